@@ -1,0 +1,38 @@
+"""The greenpipe command: argument parsing and printing only."""
+
+import importlib
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+from contrib.errors import UserError
+
+
+def _names() -> list[str]:
+    """Each module here defines the command of its own name, and is imported only when that is needed."""
+    return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _names()
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _names():
+            return None
+        command: click.Command = getattr(importlib.import_module(f"contrib.cli.{name}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            sys.exit(str(error))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="greenpipe")
+def main() -> None:
+    """Luigi workflows that rerun exactly what changed."""

@@ -1,0 +1,48 @@
+"""The [slurm], [htcondor] and [ssh] sections of luigi.cfg. Each key is also a flag: `--slurm-account`."""
+
+import luigi
+
+
+class Batch(luigi.Config):
+    """The keys that every cluster's section has."""
+
+    _visible_in_registry = False
+
+    memory = luigi.Parameter(default="2GB", description="For a task that does not say")
+    walltime = luigi.Parameter(default="1h", description="For a task that does not say")
+    cpus_for_all = luigi.IntParameter(default=8, description='What cpus = "all" asks for')
+    max_memory = luigi.Parameter(default="64GB", description="The most that a retry asks for")
+    max_walltime = luigi.Parameter(default="48h", description="The most that a retry asks for")
+    restarts = luigi.IntParameter(default=3, description="Retries after preemption, a node failure, or running out")
+    options = luigi.Parameter(default="", description="Lines passed to the cluster as they are")
+    setup = luigi.Parameter(default="", description="Shell lines that start each job; they count in fingerprints")
+    python = luigi.Parameter(default="", description="The Python that jobs run; by default, this one")
+    status_interval = luigi.FloatParameter(default=2.0, description="The fewest seconds between two queue queries")
+    latency_wait = luigi.FloatParameter(default=60.0, description="Seconds to wait for files on a slow file system")
+
+
+class slurm(Batch):
+    _visible_in_registry = True
+
+    account = luigi.Parameter(default="")
+    partition = luigi.Parameter(default="")
+    gpu_partition = luigi.Parameter(default="", description="The partition for tasks that ask for GPUs")
+    login = luigi.Parameter(default="", description="Submit through this host, over SSH")
+
+
+class htcondor(Batch):
+    _visible_in_registry = True
+
+    account = luigi.Parameter(default="", description="The accounting group")
+    universe = luigi.Parameter(default="vanilla")
+    requirements = luigi.Parameter(default="")
+    rank = luigi.Parameter(default="")
+    environment = luigi.Parameter(default="", description="NAME=value lines for the jobs")
+    transfer = luigi.BoolParameter(description="Move files with each job, for a pool with no shared file system")
+
+
+class ssh(Batch):
+    _visible_in_registry = True
+
+    hosts = luigi.Parameter(default="", description="Hosts with their slots: node1:8 node2:4")
+    config_file = luigi.Parameter(default="~/.ssh/config")

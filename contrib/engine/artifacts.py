@@ -1,0 +1,223 @@
+"""Artifacts: the engine's view of a Luigi target, which it can stamp, stage and publish.
+
+A target joins in by having an `artifact(external=...)` method. Local targets are handled here; any other is
+only known to exist.
+"""
+
+import copy
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import luigi
+
+from contrib.engine import stamps
+from contrib.engine.journal import Journal
+from contrib.engine.naming import digest_of, file_name
+from contrib.errors import UserError
+
+Look = tuple[str | None, Hashable]
+"""A stamp (None when absent), and a version that also differs after a change that was undone."""
+ABSENT: Look = (None, None)
+
+
+class Artifact:
+    """A target that can only say whether it exists. Tasks write it in place."""
+
+    tracked = False
+    """Whether the stamp follows the content."""
+    _reuse: tuple[float, Look] = (0, ABSENT)
+
+    def __init__(self, name: str, target: Any) -> None:
+        self.name = name
+        self.target = target
+        self.temporary: bool = getattr(target, "temporary", False)
+        self.protected: bool = getattr(target, "protected", False)
+
+    def exists(self) -> bool:
+        return bool(self.target.exists())
+
+    def look(self, journal: Journal) -> Look:
+        return ("exists", None) if self.exists() else ABSENT
+
+    def expire(self) -> None:
+        """Make the next look a new one."""
+        self._reuse = (0, ABSENT)
+
+    @property
+    def is_looked_at_sparingly(self) -> bool:
+        return self._reuse[0] > 0
+
+    def _sparingly(self, look: Callable[[], Look]) -> Look:
+        """Reuse a costly look for a while, or 10,000 readers of a 10,000-file folder would each walk it."""
+        began = time.monotonic()
+        if began >= self._reuse[0]:
+            seen = look()
+            self._reuse = (began + 30 * (time.monotonic() - began), seen)
+        return self._reuse[1]
+
+    def stage(self, tag: str) -> Any:
+        """In the task's process: the target that `run()` writes, private to the attempt `tag`."""
+        return self.target
+
+    def seal(self, tag: str) -> str | None:
+        """In the task's process: a note for `publish` (a digest, or empty), or None if nothing was written."""
+        return "" if self.exists() else None
+
+    def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
+        """In the driver: put the staged output in place, whole, and give its stamp."""
+        return self.look(journal)[0]
+
+    def discard(self, tag: str) -> None:
+        """Remove whatever the attempt staged."""
+
+    def remove(self) -> None:
+        self.target.remove()
+
+
+class LocalArtifact(Artifact):
+    """A file or a folder."""
+
+    tracked = True
+
+    def __init__(self, target: Any, external: bool) -> None:
+        super().__init__(file_name(target.path), target)
+        self._external = external
+
+    def exists(self) -> bool:
+        return os.path.exists(self.name)
+
+    def look(self, journal: Journal) -> Look:
+        try:
+            status = os.stat(self.name)
+            if stat.S_ISDIR(status.st_mode):
+                return self._sparingly(lambda: self._look_inside(journal))
+            if self._external and status.st_size > stamps.BULK_BYTES:
+                return stamps.stat_stamps([(self.name, status)])[self.name], None
+            return stamps.content_stamp(journal, self.name, status), (status.st_mtime_ns, status.st_ino)
+        except (FileNotFoundError, NotADirectoryError):
+            return ABSENT
+
+    def _look_inside(self, journal: Journal) -> Look:
+        files = list(stamps.walk(self.name))
+        version = sum(status.st_mtime_ns for _, status in files)
+        if self._external and sum(status.st_size for _, status in files) > stamps.BULK_BYTES:
+            return stamps.combined(stamps.stat_stamps(files)), version
+        return stamps.combined({name: stamps.content_stamp(journal, name, status) for name, status in files}), version
+
+    def staging_folder(self, tag: str) -> str:
+        return os.path.join(os.path.dirname(self.name), stamps.STAGING_PREFIX + tag)
+
+    def _staged_path(self, tag: str) -> str:
+        head, slash, base = self.name.rpartition("/")
+        return f"{head}{slash}{stamps.STAGING_PREFIX}{tag}/{base}"
+
+    def stage(self, tag: str) -> Any:
+        staged = copy.copy(self.target)
+        staged.path = self._staged_path(tag)
+        os.makedirs(staged.path if getattr(staged, "directory", False) else self.staging_folder(tag), exist_ok=True)
+        if getattr(staged, "marker", False):
+            open(staged.path, "w").close()
+        return staged
+
+    def seal(self, tag: str) -> str | None:
+        path = self._staged_path(tag)
+        try:
+            mode = os.lstat(path).st_mode
+        except FileNotFoundError:
+            return None
+        if stat.S_ISREG(mode):
+            return stamps.hash_file(path)
+        inside = (os.path.join(top, name) for top, folders, files in os.walk(path) for name in folders + files)
+        for link in [path] if stat.S_ISLNK(mode) else filter(os.path.islink, inside):
+            self._repoint(link, tag)
+        return ""
+
+    def _repoint(self, link: str, tag: str) -> None:
+        """Keep a symbolic link true once it, or what it points to, has moved up out of the staging folder."""
+        points_to, marker = os.readlink(link), f"{stamps.STAGING_PREFIX}{tag}/"
+        if os.path.exists(link):
+            final = os.path.join(os.path.realpath(os.path.dirname(link)), points_to)
+            final = os.path.normpath(final).replace(marker, "")
+            home = (os.path.realpath(os.path.dirname(link)) + "/").replace(marker, "")
+            os.unlink(link)
+            os.symlink(final if os.path.isabs(points_to) else os.path.relpath(final, home), link)
+
+    def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
+        staged = self._staged_path(tag)
+        if os.path.isdir(self.name) or (not sealed and os.path.lexists(self.name)):
+            self._check_replaceable(journal)
+            # A folder cannot be renamed over: set the old one aside, to go with the staging folder.
+            self._set_writable(True)
+            os.rename(self.name, staged + ".replaced")
+        os.replace(staged, self.name)
+        if self.protected:
+            self._set_writable(False)
+        self.expire()
+        if not sealed:
+            return self.look(journal)[0]
+        stamps.remember(journal, self.name, os.stat(self.name), sealed)
+        return sealed
+
+    def _check_replaceable(self, journal: Journal) -> None:
+        """An output named `results` must not wipe out a folder of someone's files."""
+        if getattr(self.target, "directory", False) or os.path.islink(self.name) or not os.path.isdir(self.name):
+            return
+        if os.listdir(self.name) and self.name not in journal.makers():
+            raise UserError(f"{self.name} is a folder that no task made. Remove it, or declare it a directory().")
+
+    def _set_writable(self, writable: bool) -> None:
+        if os.path.islink(self.name):
+            return
+        inside = [os.path.join(top, name) for top, _, files in os.walk(self.name) for name in files]
+        for path in inside if os.path.isdir(self.name) else [self.name]:
+            if not os.path.islink(path):
+                mode = os.stat(path).st_mode
+                os.chmod(path, mode | 0o200 if writable else mode & ~0o222)
+
+    def discard(self, tag: str) -> None:
+        try:
+            os.rmdir(self.staging_folder(tag))
+        except OSError:
+            shutil.rmtree(self.staging_folder(tag), ignore_errors=True)
+
+    def remove(self) -> None:
+        remove_path(self.name)
+        self.expire()
+
+
+def remove_path(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+class Derived(Artifact):
+    """What a task provides when its outputs cannot say: a wrapper's members, or the mere fact of a rerun."""
+
+    def __init__(self, name: str, looks: Callable[[], list[Look]]) -> None:
+        super().__init__(name, None)
+        self._looks = looks
+
+    def look(self, journal: Journal) -> Look:
+        def together() -> Look:
+            looks = self._looks()
+            return digest_of([stamp for stamp, _ in looks]), digest_of(looks)
+
+        return self._sparingly(together)
+
+
+def artifact_of(target: Any, *, external: bool = False) -> Artifact:
+    if hasattr(target, "artifact"):
+        made: Artifact = target.artifact(external=external)
+        return made
+    if isinstance(target, luigi.LocalTarget):
+        return LocalArtifact(target, external)
+    if not isinstance(target, luigi.Target):
+        raise UserError(f"output() gave {target!r}, which is not a target. Wrap a path in luigi.LocalTarget().")
+    place = getattr(target, "path", None) or getattr(target, "update_id", "")
+    return Artifact(f"{type(target).__name__}:{place}", target)

@@ -1,0 +1,94 @@
+"""What the loaded modules really hold, where their text cannot tell."""
+
+import dataclasses
+import datetime
+import enum
+import importlib.machinery
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from contrib.engine import sources
+from contrib.engine.code.modules import Module, is_project
+from contrib.engine.config import Config
+from contrib.engine.naming import digest, file_name
+from contrib.errors import UserError
+
+
+def describe(value: Any, met: Callable[[Any], None], depth: int = 0) -> Any:
+    """Data as something with a stable repr. Each function or class inside it is passed to `met`."""
+    if isinstance(value, str):
+        return value.replace(os.getcwd(), ".")
+    if isinstance(value, int | float | complex | bytes | range | datetime.date | datetime.timedelta | enum.Enum | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return file_name(value)
+    if isinstance(value, Config):
+        return value.file
+    if depth > 20:
+        return None
+    if isinstance(value, dict):
+        return [describe(item, met, depth + 1) for item in value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [describe(item, met, depth + 1) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(map(repr, items))
+    if isinstance(value, FunctionType):
+        cells = [cell for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)]
+        held = [cell.cell_contents for cell in cells if "empty" not in repr(cell)]
+        met(value)
+        return value.__qualname__, describe([value.__defaults__, value.__kwdefaults__, held], met, depth + 7)
+    if isinstance(value, type):
+        met(value)
+        return value.__qualname__
+    kind = type(value)
+    if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
+        return describe(value.tolist(), met, depth + 1) if value.dtype.hasobject else digest(value.tobytes())
+    if kind.__module__.startswith("pandas") and hasattr(value, "to_csv"):
+        return digest(value.to_csv().encode())
+    home = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    is_record = dataclasses.is_dataclass(kind) or kind.__name__ in ("SimpleNamespace", "Namespace")
+    if is_record or (home and is_project(kind.__module__, home)):
+        fields = getattr(value, "__dict__", None) or {
+            name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())
+        }
+        return describe(fields, met, depth + 5)
+    return kind.__qualname__
+
+
+def _behaviour(code: CodeType) -> tuple[Any, ...]:
+    constants = tuple(_behaviour(item) if isinstance(item, CodeType) else item for item in code.co_consts)
+    return code.co_qualname, code.co_code, code.co_names, constants
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def check_loaded(module: Module) -> None:
+    """Refuse to credit a file's text with results that an older version of it would compute.
+
+    That happens in a long-lived process, and when Python takes a stale .pyc: it compares only size and whole seconds.
+    """
+    loaded = sys.modules.get(module.name)
+    if not module.path or type(getattr(loaded, "__loader__", None)) is not importlib.machinery.SourceFileLoader:
+        return
+    values = list(vars(loaded).values())
+    values += [item for value in values if isinstance(value, type) for item in vars(value).values()]
+    functions = [inspect.unwrap(value) for value in values if isinstance(value, FunctionType | staticmethod)]
+    codes = [item.__code__ for item in functions if isinstance(item, FunctionType)]
+    compiled = compile(sources.read(module.path) or b"", module.path, "exec", dont_inherit=True)
+    written = set(map(_behaviour, _nested(compiled)))
+    stale = any(os.path.abspath(code.co_filename) == module.path and _behaviour(code) not in written for code in codes)
+    cached = getattr(loaded, "__cached__", None)
+    suspect = cached and os.path.exists(cached) and os.stat(cached).st_mtime_ns <= os.stat(module.path).st_ctime_ns
+    if cached and suspect and _behaviour(loaded.__loader__.get_code(module.name)) != _behaviour(compiled):  # type: ignore[union-attr]
+        os.unlink(cached)
+        stale = True
+    if stale:
+        raise UserError(f"{file_name(module.path)} has changed since Python loaded it. Start again, or reload it.")

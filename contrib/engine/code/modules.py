@@ -1,0 +1,192 @@
+"""Finding modules without importing them, and telling the project's from libraries."""
+
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import re
+import site
+import sys
+import sysconfig
+from dataclasses import dataclass, field
+
+import msgspec
+
+from contrib.engine import sources
+from contrib.engine.code.outline import VERSION, Outline, Piece, outline
+from contrib.engine.naming import digest, file_name
+from contrib.errors import UserError
+
+_COUNTED_WHEN_INSTALLED = ("tasks", "contrib.query")
+_CACHE_SALT = f"{VERSION} {sys.version_info[:2]}".encode()
+_outlines: dict[str, Outline] = {}
+_cached_on_disk: dict[str, msgspec.Raw] = {}
+
+
+@dataclass(eq=False)
+class Module:
+    """A module of the project. A namespace package has no file."""
+
+    name: str
+    path: str | None
+    folders: list[str]
+    label: str
+    outline: Outline
+    by_name: dict[str, list[Piece]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for piece in self.outline.pieces:
+            for name in piece.names:
+                self.by_name.setdefault(name, []).append(piece)
+
+    def absolute(self, path: str) -> str:
+        """An import's path with its leading dots resolved."""
+        rest = path.lstrip(".")
+        if rest == path:
+            return path
+        parts = self.name.split(".")
+        kept = len(parts) - (len(path) - len(rest)) + bool(self.folders)
+        return ".".join([*parts[: max(kept, 0)], rest])
+
+
+def load_outlines(cache: str) -> None:
+    try:
+        with open(cache, "rb") as file:
+            content = file.read()
+    except OSError:
+        return
+    if content[:32] == digest(content[32:]).encode():
+        _cached_on_disk.update(msgspec.msgpack.decode(content[32:], type=dict[str, msgspec.Raw]))
+
+
+def save_outlines(cache: str) -> None:
+    if _outlines.keys() - _cached_on_disk.keys():
+        older = list(_cached_on_disk.items())[-500:]
+        content = msgspec.msgpack.encode(dict(older) | _outlines)
+        with open(f"{cache}.{os.getpid()}", "wb") as file:
+            file.write(digest(content).encode() + content)
+        os.replace(file.name, cache)
+
+
+def _outline_of(path: str) -> Outline:
+    source = sources.read(path) or b""
+    key = digest(_CACHE_SALT + source)
+    if key not in _outlines:
+        try:
+            cached = _cached_on_disk.get(key)
+            _outlines[key] = msgspec.msgpack.decode(cached, type=Outline) if cached else outline(source, path)
+        except SyntaxError as error:
+            raise UserError(f"{file_name(path)}, line {error.lineno}: {error.msg}.") from None
+    return _outlines[key]
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def is_project(name: str, path: str) -> bool:
+    if any(f"{name}.".startswith(counted + ".") for counted in _COUNTED_WHEN_INSTALLED):
+        return True
+    if name.partition(".")[0] == "contrib":
+        return False
+    return not path.startswith(_installed_folders()) and not re.search(r"/(site|dist)-packages/", path)
+
+
+class Modules:
+    """The modules that one program sees. A script also sees those in `folders`."""
+
+    def __init__(self, folders: tuple[str, ...] = ()) -> None:
+        self._folders = folders
+        self._specs: dict[str, importlib.machinery.ModuleSpec | None] = {}
+        self.project: dict[str, Module | None] = {}
+
+    def spec(self, name: str) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._specs:
+            self._specs[name] = self._search(name)
+        return self._specs[name]
+
+    def _search(self, name: str) -> importlib.machinery.ModuleSpec | None:
+        parent, _, base = name.rpartition(".")
+        if parent:
+            above = self.spec(parent)
+            return self._in_folders(name, base, list(above.submodule_search_locations or []) if above else [])
+        beside = self._in_folders(name, name, list(self._folders[:1]))
+        if beside and beside.origin:
+            return beside
+        if path := getattr(sys.modules.get(name), "__file__", None):
+            return importlib.util.spec_from_file_location(name, os.path.abspath(path))
+        installed = importlib.util.find_spec(name) if name and name not in sys.modules else None
+        return installed or self._in_folders(name, name, list(self._folders))
+
+    @staticmethod
+    def _in_folders(name: str, base: str, folders: list[str]) -> importlib.machinery.ModuleSpec | None:
+        for folder in folders:
+            for ending in ("/__init__.py", *importlib.machinery.EXTENSION_SUFFIXES, ".py"):
+                path = os.path.abspath(os.path.join(folder, base + ending))
+                if os.path.isfile(path) or sources.pinned().get(path) is not None:
+                    return importlib.util.spec_from_file_location(name, path)
+        namespace = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        namespace.submodule_search_locations = [
+            os.path.join(folder, base) for folder in folders if base and os.path.isdir(os.path.join(folder, base))
+        ]
+        return namespace if namespace.submodule_search_locations else None
+
+    def get(self, name: str) -> Module | None:
+        """The project's module of that name, if there is one."""
+        if name not in self.project:
+            self.project[name] = self._load(name)
+        return self.project[name]
+
+    def _load(self, name: str) -> Module | None:
+        loaded = getattr(sys.modules.get(name), "__file__", None) if not self._folders else None
+        spec = importlib.util.spec_from_file_location(name, os.path.abspath(loaded)) if loaded else self.spec(name)
+        if spec is None:
+            return None
+        folders = list(spec.submodule_search_locations or [])
+        path = spec.origin if spec.has_location else None
+        if not (path or folders) or not is_project(name, path or folders[0] + "/"):
+            return None
+        if path and not path.endswith(".py"):  # a compiled extension counts by its bytes
+            whole = Piece([], digest(sources.read(path) or b""), [], [], [], [], False, [], effect=True)
+            return Module(name, path, folders, name, Outline([whole], {}, [], []))
+        # A file that is run as a script today may be imported by name tomorrow.
+        label = os.path.basename(path).removesuffix(".py") if path and name == "__main__" else name
+        return Module(name, path, folders, label, _outline_of(path) if path else Outline([], {}, [], []))
+
+    def script(self, path: str) -> Module:
+        """A file as it is when run: part of its package, if it lies in one."""
+        name, folder = "__main__", os.path.dirname(path)
+        while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != "/":
+            folder, package = os.path.split(folder)
+            name = f"{package}.{name}"
+        return Module(name, path, [], file_name(path), _outline_of(path))
+
+    def version(self, top: str) -> str | None:
+        """The version of the library that provides a top-level module, or None if it is not installed."""
+        spec = self.spec(top)
+        if spec is None:
+            return None
+        place = next(iter(spec.submodule_search_locations or []), spec.origin or "")
+        return _installed_version(os.path.dirname(place), top)
+
+
+def _installed_version(folder: str, top: str) -> str:
+    # importlib.metadata.packages_distributions() would read every package's file list: a third of a second.
+    installed = _distributions(folder, os.stat(folder).st_mtime_ns) if os.path.isdir(folder) else {}
+    if top.lower() in installed:
+        return installed[top.lower()][0]
+    likely = sorted(installed, key=lambda name: (top.lower()[-4:] not in name, name))
+    entry = re.compile(rb"^%b[/.]" % re.escape(top.encode()), re.MULTILINE)
+    for name in likely:
+        version, info = installed[name]
+        if entry.search(sources.on_disk(os.path.join(folder, info, "RECORD")) or b""):
+            return version
+    return f"in {folder}"
+
+
+@functools.cache
+def _distributions(folder: str, changed: int) -> dict[str, tuple[str, str]]:
+    matches = (re.fullmatch(r"(.+?)-(.+)\.(?:dist|egg)-info", entry) for entry in os.listdir(folder))
+    return {match[1].lower(): (match[2], match[0]) for match in matches if match}

@@ -1,0 +1,179 @@
+"""YAML config of which only the values that a task reads count in its fingerprint."""
+
+import contextlib
+import copy
+import dis
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+import luigi
+
+from contrib.engine import sources
+from contrib.engine.journal import Read
+from contrib.engine.naming import digest_of, file_name
+from contrib.errors import UserError, did_you_mean
+
+_ABSENT = object()
+_current: set[Read] | None = None
+_remembered: set[Read] = set()
+"""Reads whose values this process may have cached. Later tasks can use those without reading again."""
+
+
+class MissingKey(UserError, KeyError):
+    __str__ = UserError.__str__
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(data: bytes, file: str) -> Any:
+    from contrib.engine.yaml_text import parse_yaml
+
+    document = parse_yaml(data, file)
+    if not isinstance(document, dict | None):
+        raise UserError(f"{file}: expected lines of `key: value`.")
+    return document or {}
+
+
+def _lookup(file: str, path: str, keys: tuple[Any, ...]) -> Any:
+    data = sources.read(path)
+    if data is None:
+        raise UserError(f"{file}: no such config file.")
+    value = _parsed(data, file)
+    for key in keys:
+        value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+def _digest(value: Any, aspect: str) -> str:
+    if value is _ABSENT:
+        return "absent"
+    if aspect == "kind":
+        return "section" if isinstance(value, dict) else "value"
+    return digest_of(list(value) if aspect == "keys" and isinstance(value, dict) else value)
+
+
+def still_true(read: Read) -> bool:
+    try:
+        return _digest(_lookup(read.file, os.path.abspath(read.file), read.keys), read.aspect) == read.digest
+    except UserError:
+        return False
+
+
+def whole_file(file: str) -> Read:
+    return Read(file, (), "value", _digest(_lookup(file, os.path.abspath(file), ()), "value"))
+
+
+class Config(Mapping[Any, Any]):
+    """A read-only view of a YAML file, or of a section in it. Sections come as views, all else as plain values."""
+
+    def __init__(self, path: str, keys: tuple[Any, ...] = ()) -> None:
+        self._path, self._keys = os.path.abspath(path), keys
+        self.file = file_name(path)
+
+    def _read(self, keys: tuple[Any, ...], aspect: str | None) -> Any:
+        value = _lookup(self.file, self._path, keys)
+        aspect = aspect or ("kind" if isinstance(value, dict) else "value")
+        if not all(isinstance(key, str | int | float | None) for key in keys):  # a date: the journal cannot name it
+            _note(whole_file(self.file))
+        else:
+            _note(Read(self.file, keys, aspect, _digest(value, aspect)))
+        return value
+
+    def __getitem__(self, key: Any) -> Any:
+        section = self.peek()
+        if key not in section:  # the parameter "2016" should find the key 2016, and the other way round
+            key = next((other for other in section if str(other) == str(key)), key)
+        keys = (*self._keys, key)
+        value = self._read(keys, None)
+        if value is _ABSENT:
+            if str(key).isdigit():
+                self._read((*self._keys, int(key) if isinstance(key, str) else str(key)), "kind")
+            place = "".join(f"{name}: " for name in (self.file, *self._keys))
+            raise MissingKey(f"{place}no key {key!r}.{did_you_mean(str(key), map(str, section))}")
+        return Config(self._path, keys) if isinstance(value, dict) else copy.deepcopy(value)
+
+    def __contains__(self, key: object) -> bool:
+        spellings = [key, str(key), int(key)] if isinstance(key, str | int) and str(key).isdigit() else [key]
+        return any(self._read((*self._keys, spelling), "kind") is not _ABSENT for spelling in spellings)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(list(self._read(self._keys, "keys")))
+
+    def __len__(self) -> int:
+        return len(self._read(self._keys, "keys"))
+
+    def __repr__(self) -> str:
+        return repr(self.plain())
+
+    def plain(self) -> dict[Any, Any]:
+        """The whole section as a dict. All of it counts."""
+        section: dict[Any, Any] = copy.deepcopy(self._read(self._keys, "value"))
+        return section
+
+    def peek(self) -> Mapping[Any, Any]:
+        """The whole section, none of it counted. For validation only: never let a result depend on it."""
+        section = _lookup(self.file, self._path, self._keys)
+        return section if isinstance(section, dict) else {}
+
+    def resolve(self, path: str) -> str:
+        """A path as written in the file, which is relative to the file. A URL stays as it is."""
+        return path if "://" in path else file_name(os.path.join(os.path.dirname(self.file), os.path.expanduser(path)))
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    config = Config(os.fspath(path))
+    config.peek()
+    return config
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[set[Read]]:
+    global _current
+    _current = set()
+    try:
+        yield _current
+    finally:
+        _current = None
+
+
+def counted(reads: set[Read]) -> list[Read]:
+    """What an attempt depends on: its own reads, and those that it may have found cached."""
+    return sorted(reads | _remembered, key=repr)
+
+
+def _note(read: Read) -> None:
+    if _current is not None:
+        _current.add(read)
+    frame: FrameType | None = sys._getframe(2)
+    while frame and read not in _remembered and not frame.f_globals.get("__name__", "").endswith("engine.attempt"):
+        if _may_cache(frame):
+            _remembered.add(read)
+        frame = frame.f_back
+
+
+def _may_cache(frame: FrameType) -> bool:
+    code, module = frame.f_code, frame.f_globals.get("__name__", "")
+    if code.co_name == "<module>":
+        # What the driver's imports read counts through the values of their constants.
+        return _current is not None
+    if module == "functools":  # cached_property; each attempt has task objects of its own
+        return not isinstance(frame.f_locals.get("instance"), luigi.Task)
+    if module.startswith(("contrib.engine", "luigi", "importlib", "_", "collections")) and module != "__main__":
+        return False
+    owner: Any = frame.f_globals.get(code.co_qualname.partition(".")[0])
+    function = vars(owner).get(code.co_name) if isinstance(owner, type) else owner
+    if hasattr(getattr(function, "__func__", None) or getattr(function, "fget", function), "cache_info"):
+        return True
+    operations = _operations(code)
+    stores = "STORE_SUBSCR" in operations or "setdefault" in code.co_names
+    return "STORE_GLOBAL" in operations or (
+        stores and any(type(frame.f_globals.get(name)) is dict for name in code.co_names)
+    )
+
+
+@functools.cache
+def _operations(code: CodeType) -> frozenset[str]:
+    return frozenset(instruction.opname for instruction in dis.get_instructions(code))

@@ -1,0 +1,50 @@
+"""The seam through which storage, environments and notifications join a run without the engine knowing them."""
+
+import contextlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import luigi
+
+from contrib.engine.hooks import RunReport
+
+
+class Extension:
+    """Override what is needed. A `UserError` from any method in the driver reaches the user as one line."""
+
+    def target(self, url: str) -> luigi.Target | None:
+        """The target for a URL, if its scheme is this extension's."""
+        return None
+
+    def run_started(self) -> None:
+        """In the driver, before the template forks and before planning."""
+
+    def planning(self) -> None:
+        """In the driver, before each plan of a run, the last check included. Drop cached listings here."""
+
+    def facts(self, task: luigi.Task, cluster: str) -> dict[str, str]:
+        """In the driver: digests, by name, of further things that a task's result depends on.
+
+        Called very often, so `cluster` is the run's: a task may be pinned to another.
+        """
+        return {}
+
+    def check(self, task: luigi.Task, cluster: str) -> None:
+        """In the driver, before any work, for each task that may have to run. An error stops the run."""
+
+    def before_start(self, task: luigi.Task, cluster: str) -> None:
+        """In the driver, before each attempt and retry. After an error nothing more starts, and no task has failed."""
+
+    def job_environment(self) -> dict[str, str]:
+        """In the driver: variables that cluster jobs need, such as the place of a credential."""
+        return {}
+
+    def command(self, task: luigi.Task) -> AbstractContextManager[Sequence[str]]:
+        """In the task's process, round each `shell` command: the program and arguments that run bash, if any."""
+        return contextlib.nullcontext(())
+
+    def run_ended(self, report: RunReport) -> None:
+        """In the driver, after any run that was not a dry run or interrupted."""
+
+
+active: list[Extension] = []

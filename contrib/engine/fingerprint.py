@@ -1,0 +1,97 @@
+"""A task's fingerprint, and how it differs from the record of its last success."""
+
+import os
+from collections.abc import Iterator
+
+from contrib.engine import config, extensions
+from contrib.engine.code import scripts
+from contrib.engine.code.family import Codebase
+from contrib.engine.graph import Node
+from contrib.engine.journal import Code, Journal, Read, Record, Stamped
+from contrib.engine.naming import digest_of
+from contrib.engine.settings import greenpipe
+from contrib.engine.task import Task
+
+
+class Fingerprints:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self.cluster = journal, greenpipe().cluster
+        self.codebase = Codebase()
+        self._code_changes: dict[tuple[str, str], list[str]] = {}
+        self._makers: dict[str, Record] | None = None
+
+    def code(self, node: Node) -> Code:
+        code = self.codebase.of(type(node.task))
+        return Code(code.id, code.units)
+
+    def facts(self, node: Node) -> dict[str, str]:
+        assert isinstance(node.task, Task)
+        facts: dict[str, str] = {}
+        if listed := node.task.code:
+            facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
+        for extension in extensions.active:
+            facts.update(extension.facts(node.task, self.cluster))
+        return facts
+
+    def recipe(self, node: Node) -> str:
+        return digest_of([node.key, self.codebase.of(type(node.task)).id, sorted(self.facts(node).items())])
+
+    def changes(self, node: Node, record: Record) -> list[str]:
+        """What is different now in the task itself: its code, environment, config values and scripts."""
+        found: list[str] = []
+        if self.codebase.of(type(node.task)).id != record.code:
+            found += self._changed_code(self.code(node), record.code)
+        if (facts := self.facts(node)) != record.facts:
+            found += _changed_names(record.facts, facts)
+        if record.reads:
+            found += dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read))
+        for name, known in record.scripts.items():
+            if scripts.script(os.path.abspath(name)).digest != known:
+                found.append(f"script {name}, or something that it uses, changed")
+        return found
+
+    def _changed_code(self, code: Code, old: str) -> list[str]:
+        if (code.id, old) not in self._code_changes:
+            before = self._journal.codes.get(old)
+            changes = [f"code: {change}" for change in _changed_names(before.units, code.units)] if before else []
+            # An edited constant has a new text and a new value: say so once.
+            once = [change for change in changes if change.replace("the value of ", "") not in set(changes) - {change}]
+            self._code_changes[code.id, old] = once or ["code changed"]
+        return self._code_changes[code.id, old]
+
+    def why_new(self, node: Node) -> list[str]:
+        """For a task with no record: whether its output was made under other parameters."""
+        if self._makers is None:
+            self._makers = self._journal.makers()
+        for artifact in node.outputs:
+            if maker := self._makers.get(artifact.name):
+                if maker.family != node.family:
+                    return [f"{artifact.name} was made by {maker.key}"]
+                return [
+                    f"parameter {name} changed from {maker.parameters.get(name)} to {node.parameters.get(name)}"
+                    for name in maker.parameters | node.parameters
+                    if maker.parameters.get(name) != node.parameters.get(name)
+                ]
+        return ["never run"]
+
+
+def _changed_names(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changed = [f"{name} changed" for name in sorted(new) if old.get(name, new[name]) != new[name]]
+    added = [f"{name} is new" for name in sorted(new.keys() - old.keys())]
+    return changed + added + [f"{name} is no longer used" for name in sorted(old.keys() - new.keys())]
+
+
+def _changed_read(read: Read) -> str:
+    return f"config {read.file}: {'.'.join(map(str, read.keys)) or 'its content'} changed"
+
+
+def changed_inputs(old: list[Stamped], new: list[Stamped]) -> Iterator[str]:
+    before, now = dict(old), dict(new)
+    for name, stamp in now.items():
+        if name not in before:
+            yield f"input {name} is new"
+        elif stamp != before[name]:
+            yield f"input {name} changed"
+    yield from (f"input {name} is no longer used" for name in before if name not in now)
+    if before == now and old != new:
+        yield "its inputs are in another order"

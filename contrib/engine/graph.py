@@ -1,0 +1,168 @@
+"""The task graph: one node for each task, with what it requires and makes."""
+
+import enum
+import inspect
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import luigi
+from luigi.task import flatten
+
+from contrib.engine.artifacts import Artifact, artifact_of
+from contrib.engine.journal import Record, Stamped
+from contrib.engine.naming import parameters, task_key
+from contrib.engine.task import Task
+from contrib.errors import UserError
+
+MAX_TASKS = 2_000_000
+
+
+class Kind(enum.Enum):
+    OURS = "task"
+    PLAIN = "plain Luigi task"
+    WRAPPER = "wrapper"
+    EXTERNAL = "input"
+
+
+class State(enum.Enum):
+    UNSEEN = "not looked at"
+    FRESH = "up to date"
+    STALE = "stale"
+    WAITING = "waiting"
+    MISSING = "missing"
+    BROKEN = "broken"
+    DONE = "done"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+
+
+class Node:
+    __slots__ = (
+        *("task", "key", "family", "parameters", "kind", "outputs", "_deps", "after", "state", "complete"),
+        *("reasons", "waits", "yielded", "provides", "provided", "record", "forced", "needed"),
+    )  # fmt: skip
+
+    def __init__(self, task: luigi.Task, family: str, values: dict[str, str], key: str, kind: Kind) -> None:
+        self.task, self.family, self.parameters, self.key, self.kind = task, family, values, key, kind
+        self.outputs: list[Artifact] = []
+        self._deps: list[Node] | None = None
+        self.after: list[Node] | tuple[()] = ()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the verdict, and keep the structure."""
+        self.state = State.UNSEEN
+        self.complete = False
+        self.reasons: list[str] | tuple[()] = ()
+        self.waits: list[Node] | tuple[()] = ()
+        """What must end before this node's turn."""
+        self.yielded: list[Node] | tuple[()] = ()
+        self.provides: list[Artifact] = self.outputs
+        """What its consumers' fingerprints cover."""
+        self.provided: list[Stamped] | None = None
+        self.record: Record | None = None
+        self.forced = False
+        self.needed = False
+        """A temporary output of it is gone, and a consumer must run."""
+
+    def set(self, state: State, reasons: list[str] | tuple[()] = ()) -> None:
+        self.state, self.reasons = state, reasons
+        self.complete = state is State.FRESH or state is State.DONE
+
+    @property
+    def deps(self) -> list["Node"]:
+        return self._deps or []
+
+    @property
+    def upstream(self) -> list["Node"]:
+        return [*self.deps, *self.yielded]
+
+    @property
+    def is_generator(self) -> bool:
+        return inspect.isgeneratorfunction(self.task.run)
+
+    def __repr__(self) -> str:
+        return self.key
+
+
+def _kind(task: luigi.Task) -> Kind:
+    run: Any = task.run
+    if run is None or run is NotImplemented:
+        return Kind.EXTERNAL
+    if isinstance(task, luigi.WrapperTask) and type(task).complete in (luigi.WrapperTask.complete, Task.complete):
+        return Kind.WRAPPER
+    return Kind.OURS if isinstance(task, Task) else Kind.PLAIN
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.makers: dict[str, Node] = {}
+
+    def node(self, task: luigi.Task) -> Node:
+        if not isinstance(task, luigi.Task):
+            advice = " Use contrib.File(path) for an input file." if isinstance(task, luigi.Target | str) else ""
+            raise UserError(f"requires() gave {task!r}, which is not a task.{advice}")
+        family, values, kind = task.get_task_family(), parameters(task), _kind(task)
+        key = task_key(family, values)
+        slot = key if kind is not Kind.EXTERNAL else "external " + key
+        node = self.nodes.get(slot)
+        if node is None:
+            node = Node(task, family, values, key, kind)
+            if kind is Kind.OURS:
+                vars(task)["_key"] = key
+            self._add_outputs(node)
+            self.nodes[slot] = node
+            if len(self.nodes) > MAX_TASKS:
+                raise UserError(f"The graph has more than {MAX_TASKS:,} tasks. Does {family} require itself for ever?")
+        elif type(node.task).__module__ != type(task).__module__ and kind is not Kind.EXTERNAL:
+            modules = f"{type(node.task).__module__} and {type(task).__module__}"
+            raise UserError(f"{modules} both have a task {family}. Rename one, or give it a task_namespace.")
+        if ordered := vars(task).get("_run_after"):
+            node.after = [*node.after, *map(self.node, ordered)]
+        return node
+
+    def _add_outputs(self, node: Node) -> None:
+        external = node.kind is Kind.EXTERNAL
+        node.outputs.extend([artifact_of(target, external=external) for target in flatten(node.task.output())])
+        for artifact in node.outputs if node.kind is Kind.OURS else ():
+            other = self.makers.setdefault(artifact.name, node)
+            if other is not node and artifact.tracked:
+                raise UserError(f"{other.key} and {node.key} both write {artifact.name}.")
+
+    def expand(self, node: Node) -> list[Node]:
+        """The nodes that this one requires."""
+        if node._deps is None:
+            task = node.task
+            node._deps = [] if node.kind is Kind.EXTERNAL else [self.node(dep) for dep in task.deps()]
+            if isinstance(task, Task) and task.after:
+                earlier = task.after() if callable(task.after) else task.after
+                node.after = [*node.after, *map(self.node, flatten(earlier))]
+        return node._deps
+
+
+def upstream_of(roots: Iterable[Node]) -> Iterator[Node]:
+    """The roots and every node above them that has been judged, each before what it requires."""
+    stack = list(dict.fromkeys(roots))
+    seen = set(stack)
+    while stack:
+        node = stack.pop()
+        yield node
+        for other in (*node.deps, *node.yielded, *node.after):
+            if other not in seen and other.state is not State.UNSEEN:
+                seen.add(other)
+                stack.append(other)
+
+
+def sources_of(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, with each wrapper replaced by its members."""
+    stack = list(nodes)
+    seen = set(stack)
+    while stack:
+        node = stack.pop()
+        if node.kind is not Kind.WRAPPER:
+            yield node
+            continue
+        members = [dep for dep in node.deps if dep not in seen]
+        seen.update(members)
+        stack += members

@@ -1,0 +1,154 @@
+"""Every use of a name that Luigi does not promise to keep. tests/engine/test_luigi_contract.py checks each one."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import luigi
+import luigi.configuration
+import luigi.interface
+import luigi.rpc
+import luigi.scheduler
+import luigi.worker
+from luigi.cmdline_parser import CmdlineParser
+from luigi.execution_summary import LuigiRunResult
+from luigi.task_register import Register
+
+from contrib.errors import did_you_mean
+
+History = list[tuple[luigi.Task, str, bool]]
+Runner = Callable[[list[luigi.Task], dict[str, Any], Any], tuple[LuigiRunResult, int]]
+
+
+def install(runner: Runner, flags: type[luigi.Config], check_module: Callable[[str], None]) -> None:
+    """Make `luigi`, `luigi.run` and `luigi.build` call `runner`, which gives Luigi's result and an exit code."""
+
+    def schedule_and_run(tasks: Iterable[luigi.Task], factory: Any = None, override_defaults: Any = None) -> Any:
+        result, code = runner(list(tasks), dict(override_defaults or {}), factory)
+        # Left to itself, the `luigi` command exits 0 after a failure.
+        if sys._getframe(2).f_code.co_name == "run_with_retcodes":
+            sys.exit(code)
+        return result
+
+    luigi.interface._schedule_and_run = schedule_and_run
+    _extend_parser(flags, check_module)
+    _cache_parameters()
+
+
+def _extend_parser(flags: type[luigi.Config], check_module: Callable[[str], None]) -> None:
+    build, maybe_help = CmdlineParser._build_parser, CmdlineParser._possibly_exit_with_help
+
+    def build_parser(root_task: str | None = None, help_all: bool = False) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = build(root_task, help_all)
+        # Before the root task is known, its --path would be read as short for --paths-logs.
+        parser.allow_abbrev = root_task is not None
+        for name, parameter in flags.get_params():
+            flag = "--" + name.replace("_", "-")
+            if flag not in parser._option_string_actions:  # the root task's own parameter wins
+                options = parameter._parser_kwargs(name, flags.get_task_family())
+                parser.add_argument(flag, help=parameter.description, **options)
+        return parser
+
+    def check_root(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+        maybe_help(parser, args)
+        check_module(args.core_module or "")
+        if args.root_task and args.root_task not in Register.task_names():
+            sys.exit(f"There is no task {args.root_task!r}.{did_you_mean(args.root_task, Register.task_names())}")
+
+    def task_from_arguments(self: CmdlineParser) -> Any:
+        for name, parameter in self._get_task_cls().get_params():
+            try:
+                parameter._parse_or_no_value(text := getattr(self.known_args, name))
+            except ValueError as error:
+                sys.exit(f"--{name.replace('_', '-')} {text}: {error}")
+        try:
+            return self._get_task_cls()(**self._get_task_kwargs())
+        except luigi.parameter.MissingParameterException as error:
+            sys.exit(f"{self.known_args.root_task} {str(error).rpartition(']: ')[2]}.")
+
+    CmdlineParser._build_parser = staticmethod(build_parser)  # type: ignore[method-assign]
+    CmdlineParser._possibly_exit_with_help = staticmethod(check_root)  # type: ignore[method-assign]
+    CmdlineParser.get_task_obj = task_from_arguments  # type: ignore[method-assign]
+
+
+def _cache_parameters() -> None:
+    """Luigi walks dir(cls) several times for each instance, which is most of the cost of a large graph."""
+    cached: Any = functools.cache(luigi.Task.get_params.__func__)  # type: ignore[attr-defined]
+
+    def set_attribute(cls: type, name: str, value: object) -> None:
+        type.__setattr__(cls, name, value)
+        if isinstance(value, luigi.Parameter):  # luigi.util.inherits adds parameters to a finished class
+            cached.cache_clear()
+
+    luigi.Task.get_params = classmethod(cached)  # type: ignore[assignment,method-assign]
+    Register.__setattr__ = set_attribute  # type: ignore[assignment,method-assign]
+
+
+def registered_classes() -> list[type[luigi.Task]]:
+    return list(Register._reg)
+
+
+def core_option_given(name: str) -> bool:
+    """Whether a [core] option was set by a flag or in luigi.cfg, and is not just at its default."""
+    values = [value for value, _ in getattr(luigi.interface.core, name)._value_iterator("core", name)]
+    return any(value is not luigi.parameter._no_value for value in values[:-1])
+
+
+def export_settings() -> dict[str, Any]:
+    """luigi.cfg and the command line's flags, for a job that must give tasks the same parameters."""
+    config, parser = luigi.configuration.get_config(), CmdlineParser.get_instance()
+    if isinstance(config, luigi.configuration.LuigiConfigParser):
+        sections = {name: dict(config.items(name)) for name in config.sections()}
+    else:
+        sections = config.data
+    flags = {name: value for name, value in vars(parser.known_args).items() if value} if parser else {}
+    return {"sections": sections, "flags": flags}
+
+
+def import_settings(settings: dict[str, Any]) -> None:
+    config = luigi.configuration.get_config()
+    if isinstance(config, luigi.configuration.LuigiConfigParser):
+        for name in config.sections():
+            config.remove_section(name)
+        for name, options in settings["sections"].items():
+            for option, value in options.items():
+                config.set(name, option, value.replace("%", "%%"))
+    else:
+        config.data = settings["sections"]
+    CmdlineParser._instance = SimpleNamespace(known_args=SimpleNamespace(**settings["flags"]))  # type: ignore[assignment]
+
+
+def run_result(history: History, succeeded: bool) -> LuigiRunResult:
+    """Luigi's execution summary, from (task, status, runnable) entries."""
+    worker = SimpleNamespace(_add_task_history=history, _get_work_response_history=[], _scheduled_tasks={}, _id="")
+    return LuigiRunResult(worker, succeeded)
+
+
+def scheduling_details(task: luigi.Task) -> dict[str, Any]:
+    """What a report to the scheduler must repeat, because a report that omits it erases it."""
+    return {
+        "resources": task.process_resources(),
+        "retry_policy_dict": luigi.worker._get_retry_policy_dict(task),
+        "accepts_messages": task.accepts_messages,
+    }
+
+
+def has_event_handlers() -> bool:
+    return bool(luigi.Task._event_callbacks)
+
+
+def embedded_scheduler() -> luigi.scheduler.Scheduler:
+    scheduler = luigi.scheduler.Scheduler(record_task_history=False)
+    # Each member of a batch is reported by itself, so Luigi's search for the others (one a report) finds nothing.
+    scheduler._state.get_batch_running_tasks = lambda batch_id: []  # type: ignore[method-assign]
+    return scheduler
+
+
+def remote_scheduler(request: Callable[[str, dict[str, Any]], Any]) -> luigi.rpc.RemoteScheduler:
+    """Luigi's client, with its calls sent through `request(path, arguments)`."""
+    scheduler = luigi.rpc.RemoteScheduler.__new__(luigi.rpc.RemoteScheduler)
+    scheduler._request = lambda url, data, **options: request(url, data)  # type: ignore[method-assign]
+    return scheduler

@@ -1,0 +1,121 @@
+"""What the driver and a running task say to each other, on any cluster."""
+
+import selectors
+from typing import Any, Protocol
+
+import msgspec
+
+from contrib.engine.journal import Read, Stamped, Usage
+from contrib.engine.naming import Packed
+from contrib.engine.resources import Request
+
+
+class Order(msgspec.Struct, array_like=True, tag=True):
+    """One attempt at one task."""
+
+    tag: str
+    """Names the attempt, and the folders in which it stages its outputs."""
+    key: str
+    family: str
+    task: Packed
+    request: Request
+    log: str
+    snapshot: str
+    """The path of the code and config to run from."""
+    basis: str
+    """A digest of everything that the result depends on. Orders with one basis can stand in for each other."""
+    recipe: str
+    """The same without the inputs: code, parameters and environment."""
+    inputs: list[Stamped]
+    outputs: list[str]
+    libraries: list[str] = []
+    timeout: float | None = None
+    forced: bool = False
+    imports_by_name: bool = False
+    print_commands: bool = False
+    satisfied: list[str] = []
+    """The keys of yielded tasks that an earlier attempt has already waited for."""
+
+
+class Resume(msgspec.Struct, array_like=True, tag=True):
+    """The tasks that an attempt yielded are complete."""
+
+
+class Letter(msgspec.Struct, array_like=True, tag=True):
+    """A message typed into the scheduler's web view, for a task that `accepts_messages`."""
+
+    id: str
+    content: str
+
+
+class Status(msgspec.Struct, array_like=True, tag=True):
+    """News from an attempt: "announce", "command", "job", or the name of a call to Luigi's scheduler."""
+
+    tag: str
+    kind: str
+    value: Any
+
+
+class Needs(msgspec.Struct, array_like=True, tag=True):
+    """An attempt has yielded tasks, and waits for `Resume`."""
+
+    tag: str
+    tasks: list[Packed]
+
+
+class Outcome(msgspec.Struct, array_like=True, tag=True):
+    tag: str
+    staged_as: str = ""
+    """The tag of the attempt that did the work, which for an adopted job is an earlier run's."""
+    cause: str = ""
+    """Why it failed, in a line. Empty on success."""
+    ending: str = "returned"
+    """Or "raised", "refused" (a UserError), "died", "timeout", or "paused" (it gave up waiting for `Resume`)."""
+    explanation: str = ""
+    exception: bytes = b""
+    sealed: list[str] = []
+    reads: list[Read] = []
+    scripts: dict[str, str] = {}
+    yields: list[list[str]] = []
+    announced: list[str] = []
+    memoised: bool = False
+    attributes: bytes = b""
+    usage: Usage = msgspec.field(default_factory=Usage)
+
+
+Reply = Resume | Letter
+Report = Status | Needs | Outcome
+encode = msgspec.msgpack.Encoder(enc_hook=str).encode
+decode_report = msgspec.msgpack.Decoder(Report).decode
+decode_instruction = msgspec.msgpack.Decoder(Order | Reply).decode
+
+
+class Link(Protocol):
+    """An attempt's line to its driver."""
+
+    def send(self, report: Report) -> None: ...
+
+    def receive(self, *, wait: bool) -> Reply | None:
+        """The next reply. None if there is none, or when waiting is no longer worth the slot."""
+
+
+class Executor(Protocol):
+    """A place where attempts run. Every attempt that is started and not stopped ends in one `Outcome`."""
+
+    def has_room(self, request: Request | None = None) -> bool:
+        """Whether it can start this now or, with no request, the smallest task."""
+
+    def start(self, order: Order) -> None: ...
+
+    def reply(self, tag: str, reply: Reply) -> None: ...
+
+    def stop(self, tag: str) -> None: ...
+
+    def watch(self, selector: selectors.BaseSelector) -> None:
+        """Register what it waits on, each with a function as its data, to be called when that is readable."""
+
+    def collect(self) -> tuple[list[Report], float]:
+        """Do what is due. Gives the reports that have come, and the seconds until it next needs a turn."""
+
+    def close(self) -> None:
+        """Stop everything that still runs."""

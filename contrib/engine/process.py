@@ -1,0 +1,77 @@
+"""A process that runs attempts one after another: each with its own log, in the environment of the first."""
+
+import contextlib
+import faulthandler
+import logging
+import os
+import random
+import sys
+
+from contrib.engine import attempt
+from contrib.engine.messages import Link, Order, Outcome
+from contrib.engine.shell import environment_now
+
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "GREENPIPE_CPUS"),
+)
+
+
+def limit_threads(cpus: int) -> None:
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(cpus)))
+    if "numpy" in sys.modules:  # loaded libraries have already read those variables
+        import threadpoolctl
+
+        threadpoolctl.threadpool_limits(cpus)
+    if "pyarrow" in sys.modules:
+        sys.modules["pyarrow"].set_cpu_count(cpus)
+
+
+class TaskProcess:
+    def __init__(self) -> None:
+        # `python` in a command is this Python, also under cron and in a venv that was never activated.
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+        os.environ.setdefault("MPLBACKEND", "agg")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+        faulthandler.enable()
+        logger = logging.getLogger("luigi-interface")
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+        logger.handlers = [handler for handler in logger.handlers if type(handler) is not logging.StreamHandler]
+        logger.addHandler(logging.StreamHandler(sys.stderr))
+        attempt.watch_subprocesses()
+        random.seed()
+        if "numpy.random" in sys.modules:  # or every forked process would draw the same numbers
+            sys.modules["numpy.random"].seed()
+        self._cpus = 0
+        self._environment: dict[bytes, bytes] = {}
+
+    def run(self, order: Order, link: Link) -> Outcome:
+        if self._cpus != (cpus := order.request.cpus or 1):
+            limit_threads(cpus)
+            self._cpus, self._environment = cpus, environment_now().copy()
+        try:
+            _open_log(order.log)
+        except OSError as error:
+            return Outcome(order.tag, order.tag, f"cannot write its log {order.log}: {error.strerror}", "refused")
+        streams = sys.stdout, sys.stderr
+        outcome = attempt.Attempt(order, link).run()
+        sys.stdout, sys.stderr = streams
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        if environment_now() != self._environment:
+            os.environ.clear()
+            os.environb.update(self._environment)
+        return outcome
+
+
+def _open_log(path: str) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+    try:
+        log = os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        log = os.open(path, flags, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)

@@ -1,0 +1,212 @@
+"""The driver's side of an attempt: ordering it, then publishing its outputs and recording it."""
+
+import contextlib
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from contrib.engine import items, sources
+from contrib.engine.artifacts import Artifact, Look
+from contrib.engine.freshness import Plan
+from contrib.engine.graph import Kind, Node
+from contrib.engine.journal import Failure, Forget, Record, Stamped, Usage, Yielded
+from contrib.engine.messages import Order, Outcome
+from contrib.engine.naming import ClassName, Packed, digest_of, log_name
+from contrib.engine.resources import Request
+from contrib.engine.settings import folder, greenpipe
+from contrib.engine.snapshot import SnapshotWriter
+from contrib.errors import UserError
+
+Seen = list[tuple[Node, Artifact, Look]]
+
+
+class InputChanged(UserError):
+    """An input changed while its reader ran, so the result belongs to neither version."""
+
+
+@dataclass(eq=False)
+class Job:
+    """A node's turn, which may take several attempts."""
+
+    node: Node
+    cluster: str
+    request: Request
+    members: list[Node] = field(default_factory=list)
+    """For Luigi's `batch_method`: the tasks that this combined one stands for."""
+    tag: str = ""
+    failures: int = 0
+    parked: bool = False
+    """Its attempt is alive, and waits at a `yield`."""
+    seen: Seen = field(default_factory=list)
+    yielded: dict[str, Node] = field(default_factory=dict)
+    unseen: list[Node] = field(default_factory=list)
+    seen_yielded: dict[str, Seen] = field(default_factory=dict)
+    absent: list[Artifact] = field(default_factory=list)
+
+
+def _stamped(seen: Seen) -> list[Stamped]:
+    return [(artifact.name, look[0]) for _, artifact, look in seen]
+
+
+def protected_message(artifact: Artifact, node: Node) -> str:
+    reason = node.reasons[0] if node.reasons else "stale"
+    return f"{artifact.name} is protected, and {node.key} would replace it ({reason}). Pass --replace-protected."
+
+
+class Publisher:
+    def __init__(self, plan: Plan, settings: greenpipe, snapshots: SnapshotWriter) -> None:
+        self._plan, self._journal, self._settings, self._snapshots = plan, plan.journal, settings, snapshots
+        self._logs, self._attempts = folder("logs", ""), 0
+        self._state = folder("state")
+        self._leftovers: list[tuple[Artifact, str]] = []
+        self._sweeper = ThreadPoolExecutor(1)
+        self._bulk_seen: list[tuple[Node, Seen]] = []
+
+    def log_of(self, node: Node) -> str:
+        return self._logs + log_name(node.key)
+
+    def _see(self, nodes: list[Node]) -> Seen:
+        return [(dep, artifact, self._plan.look(dep, artifact)) for dep in nodes for artifact in dep.provides]
+
+    def see_yielded(self, job: Job) -> None:
+        job.seen_yielded.update({node.key: self._see([node]) for node in job.unseen})
+        job.unseen = []
+
+    def order(self, job: Job, timeout: float | None) -> Order:
+        node = job.node
+        self._attempts += 1
+        job.tag, job.seen = f"{self._plan.run}-{self._attempts}", self._see(node.deps)
+        self.see_yielded(job)
+        order = Order(
+            tag=job.tag,
+            key=node.key,
+            family=node.family,
+            task=Packed.of(node.task),
+            request=job.request,
+            log=self.log_of(node),
+            snapshot="",
+            basis="",
+            recipe="",
+            inputs=_stamped(job.seen),
+            outputs=[artifact.name for artifact in node.outputs],
+            timeout=timeout,
+            forced=node.forced,
+            print_commands=self._settings.print_commands,
+            satisfied=list(job.seen_yielded),
+        )
+        if node.kind is Kind.OURS:
+            for artifact in node.outputs:
+                if artifact.protected and not self._settings.replace_protected and artifact.exists():
+                    raise UserError(protected_message(artifact, node))
+            code = self._plan.fingerprints.codebase.of(type(node.task))
+            order.recipe = self._plan.fingerprints.recipe(node)
+            order.libraries, order.imports_by_name = code.libraries, code.imports_by_name
+        else:
+            self._note_unfinished(job)
+        if job.cluster != "local":
+            looks = [look for _, _, look in job.seen]
+            settings = [(path, text) for path, text in sources.pinned().items() if not path.endswith(".py")]
+            order.basis = digest_of([node.key, order.recipe, order.inputs, looks, order.outputs, sorted(settings)])
+        order.snapshot = self._snapshots.current()
+        return order
+
+    def _note_unfinished(self, job: Job) -> None:
+        """A plain task writes in place. If it is killed, the next run must not take what is there for whole."""
+        job.absent = [artifact for artifact in job.node.outputs if artifact.tracked and not artifact.exists()]
+        if job.absent:
+            names = [artifact.name for artifact in job.absent]
+            self._journal.add(
+                Failure(job.node.key, job.node.family, "it did not finish", self._plan.run, Usage(), names)
+            )
+            self._journal.flush()
+
+    def publish(self, job: Job, outcome: Outcome) -> None:
+        """Rename the outputs into place, then write the journal."""
+        node, seen = job.node, job.seen + [entry for group in job.seen_yielded.values() for entry in group]
+        if node.kind is Kind.OURS:
+            if changed := self._first_changed(seen):
+                raise InputChanged(f"its input {changed} changed while it ran")
+            outputs = [
+                (artifact.name, artifact.publish(outcome.staged_as, sealed, self._journal))
+                for artifact, sealed in zip(node.outputs, outcome.sealed, strict=True)
+            ]
+            if outcome.memoised:
+                items.settle(items.table_path(self._state, node.key), outcome.staged_as, keep=True)
+            self._leftovers += [(artifact, outcome.staged_as) for artifact in node.outputs]
+            if len(self._leftovers) >= 64:
+                self._sweep()
+        else:
+            outputs = [(artifact.name, artifact.look(self._journal)[0]) for artifact in node.outputs]
+        for artifact, sealed in zip(node.outputs, outcome.sealed or [""] * len(node.outputs), strict=False):
+            sources.release(artifact.name, folder=not sealed)
+        record = self._plan.new_record(node, _stamped(job.seen), outputs, self._usage(job, outcome))
+        record.announced = outcome.announced
+        if node.kind is Kind.OURS:
+            record.reads, record.scripts = outcome.reads, outcome.scripts
+            self._record_yields(job, outcome, record)
+            if shared := [entry for entry in seen if entry[1].is_looked_at_sparingly]:
+                self._bulk_seen.append((node, shared))
+        for name, value in pickle.loads(outcome.attributes).items() if outcome.attributes else ():
+            with contextlib.suppress(Exception):
+                setattr(node.task, name, pickle.loads(value))
+        self._journal.add(record)
+        self._plan.succeeded(node, record)
+        for member in job.members:
+            self._plan.succeeded(member, None)
+
+    def _first_changed(self, seen: Seen) -> str | None:
+        return next((item.name for dep, item, look in seen if self._plan.look(dep, item) != look), None)
+
+    def recheck_folders(self) -> bool:
+        """Looks at folders are shared for a while. Withdraw any record whose folder has really changed since."""
+        for _, seen in self._bulk_seen:
+            for _, artifact, _ in seen:
+                artifact.expire()
+        withdrawn = False
+        for node, seen in self._bulk_seen:
+            present = [entry for entry in seen if not entry[1].temporary and not entry[0].needed]
+            if any(self._plan.look(dep, item)[0] != look[0] for dep, item, look in present):
+                self._journal.add(Forget(node.key))
+                withdrawn = True
+        self._bulk_seen = []
+        return withdrawn
+
+    def _record_yields(self, job: Job, outcome: Outcome, record: Record) -> None:
+        for keys in outcome.yields:
+            group = []
+            for other in map(job.yielded.__getitem__, keys):
+                cls, inputs = type(other.task), _stamped(job.seen_yielded[other.key])
+                group.append(Yielded(ClassName.of(cls), other.task.to_str_params(), other.key, inputs))
+                record.defaults[other.family] = self._plan.fingerprints.codebase.defaults(cls)
+            record.yields.append(group)
+
+    @staticmethod
+    def _usage(job: Job, outcome: Outcome) -> Usage:
+        usage, request = outcome.usage, job.request
+        usage.cluster = job.cluster
+        usage.memory, usage.walltime = usage.memory or request.memory, usage.walltime or request.walltime
+        return usage
+
+    def _sweep(self) -> None:
+        """Remove staging folders in the background: on some file systems that waits for the disk."""
+        leftovers, self._leftovers = self._leftovers, []
+        self._sweeper.submit(lambda: [artifact.discard(tag) for artifact, tag in leftovers])
+
+    def close(self) -> None:
+        self._sweep()
+        self._sweeper.shutdown()
+
+    def abandon(self, job: Job, tag: str = "") -> None:
+        """Remove all that an attempt wrote."""
+        if job.node.kind is Kind.OURS:
+            for artifact in job.node.outputs:
+                artifact.discard(tag or job.tag)
+            items.settle(items.table_path(self._state, job.node.key), tag or job.tag, keep=False)
+        elif job.absent:
+            for artifact in job.absent:
+                artifact.remove()
+            self._journal.add(Forget(job.node.key))
+
+    def record_failure(self, job: Job, outcome: Outcome) -> None:
+        node = job.node
+        self._journal.add(Failure(node.key, node.family, outcome.cause, self._plan.run, self._usage(job, outcome)))

@@ -1,0 +1,46 @@
+"""Run settings: the [greenpipe] and [paths] sections of luigi.cfg, and their flags."""
+
+import os
+
+import luigi
+
+
+class greenpipe(luigi.Config):
+    """Each of these is also a flag of its own: `dry_run` is `--dry-run`."""
+
+    cluster = luigi.Parameter(default="local", description="Where tasks run: local, slurm, htcondor or ssh")
+    jobs = luigi.IntParameter(default=5000, description="The most tasks on a cluster at once")
+    retries = luigi.IntParameter(default=0, description="How often a task that failed is run again")
+    dry_run = luigi.BoolParameter(description="Say what would run and why, and change nothing")
+    force_all = luigi.BoolParameter(description="Rerun every task")
+    force_from = luigi.Parameter(default="", description="Rerun these families and what follows them")
+    until = luigi.Parameter(default="", description="Stop after these families")
+    fail_fast = luigi.BoolParameter(description="Start nothing more after the first failure")
+    print_commands = luigi.BoolParameter(description="Print each shell command")
+    debug = luigi.BoolParameter(description="Run tasks one by one in this process, so that breakpoint() works")
+    replace_protected = luigi.BoolParameter(description="Allow protected outputs to be replaced")
+    keep_temporary = luigi.BoolParameter(description="Do not delete temporary outputs")
+    accept_existing = luigi.BoolParameter(description="Take existing outputs that have no record as up to date")
+    quiet = luigi.BoolParameter(description="Print only failures and what tasks announce")
+
+
+class paths(luigi.Config):
+    """Where things are written, relative to the current folder."""
+
+    results = luigi.Parameter(default="results")
+    scratch = luigi.Parameter(default="scratch")
+    logs = luigi.Parameter(default="logs")
+    state = luigi.Parameter(default=".greenpipe")
+    cache = luigi.Parameter(default="", description="Compiled code and cached data; SCRATCH/cache by default")
+
+
+def folder(kind: str, *parts: str) -> str:
+    """A path under one of the [paths] folders: `folder("results", "fit.png")`."""
+    base = getattr(paths, kind).task_value("paths", kind)
+    if not base:
+        base = folder("scratch", "cache") if kind == "cache" else "."
+    return os.path.join(os.path.expanduser(base), *parts)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,115 @@
+"""The snapshot that tasks run from: the project's code, scripts and config as they were fingerprinted."""
+
+import functools
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from types import CodeType, ModuleType
+from typing import Any
+
+import msgspec
+
+from contrib.engine import luigi_private, sources
+from contrib.engine.code.modules import Modules
+from contrib.engine.naming import digest
+
+
+class Snapshot(msgspec.Struct):
+    files: dict[str, bytes | None]
+    modules: dict[str, str]
+    """The file of each module of the project."""
+    search_path: list[str]
+    folder: str
+    settings: dict[str, Any]
+
+
+class SnapshotWriter:
+    def __init__(self, folder: str, modules: Modules) -> None:
+        self._folder, self._modules = folder, modules
+        self._revision, self._path = -1, ""
+
+    def current(self) -> str:
+        """The path of a snapshot that holds every file pinned so far."""
+        if self._revision != sources.revision:
+            modules = {name: module.path for name, module in self._modules.project.items() if module and module.path}
+            search_path = [os.path.abspath(entry) for entry in sys.path]
+            snapshot = Snapshot(sources.pinned(), modules, search_path, os.getcwd(), luigi_private.export_settings())
+            content = msgspec.msgpack.encode(snapshot, enc_hook=str)
+            self._revision, self._path = sources.revision, os.path.join(self._folder, f"snapshot-{digest(content)}")
+            if not os.path.exists(self._path):
+                # Config can hold passwords.
+                with open(self._path, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                    file.write(content)
+        return self._path
+
+
+def copy_of(snapshot_path: str, path: str, content: bytes) -> str:
+    """Write a pinned file out beside the snapshot, at the same place in a copy of the tree."""
+    copy = f"{snapshot_path}.files{path}"
+    if not os.path.exists(copy):
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        with open(f"{copy}.{os.getpid()}", "wb") as file:
+            file.write(content)
+        os.chmod(file.name, 0o700)
+        os.replace(file.name, copy)
+    return copy
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    """Runs the pinned text. `__file__` stays the real path, so that data beside the module is found."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        content = _finder.snapshot.files[self.path] or b""
+        # Tracebacks and numba's cache go by the code's file name, which must therefore hold this very text.
+        shown = self.path if sources.on_disk(self.path) == content else copy_of(_finder.path, self.path, content)
+        return compile(content, shown, "exec", dont_inherit=True)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    path = ""
+    snapshot = Snapshot({}, {}, [], "", {})
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        file = self.snapshot.modules.get(name, "")
+        if not file.endswith(".py") or self.snapshot.files.get(file) is None:
+            return None
+        return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file))
+
+
+_finder = _Finder()
+
+
+@functools.lru_cache(maxsize=2)
+def load(path: str) -> Snapshot:
+    with open(path, "rb") as file:
+        return msgspec.msgpack.decode(file.read(), type=Snapshot)
+
+
+def activate(path: str) -> Snapshot:
+    """Import the project's modules from this snapshot from now on."""
+    if _finder.path != path:
+        _finder.path, _finder.snapshot = path, load(path)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+    return _finder.snapshot
+
+
+def deactivate() -> None:
+    if _finder in sys.meta_path:
+        sys.meta_path.remove(_finder)
+
+
+def load_main_script(snapshot: Snapshot) -> None:
+    """In a job: define the tasks of a script that was run as `python script.py`, without running its main block."""
+    if path := snapshot.modules.get("__main__"):
+        module = sys.modules["__greenpipe_main__"] = sys.modules["__main__"] = ModuleType("__greenpipe_main__")
+        module.__file__ = path
+        exec(_Loader("__main__", path).get_code("__main__"), vars(module))
+        for cls in luigi_private.registered_classes():
+            if cls.__module__ == module.__name__:
+                cls.__module__ = "__main__"

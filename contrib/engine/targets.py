@@ -1,0 +1,68 @@
+"""Kinds of output and input that a task can declare."""
+
+import os
+from typing import Any, TypeVar, overload
+
+import luigi
+
+from contrib.engine import extensions
+from contrib.errors import UserError
+
+T = TypeVar("T", bound=luigi.Target)
+PathText = str | os.PathLike[str]
+
+
+def target(path: PathText) -> Any:
+    """The target for a local path or a URL."""
+    text = os.fspath(path)
+    if "://" not in text:
+        return luigi.LocalTarget(text)
+    for extension in extensions.active:
+        if (found := extension.target(text)) is not None:
+            return found
+    raise UserError(f"{text}: greenpipe cannot read or write {text.partition('://')[0]}:// URLs.")
+
+
+def _flagged(given: Any, flag: str) -> Any:
+    flagged = given if isinstance(given, luigi.Target) else target(given)
+    setattr(flagged, flag, True)
+    return flagged
+
+
+@overload
+def temporary(target: PathText) -> luigi.LocalTarget: ...
+@overload
+def temporary(target: T) -> T: ...
+def temporary(target: Any) -> Any:
+    """An output that is deleted once its consumers have succeeded, and rebuilt when one must run again."""
+    return _flagged(target, "temporary")
+
+
+@overload
+def protected(target: PathText) -> luigi.LocalTarget: ...
+@overload
+def protected(target: T) -> T: ...
+def protected(target: Any) -> Any:
+    """An output that becomes read-only, and is replaced only with --replace-protected."""
+    return _flagged(target, "protected")
+
+
+def directory(path: PathText) -> luigi.LocalTarget:
+    """An output that is a whole folder. `run()` finds it made and empty."""
+    flagged: luigi.LocalTarget = _flagged(path, "directory")
+    return flagged
+
+
+def marker(path: PathText) -> luigi.LocalTarget:
+    """An empty file that appears when the task succeeds, with no need for `run()` to write it."""
+    flagged: luigi.LocalTarget = _flagged(path, "marker")
+    return flagged
+
+
+class File(luigi.ExternalTask):
+    """A file or folder that no task makes, by path or URL."""
+
+    path = luigi.Parameter()
+
+    def output(self) -> Any:
+        return target(self.path)

@@ -1,0 +1,172 @@
+"""The base of every task that is rerun exactly when something it depends on has changed."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+import luigi
+from luigi.task import MixinNaiveBulkComplete, flatten
+
+from contrib.engine import attempt, command_text, extensions, items, resources
+from contrib.engine.artifacts import artifact_of
+from contrib.engine.messages import Order
+from contrib.engine.naming import key_of
+from contrib.engine.settings import usable_cores
+from contrib.engine.shell import Shell
+from contrib.errors import UserError, did_you_mean
+
+T = TypeVar("T", bound=luigi.Task)
+
+
+class Task(MixinNaiveBulkComplete, luigi.Task):
+    """A Luigi task with a fingerprint, staged outputs, a log and `shell`.
+
+    Each setting below may be a class attribute or a property. Those up to `retries` can also be set in the family's
+    section of luigi.cfg, and do not count in the fingerprint.
+    """
+
+    cpus: ClassVar[Any] = 1
+    """A number, or "all"."""
+    memory: ClassVar[Any] = None
+    walltime: ClassVar[Any] = None
+    gpus: ClassVar[Any] = None
+    partition: ClassVar[Any] = None
+    cluster: ClassVar[Any] = None
+    """Pins the task to one cluster, or with "local" keeps it off them."""
+    cluster_options: ClassVar[Any] = None
+    """Lines passed to the cluster as they are."""
+    retries: ClassVar[Any] = None
+    after: ClassVar[Any] = ()
+    """Tasks that end before this one starts. They do not make it stale, and it runs even if they fail."""
+    container: ClassVar[Any] = None
+    """An image in which its commands run: "docker://..." or a SIF file."""
+    conda: ClassVar[Any] = None
+    """An environment file, for the conda environment in which its commands run."""
+    code: ClassVar[Any] = ()
+    """Paths, globs, modules or functions that count as its code, where parsing cannot find them."""
+
+    ignore_unconsumed = set(resources.NAMES)
+
+    def __repr__(self) -> str:
+        return vars(self).get("_key") or key_of(self)
+
+    def check(self) -> None:
+        """Raise `UserError` to stop a run before any work. Called in the driver if this task may have to run."""
+
+    def complete(self) -> bool:
+        from contrib.engine.freshness import is_complete
+
+        return is_complete(self)
+
+    def input(self) -> Any:
+        targets = super().input()
+        if order := self._order():
+            # A glob in requires() may match otherwise by now, and the fingerprint would then describe other files.
+            names = {artifact.name for artifact in map(artifact_of, flatten(targets)) if artifact.tracked}
+            if unplanned := names.difference(name for name, _ in order.inputs) if order.inputs or names else ():
+                raise UserError(f"requires() now includes {min(unplanned)}, which it did not when planned. Run again.")
+        return targets
+
+    def _order(self) -> Order | None:
+        running = attempt.current
+        return running.order if running and "output" in vars(self) else None
+
+    @property
+    def threads(self) -> int:
+        """The cores that this attempt really has: `cpus`, fitted to the machine."""
+        return int(os.environ.get("GREENPIPE_CPUS") or resources.request_of(self).cpus or usable_cores())
+
+    def shell(self, command: str, /, **values: Any) -> None:
+        """Run a command in bash with `-euo pipefail`. Every value filled in is quoted.
+
+        `{input}`, `{output}`, `{cpus}`, `{log}`, the task's parameters and attributes, and `values` can be named, with
+        `{input[0]}` or `{input.data}` for a part. A list gives a word for each item.
+        """
+
+        def lookup(name: str) -> Any:
+            if name in values:
+                return values[name]
+            if name in ("input", "output"):
+                return getattr(self, name)()
+            if name in ("self", "cpus", "log") and name not in self.param_kwargs:
+                return {"self": self, "cpus": self.threads, "log": _Logs(self)}[name]
+            if not name or not hasattr(self, name):
+                advice = did_you_mean(name, ["input", "output", "cpus", *self.param_kwargs, *values]).strip()
+                raise KeyError(name) if not advice else _UnknownName(advice)
+            return getattr(self, name)
+
+        filled, running = command_text.fill(command, lookup), attempt.current
+        print("$", filled.shown, flush=True)
+        if running and running.order.print_commands:
+            running.tell("command", filled.shown)
+        with contextlib.ExitStack() as wrappers:
+            prefix = [word for item in extensions.active for word in wrappers.enter_context(item.command(self))]
+            (running.shell if running else Shell("")).run(filled, prefix)
+
+    def log_path(self, name: str | None = None) -> str:
+        """This task's log, or a further one with a name. Logs are kept when a task fails."""
+        order = self._order()
+        if order is None:
+            raise UserError("log_path() is for use while the task runs.")
+        return f"{order.log.removesuffix('.log')}.{name}.log" if name else order.log
+
+    def announce(self, text: str) -> None:
+        """Show a line on screen. It is shown again whenever this task is asked for and found up to date."""
+        print(text)
+        if attempt.current:
+            attempt.current.tell("announce", text)
+
+    def memoise(self, stamps: Mapping[str, str], compute: items.Compute) -> dict[str, bytes]:
+        """A result for each key of `stamps`. `compute(keys)` yields (key, result) for the stale keys only.
+
+        An item is stale when its stamp, or this task's code, parameters or config, changed since the last success.
+        Whatever else a result depends on belongs in its stamp.
+        """
+        if attempt.current:
+            return attempt.current.memoise(stamps, compute)
+        return dict(compute(list(stamps)))
+
+    def provenance(self) -> dict[str, Any]:
+        """Digests of what this attempt runs from, fit for writing into a result: equal runs give equal ones."""
+        order = self._order()
+        return {"recipe": order.recipe, "inputs": dict(order.inputs)} if order else {}
+
+
+class _UnknownName(UserError, KeyError):
+    __str__ = UserError.__str__
+
+
+class _Logs:
+    """`{log}` and `{log.report}` in a command."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def __getattr__(self, name: str) -> str:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._task.log_path(name)
+
+    def __format__(self, spec: str) -> str:
+        return self._task.log_path()
+
+
+class SlurmTask(Task):
+    """A task that always runs on Slurm."""
+
+    cluster: ClassVar[Any] = "slurm"
+
+
+class HTCondorTask(Task):
+    """A task that always runs on HTCondor."""
+
+    cluster: ClassVar[Any] = "htcondor"
+
+
+def run_after(task: T, *others: luigi.Task) -> T:
+    """A copy of `task` that starts only once `others` have ended, for a `requires()` that sets an order."""
+    ordered = copy.copy(task)
+    vars(ordered)["_run_after"] = others
+    return ordered

@@ -1,0 +1,103 @@
+"""Where `luigi`, `luigi.run` and `luigi.build` enter greenpipe: reads the settings and puts the parts together."""
+
+import contextlib
+import importlib.machinery
+import logging
+import os
+import sys
+from typing import Any
+
+import luigi
+import luigi.interface
+import luigi.retcodes
+from luigi.execution_summary import LuigiRunResult, LuigiStatusCode
+from luigi.setup_logging import InterfaceLogging
+
+from contrib import clusters
+from contrib.engine import extensions, luigi_private
+from contrib.engine.central import Central, address_file
+from contrib.engine.session import Session, paused_collector
+from contrib.engine.settings import greenpipe, usable_cores
+from contrib.errors import UserError
+
+_CORES_ON_A_LOGIN_NODE = 2
+
+
+def install() -> None:
+    for package in ("storage", "environments", "repos", "watch"):
+        extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)
+    luigi_private.install(run, greenpipe, refuse_shadowed)
+
+
+def refuse_shadowed(name: str) -> None:
+    """`luigi --module` does not look in the current folder, so an installed module would win over the user's."""
+    top = name.partition(".")[0]
+    here = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) if top else None
+    loaded = getattr(sys.modules.get(top), "__file__", None)
+    if here and here.origin and loaded and not os.path.samefile(here.origin, loaded):
+        sys.exit(
+            f"--module {name} found {loaded}, which hides your own {os.path.relpath(here.origin)}. "
+            "Use `greenpipe run TASK`, or put this folder on PYTHONPATH."
+        )
+
+
+def _central(core: Any, given: set[str]) -> Central | None:
+    if core.local_scheduler:
+        return None
+    if core.scheduler_url or {"scheduler_host", "scheduler_port"} & given:
+        central = Central(core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/")
+        central.check()
+        return central
+    with contextlib.suppress(FileNotFoundError, UserError), open(address_file()) as file:
+        central = Central(file.read().strip())
+        central.check()
+        return central
+    return None
+
+
+def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -> tuple[LuigiRunResult, int]:
+    ours = {name: options.pop(name) for name in greenpipe.get_param_names(True) if name in options}
+    try:
+        given = {*options, *filter(luigi_private.core_option_given, luigi.interface.core.get_param_names(True))}
+        core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)
+        settings = greenpipe(**ours)
+        InterfaceLogging.setup(core)
+        workers = core.workers if "workers" in given else usable_cores()
+        if settings.cluster != "local" and "workers" not in given:
+            workers = min(workers, _CORES_ON_A_LOGIN_NODE)
+        if min(workers, settings.jobs) < 1 or core.assistant:
+            raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
+        central = None if settings.dry_run else _central(core, given)
+    except (UserError, ValueError) as error:
+        print(error, file=sys.stderr)
+        return _result([], succeeded=False), 1
+    session = Session(settings, workers, central, clusters.open_executor)
+    succeeded = session.run(tasks)
+    with paused_collector():
+        result = _result(session.history(), succeeded=succeeded)
+    ran_its_course = not session.problem and result.status is not LuigiStatusCode.SCHEDULING_FAILED
+    if ran_its_course and not settings.dry_run and not settings.quiet:
+        logger = logging.getLogger("luigi-interface")
+        if logger.isEnabledFor(logging.INFO):
+            logger.info(result.summary_text)
+        else:
+            print(result.summary_text, file=sys.stderr)
+    return result, 0 if succeeded else 130 if session.interrupted else _failure_code(result.status)
+
+
+def _result(history: luigi_private.History, *, succeeded: bool) -> LuigiRunResult:
+    result = luigi_private.run_result(history, succeeded)
+    if not succeeded and result.status is LuigiStatusCode.SUCCESS:
+        result.status = LuigiStatusCode.SCHEDULING_FAILED
+    return result
+
+
+def _failure_code(status: LuigiStatusCode) -> int:
+    """Luigi's [retcode] section chooses the code, but cannot make a failure exit 0."""
+    codes = luigi.retcodes.retcode()
+    chosen = {
+        LuigiStatusCode.FAILED: codes.task_failed,
+        LuigiStatusCode.MISSING_EXT: codes.missing_data,
+        LuigiStatusCode.NOT_RUN: codes.not_run,
+    }
+    return int(chosen.get(status, codes.scheduling_error)) or 1

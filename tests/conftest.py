@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import pytest
+from support.project import Project
+
+REFERENCE = Path(os.environ.get("GREENPIPE_REFERENCE", Path(__file__).parents[2] / "shared"))
+SERVICES = Path(os.environ.get("GREENPIPE_SERVICES", "/var/tmp/greenpipe-services"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """No test finds the developer's own scheduler or settings, or asks a cloud for credentials."""
+    os.environ.update(XDG_STATE_HOME=str(tmp_path_factory.mktemp("state")), AWS_EC2_METADATA_DISABLED="true")
+    os.environ.pop("LUIGI_CONFIG_PATH", None)
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path / "project")
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not (REFERENCE / "data").is_dir():
+        pytest.skip(f"the public reference data is not in {REFERENCE / 'data'}; set GREENPIPE_REFERENCE")
+    return REFERENCE / "data"
+
+
+@pytest.fixture(scope="session")
+def service():
+    """service("slurm") gives the variables for reaching that server. Without it a test skips, or in CI fails."""
+
+    def variables(name):
+        file = SERVICES / name / "env"
+        if not file.exists():
+            required = os.environ.get("GREENPIPE_REQUIRE_SERVICES")
+            (pytest.fail if required else pytest.skip)(f"needs a server: run `scripts/services/{name} start`")
+        return dict(line.split("=", 1) for line in file.read_text().splitlines() if line)
+
+    return variables
