@@ -190,7 +190,12 @@ class Publisher:
     def _sweep(self) -> None:
         """Remove staging folders in the background: on some file systems that waits for the disk."""
         leftovers, self._leftovers = self._leftovers, []
-        self._sweeper.submit(lambda: [artifact.discard(tag) for artifact, tag in leftovers])
+
+        def discard() -> None:
+            for artifact, tag in leftovers:
+                artifact.discard(tag)
+
+        self._sweeper.submit(discard)
 
     def close(self) -> None:
         self._sweep()
