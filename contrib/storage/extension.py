@@ -1,5 +1,68 @@
 """How this package joins a run. Every run imports this module, so it imports little."""
 
-from contrib.engine.extensions import Extension
+import os
+import sys
+from typing import TYPE_CHECKING
 
-extension = Extension()
+import luigi
+
+from contrib.engine.extensions import Extension
+from contrib.engine.hooks import RunReport
+from contrib.storage import settings
+
+if TYPE_CHECKING:
+    from contrib.storage.preflight import Preflight
+
+_SCHEMES = ("s3", "root", "roots", "sftp", "https", "http")
+
+
+class Storage(Extension):
+    def __init__(self) -> None:
+        self._preflight: Preflight | None = None
+        self._wants_credentials = False
+
+    def target(self, url: str) -> luigi.Target | None:
+        if url.partition("://")[0].lower() not in _SCHEMES:
+            return None
+        from contrib.storage.targets import RemoteTarget
+
+        return RemoteTarget(url)
+
+    def run_started(self) -> None:
+        self._close()
+        self._wants_credentials = settings.storage().credentials.lower() not in ("auto", "none")
+
+    def planning(self) -> None:
+        if catalogue := sys.modules.get("contrib.storage.catalogue"):
+            catalogue.forget()
+
+    def check(self, task: luigi.Task, cluster: str) -> None:
+        if self._preflight is None and (self._wants_credentials or "contrib.storage.servers" in sys.modules):
+            from contrib.storage.preflight import Preflight
+
+            self._preflight = Preflight()
+        if self._preflight:
+            self._preflight.check(task)
+
+    def before_start(self, task: luigi.Task, cluster: str) -> None:
+        if self._preflight:
+            self._preflight.require_unexpired()
+
+    def job_environment(self) -> dict[str, str]:
+        return self._preflight.job_environment() if self._preflight else {}
+
+    def run_ended(self, report: RunReport) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        if self._preflight:
+            self._preflight.close()
+        self._preflight = None
+
+
+extension = Storage()
+
+if "GREENPIPE_CREDENTIALS_1" in os.environ:
+    from contrib.storage.delegation import receive
+
+    receive()

@@ -1,0 +1,174 @@
+"""Reading, listing and copying files in the same way whether a location is a local path or a URL."""
+
+import contextlib
+import functools
+import glob as local_glob
+import io
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from stat import S_ISDIR
+from typing import Any, BinaryIO
+
+from contrib.engine import attempt, freshness, stamps
+from contrib.engine.patterns import natural_order
+from contrib.engine.scratch import scratch_folder
+from contrib.errors import UserError
+from contrib.storage import catalogue, listing, servers, transfer, urls
+from contrib.storage.store import Entry, Missing, Range, folder_entry
+from contrib.storage.stream import RemoteFile
+from contrib.storage.urls import has_wildcards, is_remote
+
+__all__ = [
+    *("Entry", "Missing", "download", "glob", "has_wildcards", "is_remote", "list_files", "local_copy", "local_path"),
+    *("open_binary", "read_bytes", "read_many", "read_ranges", "stat", "upload"),
+]
+
+
+def _is_planning() -> bool:
+    """Only a plan shares answers. A task, or anybody else, is told what is there now."""
+    return freshness._active is not None and attempt.current is None
+
+
+def _listed(kind: str, url: str, ask: Callable[[], list[Entry]]) -> list[Entry]:
+    return catalogue.of(url).listed(kind, url, ask) if _is_planning() else listing.settled(ask)
+
+
+def _in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: natural_order(entry.location))
+
+
+@contextlib.contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Missing(f"{path} does not exist.") from None
+    except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise UserError(f"{error.filename or path}: {error.strerror}.") from None
+
+
+def _local_statuses(paths: Iterable[str]) -> stamps.Listing:
+    found = []
+    for path in paths:
+        with _explained(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            found.append((path, os.stat(path)))
+    return found
+
+
+def _local_files(found: stamps.Listing) -> list[Entry]:
+    files = [(path, status) for path, status in found if not S_ISDIR(status.st_mode)]
+    stamped = stamps.stat_stamps(files)
+    return _in_order(Entry(path, status.st_size, stamped[path], False, status.st_mtime) for path, status in files)
+
+
+def stat(location: str) -> Entry | None:
+    """A file or folder, or None if there is neither."""
+    if not is_remote(location):
+        found = _local_statuses([location])
+        return (_local_files(found) or [folder_entry(location)])[0] if found else None
+    url = urls.tidy(location)
+    return catalogue.of(url).entry(url) if _is_planning() else listing.settled_stat(url)
+
+
+def glob(pattern: str) -> list[Entry]:
+    """The files that match `*`, `?`, `[..]` and `**`, in natural order."""
+    if not has_wildcards(pattern) or os.path.isfile(pattern):
+        return [entry] if (entry := stat(pattern)) and not entry.is_folder else []
+    if is_remote(pattern):
+        return _in_order(_listed("glob", pattern, lambda: listing.matching(pattern)))
+    return _local_files(_local_statuses(dict.fromkeys(local_glob.glob(pattern, recursive=True))))
+
+
+def list_files(folder: str, *, recursive: bool = True) -> list[Entry]:
+    """The files in a folder, in natural order."""
+    if is_remote(folder):
+        url, kind = urls.tidy(folder), "beneath" if recursive else "inside"
+        return _in_order(_listed(kind, url, lambda: listing.files_in(url, recursive=recursive)))
+    with _explained(folder):
+        if recursive:
+            return _local_files(list(stamps.walk(folder)))
+        return _local_files(_local_statuses(os.path.join(folder, name) for name in os.listdir(folder)))
+
+
+def open_binary(location: str) -> BinaryIO:
+    """A seekable stream. Of a remote file, only what is read is fetched."""
+    if not is_remote(location):
+        with _explained(location):
+            return open(location, "rb")
+    url = urls.tidy(location)
+    if stream := servers.call(url, lambda store: store.open(url)):
+        return stream
+    entry = transfer.existing(url)
+    if entry.is_folder:
+        raise UserError(f"{url} is a folder.")
+    return io.BufferedReader(RemoteFile(entry), 32 << 10)
+
+
+def read_bytes(location: str) -> bytes:
+    if is_remote(location) and (data := servers.call(location, lambda store: store.read_whole(location))) is not None:
+        return data
+    with open_binary(location) as stream:
+        return stream.read()
+
+
+def read_many(locations: Iterable[str]) -> Iterator[bytes]:
+    """The bytes of each file in turn. Remote ones are fetched several at a time."""
+    for remote, group in itertools.groupby(locations, is_remote):
+        yield from (functools.partial(servers.several_at_once, width=16) if remote else map)(read_bytes, group)
+
+
+def read_ranges(source: str | BinaryIO, ranges: Sequence[Range]) -> list[bytes]:
+    """The bytes from start to stop of each range, from a location or from a stream that `open_binary` gave."""
+    with open_binary(source) if isinstance(source, str) else contextlib.nullcontext(source) as stream:
+        if isinstance(remote := getattr(stream, "raw", None), RemoteFile):
+            return remote.read_ranges(ranges)
+        parts = []
+        for start, stop in ranges:
+            stream.seek(start)
+            parts.append(stream.read(max(0, stop - start)))
+        return parts
+
+
+def download(location: str, path: str) -> None:
+    """Copy a file or folder to a local path, where it appears whole or not at all."""
+    if is_remote(location):
+        transfer.download(urls.tidy(location), path)
+        return
+    parent = os.path.dirname(path) or "."
+    os.makedirs(parent, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=stamps.STAGING_PREFIX, dir=parent) as staging, _explained(location):
+        copy = shutil.copytree if os.path.isdir(location) else shutil.copyfile
+        copy(location, os.path.join(staging, "partial"))
+        os.replace(os.path.join(staging, "partial"), path)
+
+
+def upload(path: str, location: str) -> None:
+    """Copy a local file to a location, where it appears whole or not at all."""
+    with _explained(path), open(path, "rb"):
+        pass
+    if not is_remote(location):
+        download(path, location)
+        return
+    url = urls.tidy(location)
+    transfer.upload(path, url)
+    catalogue.of(url).doubt(url)
+
+
+@contextlib.contextmanager
+def local_copy(location: str) -> Iterator[str]:
+    """A local path as it is, or a copy of a URL under $TMPDIR, with the same base name, that is then removed."""
+    if not is_remote(location):
+        yield location
+        return
+    with scratch_folder() as folder:
+        path = os.path.join(folder, urls.base_name(location))
+        download(location, path)
+        yield path
+
+
+def local_path(target: Any) -> str:
+    """The path at which a running task reads or writes a target, whether that is local or remote."""
+    return str(target.local_path() if hasattr(target, "local_path") else target.path)

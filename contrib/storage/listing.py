@@ -1,0 +1,93 @@
+"""Asking a server what it holds, now."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from contrib.errors import UserError
+from contrib.storage import servers, urls
+from contrib.storage.store import Entry, Missing, is_staged
+
+_TICK = 1.1
+
+
+def settled(ask: Callable[[], list[Entry]]) -> list[Entry]:
+    """A time in whole seconds would not show a second write within the same one, so let that second pass."""
+    entries, now = ask(), time.time()
+    ages = [now - int(entry.modified) for entry in entries if entry.stamp.startswith("stat:")]
+    if recent := [age for age in ages if -_TICK < age < _TICK]:
+        time.sleep(_TICK - min(recent))
+        return ask()
+    return entries
+
+
+def stat(url: str) -> Entry | None:
+    try:
+        return servers.call(url, lambda store: store.stat(url))
+    except Missing:
+        return None
+
+
+def settled_stat(url: str) -> Entry | None:
+    return next(iter(settled(lambda: [entry] if (entry := stat(url)) else [])), None)
+
+
+def children(url: str) -> list[Entry]:
+    return [entry for entry in servers.call(url, lambda store: list(store.children(url))) if _is_visible(entry)]
+
+
+def page(prefix: str, token: str) -> tuple[list[Entry], str]:
+    return servers.call(prefix, lambda store: store.page(prefix, token))
+
+
+def _starting_with(prefix: str) -> Iterator[Entry]:
+    token = None
+    while token != "":
+        entries, token = page(prefix, token or "")
+        yield from entries
+
+
+def _is_visible(entry: Entry) -> bool:
+    return not is_staged(entry.location)
+
+
+def files_in(url: str, *, recursive: bool = True) -> list[Entry]:
+    if not recursive:
+        found = children(url)
+    elif servers.store_for(url).is_flat:
+        found = list(_starting_with(url + "/"))
+    else:
+        found = servers.call(url, lambda store: list(store.walk(url)))
+    if not found and not stat(url):
+        raise Missing(f"{url} does not exist.")
+    return [entry for entry in found if not entry.is_folder and _is_visible(entry)]
+
+
+def matching(pattern: str) -> list[Entry]:
+    server, path = urls.split(pattern)
+    wildcard = urls.WILDCARD.search(path)
+    if not wildcard or urls.WILDCARD.search(server):
+        raise UserError(f"{pattern}: a wildcard cannot stand in the name of a host or bucket.")
+    literal = server + path[: wildcard.start()]
+    top = literal.rpartition("/")[0]
+    patterns = (server + path)[len(top) + 1 :].split("/")
+    if servers.store_for(top).is_flat and (len(patterns) > 1 or literal != top + "/"):
+        found = list(_starting_with(literal))
+    else:
+        found = list(_descend(top, patterns))
+    return [entry for entry in found if urls.path_matches(entry.location[len(top) + 1 :].split("/"), patterns)]
+
+
+def _descend(folder: str, patterns: list[str]) -> Iterator[Entry]:
+    """The files that may match, listing only the folders that do."""
+    first, *rest = patterns
+    try:
+        if first == "**" or not rest:
+            yield from files_in(folder, recursive=first == "**")
+        elif not urls.WILDCARD.search(first):
+            yield from _descend(f"{folder}/{first}", rest)
+        else:
+            for entry in children(folder):
+                if entry.is_folder and urls.name_matches(entry.location.rpartition("/")[2], first):
+                    yield from _descend(entry.location, rest)
+    except Missing:
+        return

@@ -1,0 +1,229 @@
+"""s3://bucket/key. An upload is a multipart one, which nobody sees until the driver completes it."""
+
+import contextlib
+import datetime
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import aiobotocore.session
+import aiohttp
+import botocore.exceptions as faults
+import botocore.utils
+import s3fs
+
+from contrib.engine import stamps
+from contrib.errors import UserError
+from contrib.storage import listing, servers, urls
+from contrib.storage.settings import storage
+from contrib.storage.store import Entry, Handle, Range, ServerError, Store, folder_entry
+
+_PART = 16 << 20
+_MOST_PARTS = 10_000
+_BAD_LOGIN = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId"}
+_PASSING = {"RequestTimeout", "SlowDown", "XAmzContentSHA256Mismatch", "BadDigest", "IncompleteBody"}
+_NETWORK = (
+    *(faults.ConnectionError, faults.HTTPClientError, faults.IncompleteReadError, aiohttp.ClientError),
+    *(ConnectionError, TimeoutError, *s3fs.core.S3_RETRYABLE_ERRORS),
+)
+
+
+def _timestamp(text: Any) -> datetime.datetime:
+    """botocore's own parser takes half the time of a listing."""
+    try:
+        return datetime.datetime.fromisoformat(text)
+    except (ValueError, TypeError):
+        parsed: datetime.datetime = botocore.utils.parse_timestamp(text)
+        return parsed
+
+
+def _answer(error: BaseException) -> tuple[int, str, str]:
+    """The status, code and message of the server's answer, which s3fs keeps as its error's cause."""
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None) or {}
+    details, status = response.get("Error", {}), response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return status, details.get("Code", ""), (details.get("Message") or "").rstrip(".")
+
+
+def _key(url: str) -> str:
+    return urls.split(url)[1][1:]
+
+
+def _entry(url: str, size: int, described: dict[str, Any]) -> Entry:
+    return Entry(url, size, "etag:" + described["ETag"].strip('"'), False, described["LastModified"].timestamp())
+
+
+class S3Store(Store):
+    parallel = 16
+    is_flat = can_write = True
+
+    def __init__(self) -> None:
+        self._system: s3fs.S3FileSystem | None = None
+        self._connecting = threading.Lock()
+        self._anonymous = False
+
+    @property
+    def system(self) -> s3fs.S3FileSystem:
+        with self._connecting:
+            if self._system is None:
+                self._system = self._connect()
+                if self._system.s3._request_signer._credentials is None:  # a public bucket needs none
+                    self._anonymous = True
+                    self._system = self._connect()
+            return self._system
+
+    def _connect(self) -> s3fs.S3FileSystem:
+        session = aiobotocore.session.AioSession()
+        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
+        seconds = storage().timeout
+        options = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 32, "read_timeout": seconds}
+        options["connect_timeout"] = min(seconds, 15)
+        system = s3fs.S3FileSystem(
+            anon=self._anonymous,
+            session=session,
+            config_kwargs=options,
+            use_listings_cache=False,
+            skip_instance_cache=True,
+        )
+        system.retries = 1
+        return system
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        return self.system.call_s3(method, Bucket=self.server.removeprefix("s3://"), **arguments)
+
+    def explain(self, error: Exception, url: str) -> Exception | None:
+        status, code, message = _answer(error)
+        if code in _BAD_LOGIN:
+            advice = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            return ServerError(f"{self.server}: the login was refused ({code}). {advice}")
+        if status == 403 and self._anonymous:
+            advice = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            return UserError(f"{self.server} is not public, and no credentials were found. {advice}")
+        if code == "NoSuchBucket":
+            return ServerError(f"{self.server}: there is no such bucket at {self.system.s3.meta.endpoint_url}.")
+        if status == 412:
+            return UserError(f"{url} changed while it was being read. Run again.")
+        if status == 404 and code != "NoSuchUpload":
+            return FileNotFoundError()
+        if isinstance(error, faults.SSLError):
+            return ServerError(f"{self.server}: {error}. AWS_CA_BUNDLE names the authorities to trust.")
+        if code in _PASSING or status == 429 or (status >= 500 and status != 507) or isinstance(error, _NETWORK):
+            return None
+        if status:
+            return UserError(f"{url}: {message or 'the server refused'} ({code}).")
+        if isinstance(cause := error.__cause__ or error, faults.BotoCoreError):
+            return ServerError(f"{self.server}: {' '.join(str(cause).split()[:30])}")
+        return error
+
+    def stat(self, url: str) -> Entry | None:
+        key, refusal = _key(url), None
+        try:
+            if key:
+                head = self._call("head_object", Key=key)
+                return _entry(url, head["ContentLength"], head)
+        except OSError as error:
+            if _answer(error)[0] not in (400, 403, 404):
+                raise
+            refusal = None if _answer(error)[0] == 404 else error
+        # This finds a folder. It also tells why HEAD failed, whose answer has no body.
+        if self._call("list_objects_v2", Prefix=key and key + "/", MaxKeys=1).get("Contents") or not key:
+            return folder_entry(url)
+        if refusal:
+            raise refusal
+        return None
+
+    def _list(self, prefix: str, token: str, **options: str) -> tuple[list[Entry], str]:
+        options |= {"ContinuationToken": token} if token else {}
+        answer = self._call("list_objects_v2", Prefix=_key(prefix), **options)
+        objects = [item for item in answer.get("Contents", ()) if not item["Key"].endswith("/")]
+        entries = [_entry(f"{self.server}/{item['Key']}", item["Size"], item) for item in objects]
+        entries += [folder_entry(f"{self.server}/{item['Prefix'][:-1]}") for item in answer.get("CommonPrefixes", ())]
+        return entries, answer.get("NextContinuationToken", "")
+
+    def page(self, prefix: str, token: str) -> tuple[list[Entry], str]:
+        return self._list(prefix, token)
+
+    def children(self, url: str) -> Iterator[Entry]:
+        token = None
+        while token != "":
+            entries, token = self._list(url + "/", token or "", Delimiter="/")
+            yield from entries
+
+    def get(self, url: str, **conditions: str) -> bytes:
+        async def body() -> bytes:
+            answer = await system._call_s3("get_object", Bucket=bucket, Key=_key(url), **conditions)
+            with contextlib.closing(answer["Body"]) as stream:
+                return bytes(await stream.read())
+
+        system, bucket = self.system, self.server.removeprefix("s3://")
+        data: bytes = s3fs.core.sync(system.loop, body)
+        return data
+
+    read_whole = get
+
+    def handle(self, entry: Entry) -> Handle:
+        return _Object(self, entry)
+
+    def send(self, path: str, url: str, tag: str) -> Any:
+        if not _key(url):
+            raise UserError(f"{url}: an output cannot be a whole bucket. Name a file or folder in it.")
+        if not os.path.isdir(path):
+            return {"": self._send_file(path, url, 4)}
+        names = [file[len(path) :] for file, _ in stamps.walk(path)]
+        if not names:
+            raise UserError(f"{url} would be an empty folder, which S3 cannot hold.")
+        sent = servers.several_at_once(lambda name: self._send_file(path + name, url + name, 1), names, 8)
+        return dict(zip(names, sent, strict=True))
+
+    def _send_file(self, path: str, url: str, width: int) -> tuple[str, list[dict[str, Any]]]:
+        key, size = _key(url), os.path.getsize(path)
+        with contextlib.suppress(OSError):  # not everyone who may upload may list uploads
+            self._abort(key, beneath=False)
+        upload = servers.call(url, lambda _: self._call("create_multipart_upload", Key=key))["UploadId"]
+        length = max(_PART, -(-size // _MOST_PARTS))
+
+        def send_part(index: int) -> dict[str, Any]:
+            with open(path, "rb") as file:
+                file.seek(index * length)
+                part = {"Key": key, "UploadId": upload, "PartNumber": index + 1, "Body": file.read(length)}
+            answer = servers.call(url, lambda _: self._call("upload_part", **part))
+            return {"PartNumber": index + 1, "ETag": answer["ETag"]}
+
+        return upload, list(servers.several_at_once(send_part, range(-(-size // length) or 1), width))
+
+    def commit(self, url: str, tag: str, sent: Any) -> None:
+        def complete(name: str) -> None:
+            upload, parts = sent[name]
+            whole = {"Key": _key(url + name), "UploadId": upload, "MultipartUpload": {"Parts": parts}}
+            servers.call(url + name, lambda _: self._call("complete_multipart_upload", **whole))
+
+        list(servers.several_at_once(complete, sent, self.parallel))
+        if "" not in sent:
+            self._delete([file.location for file in listing.files_in(url) if file.location[len(url) :] not in sent])
+
+    def discard(self, url: str, tag: str) -> None:
+        self._abort(_key(url), beneath=True)
+
+    def _abort(self, key: str, *, beneath: bool) -> None:
+        for upload in self._call("list_multipart_uploads", Prefix=key).get("Uploads", ()):
+            if upload["Key"] == key or (beneath and upload["Key"].startswith(key + "/")):
+                self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
+
+    def remove(self, url: str) -> None:
+        if entry := self.stat(url):
+            self._delete([file.location for file in (listing.files_in(url) if entry.is_folder else [entry])])
+
+    def _delete(self, files: list[str]) -> None:
+        list(servers.several_at_once(lambda url: self._call("delete_object", Key=_key(url)), files, self.parallel))
+
+
+class _Object(Handle):
+    def __init__(self, store: S3Store, entry: Entry) -> None:
+        self._store, self._entry = store, entry
+
+    def read(self, ranges: Sequence[Range]) -> list[bytes]:
+        def get(span: Range) -> bytes:
+            return self._store.get(self._entry.location, Range=f"bytes={span[0]}-{span[1] - 1}", IfMatch=tag)
+
+        tag = '"{}"'.format(self._entry.stamp.removeprefix("etag:"))
+        return list(servers.several_at_once(get, ranges, self._store.parallel) if ranges[1:] else map(get, ranges))

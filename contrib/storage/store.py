@@ -1,0 +1,121 @@
+"""What each kind of server provides. Retrying, globbing, buffering and caching live above it, once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+from contrib.engine.stamps import STAGING_PREFIX
+from contrib.errors import UserError
+
+Range = tuple[int, int]
+
+
+class Entry(NamedTuple):
+    location: str
+    size: int
+    stamp: str
+    """Changes whenever the content does."""
+    is_folder: bool = False
+    modified: float = 0
+    """Seconds since 1970 by the server's clock, or 0."""
+
+
+def folder_entry(location: str) -> Entry:
+    return Entry(location, 0, "folder", True)
+
+
+def stat_entry(location: str, size: int, modified: float) -> Entry:
+    return Entry(location, size, f"stat:{size}:{int(modified)}", False, modified)
+
+
+def is_staged(location: str) -> bool:
+    return f"/{STAGING_PREFIX}" in location
+
+
+class Missing(UserError, FileNotFoundError):
+    """No such file or folder."""
+
+
+class ServerError(UserError):
+    """The server refuses the login or cannot be reached. That holds for all of its files, so it is said once."""
+
+
+class Handle:
+    """An open file, read by ranges."""
+
+    def read(self, ranges: Sequence[Range]) -> list[bytes]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class Store:
+    """One server, in one process. Every method takes whole URLs.
+
+    A store that only reads needs `stat`, `children`, and `open` or `handle`.
+    """
+
+    server = ""
+    """The scheme and host, or bucket."""
+    parallel = 8
+    """How many requests may be in flight."""
+    is_flat = False
+    """Whether listing all that lies beneath a folder is as cheap as listing the folder."""
+    can_list = True
+    can_write = False
+
+    def explain(self, error: Exception, url: str) -> Exception | None:
+        """What to raise for an error from one of the methods, or None for a fault that may pass."""
+        return error
+
+    def reconnect(self) -> None:
+        """Called before a retry."""
+
+    def stat(self, url: str) -> Entry | None:
+        raise NotImplementedError
+
+    def children(self, url: str) -> Iterable[Entry]:
+        """The files and folders directly inside a folder."""
+        raise NotImplementedError
+
+    def walk(self, url: str) -> Iterator[Entry]:
+        """Every file beneath a folder."""
+        folders = [url]
+        while folders:
+            for entry in self.children(folders.pop()):
+                if not entry.is_folder:
+                    yield entry
+                elif entry.location.count("/") > url.count("/") + 30:
+                    raise UserError(f"{entry.location}: folders are more than 30 deep. Is there a loop of links?")
+                elif not is_staged(entry.location):
+                    folders.append(entry.location)
+
+    def page(self, prefix: str, token: str) -> tuple[list[Entry], str]:
+        """Of a flat store: some of the files whose URLs start so, and the token for the next ones, if any."""
+        raise NotImplementedError
+
+    def open(self, url: str) -> BinaryIO | None:
+        """A seekable stream, or None if the file is to be read through `handle`."""
+        return None
+
+    def handle(self, entry: Entry) -> Handle:
+        raise NotImplementedError
+
+    def read_whole(self, url: str) -> bytes | None:
+        """A file's bytes, where one request can fetch them."""
+        return None
+
+    def send(self, path: str, url: str, tag: str) -> Any:
+        """Upload a file or folder where nobody sees it yet. Gives plain data for `commit`."""
+        raise NotImplementedError
+
+    def commit(self, url: str, tag: str, sent: Any) -> None:
+        """Make an upload appear, without moving its data again."""
+        raise NotImplementedError
+
+    def discard(self, url: str, tag: str) -> None:
+        """Remove what `send` left."""
+        raise NotImplementedError
+
+    def remove(self, url: str) -> None:
+        raise NotImplementedError

@@ -1,0 +1,88 @@
+"""Copying whole files and folders between here and a server."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from typing import Any
+
+from contrib.engine.stamps import STAGING_PREFIX
+from contrib.errors import UserError
+from contrib.storage import listing, servers
+from contrib.storage.store import Entry, Missing
+from contrib.storage.stream import BLOCK, RemoteFile
+
+
+def existing(url: str) -> Entry:
+    if entry := listing.stat(url):
+        return entry
+    raise Missing(f"{url} does not exist.")
+
+
+def download(url: str, path: str) -> None:
+    entry, parent = existing(url), os.path.dirname(path) or "."
+    os.makedirs(parent, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=parent) as staging:
+        partial, width = os.path.join(staging, "partial"), servers.store_for(url).parallel
+        if entry.is_folder:
+            os.mkdir(partial)
+            files = [(file, _place(partial, file, url)) for file in listing.files_in(url)]
+            list(servers.several_at_once(lambda pair: _fetch(*pair, width=1), files, width))
+        else:
+            _fetch(entry, partial, width)
+        os.replace(partial, path)
+
+
+def _place(folder: str, file: Entry, url: str) -> str:
+    names = file.location[len(url) + 1 :].split("/")
+    if ".." in names:
+        raise UserError(f"{file.location} cannot be copied: its name leads out of the folder.")
+    os.makedirs(os.path.join(folder, *names[:-1]), exist_ok=True)
+    return os.path.join(folder, *names)
+
+
+def _fetch(entry: Entry, path: str, width: int) -> None:
+    with open(path, "wb") as file:
+        if stream := servers.call(entry.location, lambda store: store.open(entry.location)):
+            with stream:
+                shutil.copyfileobj(stream, file)
+            return
+        with RemoteFile(entry) as remote:
+            blocks = [[(start, min(start + BLOCK, entry.size))] for start in range(0, entry.size, BLOCK)]
+            several = len(blocks) > 1 and width > 1
+            for parts in servers.several_at_once(remote.fetch, blocks, 4) if several else map(remote.fetch, blocks):
+                file.write(parts[0])
+
+
+def require_writable(url: str) -> None:
+    if not servers.store_for(url).can_write:
+        raise UserError(f"{url} can only be read. An output may be on s3://, root:// or sftp://.")
+
+
+def send(path: str, url: str, tag: str) -> Any:
+    require_writable(url)
+    return servers.call(url, lambda store: store.send(path, url, tag))
+
+
+def commit(url: str, tag: str, sent: Any) -> None:
+    servers.call(url, lambda store: store.commit(url, tag, sent))
+
+
+def discard(url: str, tag: str) -> None:
+    """Tried once: this is called when things have already gone wrong, and the next upload clears up too."""
+    with contextlib.suppress(Exception):
+        servers.store_for(url).discard(url, tag)
+
+
+def upload(path: str, url: str) -> None:
+    tag = os.urandom(8).hex()
+    try:
+        commit(url, tag, send(path, url, tag))
+    finally:
+        discard(url, tag)
+
+
+def remove(url: str) -> None:
+    require_writable(url)
+    with contextlib.suppress(Missing):
+        servers.call(url, lambda store: store.remove(url))

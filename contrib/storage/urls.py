@@ -1,0 +1,72 @@
+"""Taking URLs apart, and matching them against patterns."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from contrib.errors import UserError
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+]*://[^/]*)(.*)", re.DOTALL).fullmatch
+_QUERY = re.compile(r"\?[\w.-]+=.*")
+WILDCARD = re.compile(r"[*?]|\[.+\]")
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location and _URL(location) is not None
+
+
+def split(url: str) -> tuple[str, str]:
+    """The server, such as `s3://bucket`, and the path with its leading slash."""
+    match = _URL(url)
+    if not match:
+        raise UserError(f"{url} is not a URL.")
+    scheme, _, host = match[1].partition("://")
+    if ":" in host.rpartition("@")[0] and scheme != "repo":
+        raise UserError(
+            f"{scheme}://{host.rpartition('@')[2]}: a password in a URL would be written to logs and records. "
+            "Use ~/.netrc for HTTP, or a key for SFTP."
+        )
+    return f"{scheme.lower()}://{host}", match[2]
+
+
+def is_web(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+def without_query(url: str) -> str:
+    return url.partition("?")[0] if is_web(url) else _QUERY.sub("", url)
+
+
+def tidy(url: str) -> str:
+    """One spelling for a place. On the web a final slash matters."""
+    server, path = split(url)
+    return server + (path if is_web(url) else path.rstrip("/"))
+
+
+def base_name(url: str) -> str:
+    path = without_query(url).rstrip("/")
+    name = (unquote(path) if is_web(url) else path).rpartition("/")[2]
+    return name if name.strip(".") else "download"
+
+
+def has_wildcards(location: str) -> bool:
+    return WILDCARD.search(without_query(location) if is_remote(location) else location) is not None
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    """As in a shell, a wildcard does not match a leading dot."""
+    return fnmatch.fnmatchcase(name, pattern) and (not name.startswith(".") or pattern.startswith("."))
+
+
+def path_matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    reached = {0}
+    for position, pattern in enumerate(patterns):
+        if pattern != "**":
+            reached = {at + 1 for at in reached if at < len(names) and name_matches(names[at], pattern)}
+            continue
+        before, reached = reached, set() if position == len(patterns) - 1 else set(reached)
+        for at, name in enumerate(names):
+            if (at in before or at in reached) and not name.startswith("."):
+                reached.add(at + 1)
+    return len(names) in reached

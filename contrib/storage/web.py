@@ -1,0 +1,146 @@
+"""https:// and http://, to read."""
+
+import email.utils
+import os
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, BinaryIO, TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+from blake3 import blake3
+from fsspec.asyn import sync
+from fsspec.implementations.http import HTTPFileSystem
+
+from contrib.errors import UserError
+from contrib.storage import credentials, servers, urls
+from contrib.storage.settings import listed, storage
+from contrib.storage.store import Entry, Handle, Range, ServerError, Store, stat_entry
+
+T = TypeVar("T")
+
+
+class WebStore(Store):
+    can_list = False
+
+    def __init__(self) -> None:
+        timeout = aiohttp.ClientTimeout(sock_connect=min(15, storage().timeout), sock_read=storage().timeout)
+        # trust_env brings ~/.netrc and proxies. A .gz file served with a Content-Encoding must stay as it is.
+        options = {"trust_env": True, "timeout": timeout, "auto_decompress": False}
+        self._system = HTTPFileSystem(client_kwargs=options, skip_instance_cache=True)
+
+    def get(self, url: str, use: Callable[[aiohttp.ClientResponse], Awaitable[T]], headers: dict[str, str]) -> T:
+        """fsspec's own calls report any failure as a missing file, and take a whole file for the range asked for."""
+
+        async def request() -> T:
+            session = await self._system.set_session()
+            async with session.get(url, headers=headers) as response:
+                if response.status != 416:
+                    response.raise_for_status()
+                return await use(response)
+
+        headers = {"Accept-Encoding": "identity", **headers}
+        address = urlsplit(url)
+        trusted = address.scheme == "https" and address.hostname in listed(storage().token_hosts)
+        if token := trusted and credentials.bearer_token():
+            headers["Authorization"] = f"Bearer {token}"
+        result: T = sync(self._system.loop, request)
+        return result
+
+    def explain(self, error: Exception, url: str) -> Exception | None:
+        status = error.status if isinstance(error, aiohttp.ClientResponseError) else 0
+        if status in (404, 410):
+            return FileNotFoundError()
+        if status == 401:
+            advice = "Put a password in ~/.netrc, or for a bearer token list the host in [storage] token_hosts."
+            return ServerError(f"{self.server}: the login was refused. {advice}")
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            advice = "SSL_CERT_FILE names the authorities to trust."
+            return ServerError(f"{self.server}: its certificate is not trusted ({error.certificate_error}). {advice}")
+        if isinstance(error, aiohttp.InvalidURL | aiohttp.TooManyRedirects):
+            return UserError(f"{urls.without_query(url)} is not a URL that leads to a file.")
+        if 400 <= status < 500 and status not in (408, 429):
+            return UserError(
+                f"{urls.without_query(url)}: the server answered {status} {getattr(error, 'message', '')}."
+            )
+        return None if isinstance(error, aiohttp.ClientError | ConnectionError | TimeoutError) else error
+
+    def stat(self, url: str) -> Entry | None:
+        async def describe(response: aiohttp.ClientResponse) -> Entry | None:
+            headers, partial = response.headers, response.status != 200
+            size = headers.get("Content-Range", "").rpartition("/")[2] if partial else headers.get("Content-Length", "")
+            if partial:
+                await response.read()  # which leaves the connection fit for the next request
+            if response.status == 416:
+                return Entry(url, 0, "empty")
+            if size.isdigit() and "ETag" in headers:
+                return Entry(url, int(size), f"etag:{size}:{headers['ETag']}")
+            if size.isdigit() and (date := email.utils.parsedate_tz(headers.get("Last-Modified", ""))):
+                return stat_entry(url, int(size), email.utils.mktime_tz(date))
+            return None if partial else await by_content(response)
+
+        async def by_content(response: aiohttp.ClientResponse) -> Entry:
+            hasher, size = blake3(), 0
+            async for block in response.content.iter_any():
+                hasher.update(block)
+                size += len(block)
+            return Entry(url, size, f"content:{hasher.hexdigest(16)}")
+
+        # A signed URL allows GET only, so this asks for one byte.
+        return self.get(url, describe, {"Range": "bytes=0-0"}) or self.get(url, by_content, {})
+
+    def children(self, url: str) -> Iterable[Entry]:
+        raise UserError(f"{url}: a web server cannot be listed. Name each file.")
+
+    def read_whole(self, url: str) -> bytes:
+        return self.get(url, aiohttp.ClientResponse.read, {})
+
+    def handle(self, entry: Entry) -> Handle:
+        return _Page(self, entry)
+
+
+class _Page(Handle):
+    def __init__(self, store: WebStore, entry: Entry) -> None:
+        self._store, self._entry = store, entry
+        self._copy: BinaryIO | None = None
+        """The whole file, from a server that ignores ranges."""
+        self._first = threading.Lock()
+        self._has_ranges = False
+
+    def read(self, ranges: Sequence[Range]) -> list[bytes]:
+        with self._first:
+            if not self._has_ranges:
+                return [self._read(span) for span in ranges[:1]] + self._read_all(ranges[1:])
+        return self._read_all(ranges)
+
+    def _read_all(self, ranges: Sequence[Range]) -> list[bytes]:
+        several = self._has_ranges and len(ranges) > 1
+        return list(servers.several_at_once(self._read, ranges, 8) if several else map(self._read, ranges))
+
+    def _read(self, span: Range) -> bytes:
+        if self._copy is None:
+            data = self._store.get(self._entry.location, self._take, {"Range": f"bytes={span[0]}-{span[1] - 1}"})
+            if self._copy is None:
+                return data
+        return os.pread(self._copy.fileno(), span[1] - span[0], span[0])
+
+    async def _take(self, response: Any) -> bytes:
+        kind, _, known = self._entry.stamp.partition(":")
+        if kind == "etag" and response.headers.get("ETag") not in (None, known.partition(":")[2]):
+            raise UserError(f"{self._entry.location} changed while it was being read. Run again.")
+        if response.status != 200:
+            self._has_ranges = True
+            return bytes(await response.read())
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        async for block in response.content.iter_any():
+            copy.write(block)
+        copy.flush()
+        if copy.tell() != self._entry.size:
+            raise ConnectionError(f"{self._entry.location} came with another length than was announced")
+        self._copy = copy
+        return b""
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
