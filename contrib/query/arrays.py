@@ -1,0 +1,159 @@
+"""Columns and results as plain NumPy buffers, and their conversion to and from awkward."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contrib.query.schema import Column
+
+Array: TypeAlias = NDArray[Any]
+OFFSET = np.dtype(np.int32)
+"""Chunks are bounded, so this is enough, and it halves what the cache holds for a jagged column's offsets."""
+
+
+class Buffers(NamedTuple):
+    """Some rows of one column: its numbers, and offsets from 0 for each dimension of varying size."""
+
+    content: Array
+    offsets: tuple[Array, ...] = ()
+
+    @staticmethod
+    def empty(column: Column) -> "Buffers":
+        return Buffers(np.empty(0, column.dtype), (np.zeros(1, OFFSET),) * column.dims.count(None))
+
+
+class Lists(NamedTuple):
+    offsets: Array
+    content: Any
+    kind: str | int | None = None
+    """"text", or the size that all lists have."""
+
+
+class Records(NamedTuple):
+    names: tuple[str, ...] | None
+    fields: tuple[Any, ...]
+    rows: int
+
+
+Block: TypeAlias = Array | Lists | Records
+"""Some rows of a result."""
+
+
+def rows_of(block: Block) -> int:
+    if isinstance(block, Lists):
+        return len(block.offsets) - 1
+    return block.rows if isinstance(block, Records) else len(block)
+
+
+def leaves(block: Block) -> Iterator[Array]:
+    if isinstance(block, np.ndarray):
+        yield block
+    else:
+        for part in [block.content] if isinstance(block, Lists) else block.fields:
+            yield from leaves(part)
+
+
+def offsets_of(counts: Array) -> Array:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def concatenate(blocks: Sequence[Any]) -> Block:
+    first = blocks[0]
+    if isinstance(first, Lists):
+        offsets = offsets_of(np.concatenate([np.diff(block.offsets) for block in blocks]))
+        return Lists(offsets, concatenate([block.content for block in blocks]), first.kind)
+    if isinstance(first, Records):
+        fields = tuple(concatenate(parts) for parts in zip(*(block.fields for block in blocks), strict=True))
+        return Records(first.names, fields, sum(block.rows for block in blocks))
+    return np.concatenate(blocks)
+
+
+def to_awkward(block: Block) -> Any:
+    import awkward as ak
+
+    def layout(part: Block, chars: bool = False) -> Any:
+        if isinstance(part, Records):
+            return ak.contents.RecordArray([layout(field) for field in part.fields], part.names, part.rows)
+        if not isinstance(part, Lists):
+            return ak.contents.NumpyArray(part, parameters={"__array__": "char"} if chars else None)
+        if isinstance(part.kind, int):
+            return ak.contents.RegularArray(layout(part.content), part.kind, rows_of(part))
+        offsets, text = ak.index.Index64(part.offsets.astype(np.int64, copy=False)), part.kind == "text"
+        parameters = {"__array__": "string"} if text else None
+        return ak.contents.ListOffsetArray(offsets, layout(part.content, text), parameters=parameters)
+
+    return ak.Array(layout(block))
+
+
+def as_array(buffers: Buffers, column: Column, rows: int) -> Any:
+    """A NumPy array if every dimension is fixed, else an awkward one."""
+    sizes = [size for size in column.dims if size is not None]
+    if len(sizes) == len(column.dims):
+        return buffers.content.reshape(rows, *sizes)
+
+    def level(depth: int, count: int) -> Block:
+        if depth == len(column.dims):
+            return buffers.content
+        size = column.dims[depth]
+        offsets = buffers.offsets[column.dims[:depth].count(None)] if size is None else np.arange(count + 1) * size
+        text = column.text and depth == len(column.dims) - 1
+        return Lists(offsets, level(depth + 1, int(offsets[-1])), "text" if text else size)
+
+    return to_awkward(level(0, rows))
+
+
+def number_type(dtype: np.dtype[Any]) -> str | None:
+    return None if dtype.kind not in "biuf" or dtype.itemsize > 8 else dtype.name.replace("float16", "float32")
+
+
+def column_of_form(form: Any) -> Column | None:
+    """The type of an awkward form, if it is numbers or text within lists."""
+    if form.is_numpy:
+        dtype = number_type(np.dtype(form.primitive))
+        return Column(dtype, tuple(form.inner_shape)) if dtype else None
+    if form.is_unknown:
+        return Column("float64")
+    inner = column_of_form(form.content) if form.is_list or form.is_option or form.is_indexed else None
+    if inner is None or not form.is_list:
+        return inner
+    text = form.parameter("__array__") in ("string", "bytestring")
+    return Column(inner.dtype, (form.size if form.is_regular and not text else None, *inner.dims), inner.text or text)
+
+
+def column_of(array: Any) -> Column | None:
+    if hasattr(array, "layout"):
+        return column_of_form(array.layout.form)
+    dtype = number_type(np.asarray(array).dtype)
+    return Column(dtype, np.shape(array)[1:]) if dtype else None
+
+
+class MissingValues(ValueError):
+    """A null that is not a floating-point number's, which alone can become NaN."""
+
+
+def buffers_of(array: Any, column: Column, name: str) -> Buffers:
+    if not hasattr(array, "layout"):
+        return Buffers(np.ascontiguousarray(array, column.dtype).reshape(-1))
+    import awkward as ak
+
+    layout, offsets = array.layout, []
+    for size in (*column.dims, math.inf):
+        if layout.is_option and size == math.inf and column.dtype.startswith("float"):
+            layout = ak.fill_none(layout, np.dtype(column.dtype).type("nan"), axis=0, highlevel=False)
+        if layout.is_option or layout.is_indexed:
+            rows, layout = layout.length, layout.project()
+            if layout.length != rows:
+                raise MissingValues(repr(name))
+        if layout.is_numpy or layout.is_unknown:
+            break
+        layout = layout.to_ListOffsetArray64(True)
+        if size is None:
+            offsets.append(np.asarray(layout.offsets.data, OFFSET))
+        layout = layout.content[: layout.offsets[-1]]
+    content = layout.data if layout.is_numpy else ()
+    return Buffers(np.ascontiguousarray(content, column.dtype).reshape(-1), tuple(offsets))

@@ -1,0 +1,130 @@
+"""Decompressed columns, file descriptions and compiled loops, in a folder of capped size.
+
+An entry's name is the digest of all that it depends on, so it is never updated, only added and evicted. The cache
+is an aid: if it is damaged, full or read-only, a query is slower and still right.
+"""
+
+import contextlib
+import json
+import mmap
+import os
+import struct
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from blake3 import blake3
+from xxhash import xxh3_64_intdigest as checksum
+
+from contrib.query.arrays import Array
+
+T = TypeVar("T")
+FORMAT = 1
+_HEADER = struct.Struct("<QQ")
+"""The checksum of the rest, and the number of arrays. The arrays' sizes follow, then each, padded to 8 bytes."""
+_SMALL = 1 << 16
+_lock = threading.Lock()
+_room: dict[tuple[str, int], int] = {}
+"""How much this process may add to a folder before it measures the folder again."""
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: str
+    limit: int
+    """Bytes. 0 stores nothing."""
+
+    def _path(self, key: Sequence[object]) -> str:
+        name = blake3(repr(key).encode(errors="backslashreplace")).hexdigest(16)
+        return os.path.join(self.folder, f"v{FORMAT}", name[0], name)
+
+    def holds(self, key: Sequence[object]) -> bool:
+        return bool(self.limit) and os.path.exists(self._path(key))
+
+    def get(self, key: Sequence[object]) -> list[Array] | None:
+        """The bytes of each array stored under the key."""
+        if not self.limit:
+            return None
+        try:
+            with open(path := self._path(key), "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+                mapped = status.st_size > _SMALL
+                data = np.frombuffer(
+                    mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) if mapped else file.read(), "u1"
+                )
+        except OSError:
+            return None
+        with contextlib.suppress(OSError):
+            if time.time() - status.st_mtime > 60:
+                os.utime(path)
+        if len(data) < _HEADER.size or (count := _HEADER.unpack_from(data.data)[1]) > 100:
+            return None
+        position, arrays = _HEADER.size + 8 * count, []
+        for size in np.frombuffer(data[_HEADER.size : position].tobytes().ljust(8 * count), "<u8").tolist():
+            arrays.append(data[position : position + size])
+            position += size + -size % 8
+        # Nothing is synced, so after a crash an entry can have its full size and hold zeros.
+        return arrays if _checksum(arrays) == _HEADER.unpack_from(data.data)[0] else None
+
+    def put(self, key: Sequence[object], arrays: Sequence[Array]) -> None:
+        parts = [np.ascontiguousarray(array).view(np.uint8) for array in arrays]
+        sizes = np.array([len(part) for part in parts], "<u8")
+        pieces: list[Any] = [_HEADER.pack(_checksum(parts), len(parts)), sizes.tobytes()]
+        pieces += [piece for part in parts for piece in (part, bytes(-len(part) % 8))]
+        path = self._path(key)
+        partial = f"{path}.{uuid.uuid4().hex}"
+        try:
+            if self._reserve(_on_disk(sum(map(len, pieces)))):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(partial, "wb", buffering=0) as file:
+                    os.writev(file.fileno(), pieces)
+                os.replace(partial, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+    def remember(self, key: Sequence[object], compute: Callable[[], T]) -> T:
+        """A value that JSON can hold."""
+        if (found := self.get(key)) is not None:
+            value: T = json.loads(found[0].tobytes())
+        else:
+            self.put(key, [np.frombuffer(json.dumps(value := compute()).encode(), np.uint8)])
+        return value
+
+    def _reserve(self, size: int) -> bool:
+        if size > self.limit // 4:
+            return False
+        with _lock:
+            if _room.get((self.folder, self.limit), 0) < size:
+                _room[self.folder, self.limit] = self._evict(max(size, self.limit // 16))
+            _room[self.folder, self.limit] -= size
+        return True
+
+    def _evict(self, wanted: int) -> int:
+        """Remove what was used longest ago until `wanted` bytes are free."""
+        entries = []
+        for shelf in "0123456789abcdef":
+            with contextlib.suppress(OSError), os.scandir(os.path.join(self.folder, f"v{FORMAT}", shelf)) as listing:
+                for entry in listing:
+                    with contextlib.suppress(OSError):
+                        entries.append((entry.stat().st_mtime_ns, _on_disk(entry.stat().st_size), entry.path))
+        excess = sum(size for _, size, _ in entries) + wanted - self.limit
+        for _, size, path in sorted(entries) if excess > 0 else ():
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+            if (excess := excess - size) <= 0:
+                break
+        return wanted
+
+
+def _on_disk(size: int) -> int:
+    return size + -size % 4096
+
+
+def _checksum(arrays: Sequence[Array]) -> int:
+    return checksum(repr([(len(array), checksum(array.data)) for array in arrays]).encode())

@@ -1,0 +1,160 @@
+"""Opening a TTree, an RNTuple or a Parquet file, and reading its columns in chunks of bounded size."""
+
+import contextlib
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from contrib.errors import UserError
+from contrib.query.arrays import Array, Buffers, MissingValues, as_array
+from contrib.query.schema import Schema
+
+CHUNK_BYTES = 32 << 20
+PART_ROWS = 200_000
+"""A part is what one thread reads. Smaller ones lose time in Python, and larger ones leave the processor's cache."""
+
+
+class Chunk(dict[str, Any]):
+    """Some rows of some columns: NumPy arrays, or awkward ones where sizes vary."""
+
+    def __init__(self, columns: Mapping[str, Any], entries: Array, file: str = "") -> None:
+        super().__init__(columns)
+        self.entries, self.file = entries, file
+
+    @property
+    def rows(self) -> int:
+        return len(self.entries)
+
+    def where(self, mask: Array) -> "Chunk":
+        kept = np.flatnonzero(mask)
+        return Chunk({name: array[kept] for name, array in self.items()}, self.entries[kept], self.file)
+
+
+class Bytes:
+    """A local or remote file, which several threads can read at once."""
+
+    def __init__(self, location: str) -> None:
+        self.location, self.remote, self._lock = location, "://" in location, threading.Lock()
+        if self.remote:
+            from contrib.storage import access
+
+            self.stream: BinaryIO = access.open_binary(location)
+        else:
+            try:
+                self.stream = open(location, "rb", buffering=0)  # noqa: SIM115
+            except OSError as error:
+                raise UserError(f"{location}: {(error.strerror or '').lower()}.") from None
+        self.size = self.stream.seek(0, os.SEEK_END)
+
+    def read(self, start: int, stop: int) -> bytes:
+        if not self.remote:
+            return os.pread(self.stream.fileno(), max(0, min(stop, self.size) - start), start)
+        with self._lock:
+            self.stream.seek(start)
+            return self.stream.read(stop - start)
+
+    def read_all(self, ranges: Sequence[tuple[int, int]]) -> Iterable[bytes]:
+        if not self.remote:
+            return itertools.starmap(self.read, ranges)
+        from contrib.storage import access
+
+        return access.read_ranges(self.stream, ranges)
+
+
+class Table:
+    """One tree of an open file."""
+
+    file: str
+    tree: str = ""
+    entries: int
+    schema: Schema
+
+    def _boundaries(self) -> Iterable[int]:
+        """Entries at which reading can start with nothing decompressed twice."""
+        raise NotImplementedError
+
+    def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
+        raise NotImplementedError
+
+    def row_bytes(self, name: str) -> float:
+        """About how much memory a column takes for each row."""
+        raise NotImplementedError
+
+    def parts(self) -> list[tuple[int, int]]:
+        """Ranges that can be read independently. They are the same for every query, so cached columns fit any."""
+        edges = [0]
+        for edge in self._boundaries():
+            if edge - edges[-1] >= PART_ROWS and edge < self.entries:
+                edges.append(int(edge))
+        return list(itertools.pairwise([*edges, self.entries])) if self.entries else []
+
+    def read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
+        """One of the parts, `step` rows at a time."""
+        if not names:
+            yield from ({} for _ in range(start, stop, step))
+            return
+        with _as_user_error(self.file):
+            yield from self._read(names, start, stop, step)
+
+    def chunks(self, names: Iterable[str]) -> Iterator[Chunk]:
+        """Every row in order. An empty table gives one chunk with no rows."""
+        columns = {name: self.schema.require(name) for name in names}
+
+        def chunk(found: Mapping[str, Buffers], entries: Array) -> Chunk:
+            arrays = {name: as_array(found[name], column, len(entries)) for name, column in columns.items()}
+            return Chunk(arrays, entries, self.file)
+
+        width = sum(map(self.row_bytes, columns))
+        for start, stop in self.parts():
+            step = step_for(stop - start, width)
+            for first, found in zip(range(start, stop, step), self.read(list(columns), start, stop, step), strict=True):
+                yield chunk(found, np.arange(first, min(first + step, stop)))
+        if not self.entries:
+            yield chunk({name: Buffers.empty(column) for name, column in columns.items()}, np.arange(0))
+
+
+def step_for(rows: int, row_bytes: float) -> int:
+    """The rows in a chunk: the part, halved until it is small enough, so that most queries agree on it."""
+    while rows > 1 and (rows > 2 * PART_ROWS or rows * row_bytes > CHUNK_BYTES):
+        rows = (rows + 1) // 2
+    return rows
+
+
+@contextlib.contextmanager
+def _as_user_error(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MemoryError, ImportError):
+        raise
+    except MissingValues as error:
+        raise UserError(f"{file}: column {error} has missing values, which only floats can have.") from None
+    except Exception as error:  # a damaged file makes the readers raise anything at all
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".:")
+        raise UserError(f"{file}: the file is damaged or cannot be read: {cause}.") from error
+
+
+@contextlib.contextmanager
+def open_table(path_or_url: str | os.PathLike[str], tree: str | None = None) -> Iterator[Table]:
+    """The named tree, or with None the only one. Parquet files hold one table, and ignore the name."""
+    source = Bytes(os.fspath(path_or_url))
+    with source.stream:
+        with _as_user_error(source.location):
+            table = _table(source, tree)
+        yield table
+
+
+def _table(source: Bytes, tree: str | None) -> Table:
+    magic = source.read(0, 4)
+    if magic == b"root":
+        from contrib.query.root_files import open_root
+
+        return open_root(source, tree)
+    if magic == b"PAR1":
+        from contrib.query.parquet_files import ParquetTable
+
+        return ParquetTable(source)
+    raise UserError(f"{source.location}: {'not a ROOT or Parquet file' if magic else 'the file is empty (0 bytes)'}.")

@@ -1,0 +1,173 @@
+"""What a query can call, by name. Each is both a function and a method of its first argument."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from contrib.query import fields, scalars, sequences, vectors
+from contrib.query.nodes import ZERO, Mismatch, Node, const, describe, is_fixed, node, record
+from contrib.query.sequences import Function, broadcast, select, where
+from contrib.query.syntax import CARET
+
+MAX_CHOOSE = 8
+
+
+def binary(op: str, left: Node, right: Node) -> Node:
+    if op in ("+", "-", "*", "/") and not (left.type and right.type):
+        particles = [fields.four_vector(x) if x.op in ("object", "either") else x for x in (left, right)]
+        if any(x.op == "vector" for x in particles):
+            return vectors.combine(op, *particles)
+    if op == "**":
+        return scalars.power(left, right)
+    return (scalars.bitwise if op in ("&", "|", "^", "<<", ">>") else scalars.arithmetic)(op, left, right)
+
+
+def compare(op: str, left: Node, right: Node) -> Node:
+    if op in ("==", "!=") and describe(left) == describe(right) == "text":
+        same = sequences.same_text(left, right)
+        return same if op == "==" else scalars.negate(same)
+    if not (left.type and right.type):
+        raise Mismatch(f"cannot compare {describe(left)} with {describe(right)}.")
+    return scalars.compare(op, left, right)
+
+
+def contains(source: Node, item: Node) -> Node:
+    if source.op != "record" or source.data is not None:
+        if not sequences.is_sequence(source):
+            raise Mismatch(f"expected a sequence, but this is {describe(source)}.")
+        return broadcast(lambda x: _any(source, lambda element: compare("==", element, x)), item)
+    if all(choice.type for choice in source.args):
+        return broadcast(lambda x: scalars.member(x, list(source.args)), item)
+    return broadcast(lambda x: scalars.either(*(compare("==", x, choice) for choice in source.args)), item)
+
+
+def _kept(source: Node, predicate: Function | None) -> Node:
+    return where(source, predicate) if predicate else source
+
+
+def _mapped(source: Node, function: Function | None) -> Node:
+    return select(source, function) if function else source
+
+
+def _any(source: Node, predicate: Function | None = None) -> Node:
+    return sequences.any_of(_mapped(source, predicate))
+
+
+def _all(source: Node, predicate: Function | None = None) -> Node:
+    return scalars.negate(_any(_mapped(source, predicate), scalars.negate))
+
+
+def _sum(source: Node, function: Function | None = None) -> Node:
+    source = sequences.sequence(_mapped(source, function))
+    if source.args[-1].op not in ("vector", "object", "either"):
+        return sequences.aggregate(source, ZERO, functools.partial(scalars.arithmetic, "+"))
+
+    def step(total: Node, item: Node) -> Node:
+        return record(None, binary("+", vectors.from_cartesian(*total.args), item).args[4:8])
+
+    return vectors.from_cartesian(*sequences.aggregate(source, record(None, [const(0.0)] * 4), step).args)
+
+
+def _extreme(op: str) -> Callable[..., Node]:
+    def extreme(first: Node, *rest: Any, key: Function | None = None) -> Node:
+        if rest and not callable(rest[0]):
+            first, rest = record(None, [first, *rest]), ()
+            if not key:
+                return broadcast(functools.partial(scalars.extreme, op), *first.args)
+        if key:
+            return sequences.end(sequences.order_by(first, key, descending=op == ">"), last=False)
+        return sequences.extreme(_mapped(first, rest[0] if rest else None), op)
+
+    return extreme
+
+
+def _aggregate(source: Node, seed: Any, function: Callable[[Node, Node], Node] | None = None) -> Node:
+    if function is None:
+        function, seed, source = seed, sequences.end(source, last=False), sequences.sliced(source, const(1), None)
+    return sequences.aggregate(source, seed, function)
+
+
+def _choose(source: Node, count: Node) -> Node:
+    if not is_fixed(count) or count.data not in range(1, MAX_CHOOSE + 1):
+        raise Mismatch(f"Choose needs a constant from 1 to {MAX_CHOOSE}.")
+    return sequences.choose(source, int(count.data))
+
+
+def _concat(first: Node, *rest: Node) -> Node:
+    return sequences.concat(*(first.args if not rest and first.op == "record" and first.args else (first, *rest)))
+
+
+def _range(first: Node, second: Node | None = None) -> Node:
+    start, stop = map(scalars.integer, (ZERO, first) if second is None else (first, second))
+    return sequences.span(start, scalars.extreme(">", start, stop), lambda position: position)
+
+
+def _angle(name: str, first: Node, second: Node) -> list[Node]:
+    return [x if x.type else fields.attribute(x, name) for x in (first, second)]
+
+
+def _delta_r(first: Node, second: Node, *phis: Node) -> Node:
+    if len(phis) != (2 if first.type else 0):
+        raise Mismatch("deltaR needs two particles, or eta1, eta2, phi1 and phi2.")
+    return vectors.delta_r(*_angle("eta", first, second), *(phis or _angle("phi", first, second)))
+
+
+def _elementwise(function: Callable[..., Node]) -> Callable[..., Node]:
+    return functools.wraps(function)(lambda *values: broadcast(function, *values))
+
+
+def _field(value: Node, name: Node) -> Node:
+    if name.op != "string":
+        raise Mismatch("expected a name in quotes.")
+    return fields.attribute(value, name.data)
+
+
+OPERATORS: dict[str, Callable[..., Node]] = {
+    **{name: _elementwise(function) for name, function in scalars.FUNCTIONS.items()},
+    CARET: _elementwise(scalars.caret),
+    "select": select,
+    "selectmany": sequences.select_many,
+    "where": where,
+    **dict.fromkeys(("count", "len", "size", "length"), lambda source, f=None: sequences.count(_kept(source, f))),
+    "zip": lambda first, *rest: sequences.zipped(record(None, [first, *rest]) if rest else first),
+    "choose": _choose,
+    "concat": _concat,
+    "orderby": lambda source, key: sequences.order_by(source, key, descending=False),
+    "orderbydescending": lambda source, key: sequences.order_by(source, key, descending=True),
+    "first": lambda source, f=None: sequences.end(_kept(source, f), last=False),
+    "last": lambda source, f=None: sequences.end(_kept(source, f), last=True),
+    **dict.fromkeys(("elementat", "at"), sequences.element_at),
+    "take": lambda source, count: sequences.sliced(source, None, count),
+    "skip": lambda source, count: sequences.sliced(source, count, None),
+    "min": _extreme("<"),
+    "max": _extreme(">"),
+    "sum": _sum,
+    "any": _any,
+    "all": _all,
+    "contains": contains,
+    "aggregate": _aggregate,
+    "range": _range,
+    **dict.fromkeys(("tofourmomentum", "tofourmomenta"), fields.four_vector),
+    "deltar": _elementwise(_delta_r),
+    "deltaphi": _elementwise(lambda first, second: scalars.delta_phi(*_angle("phi", first, second))),
+    "deltaeta": _elementwise(lambda first, second: scalars.arithmetic("-", *_angle("eta", first, second))),
+    **{f"getattribute{kind}": _field for kind in ("", "float", "int", "vectorfloat")},
+}
+"""By lower-case name."""
+
+LAMBDAS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("select", "selectmany", "where", "orderby", "orderbydescending"), (1,)),
+    **dict.fromkeys(("count", "first", "last", "sum", "any", "all", "min", "max"), (1,)),
+    "aggregate": (1, 2),
+}
+"""The positions at which an operator can take a lambda."""
+SPELLED = "Select SelectMany Where Count Zip Choose Concat OrderBy OrderByDescending First Last ElementAt Take Skip Min"
+SPELLED += " Max Sum Any All Contains Aggregate Range ToFourMomentum ToFourMomenta deltaR"
+
+
+def known_names() -> list[str]:
+    return [*(name for name in OPERATORS if name != CARET), *SPELLED.split()]
+
+
+def string(text: str) -> Node:
+    return node("string", data=text)

@@ -1,0 +1,106 @@
+"""A lowered query: the columns that it reads, and how it turns a chunk of them into results."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from contrib.errors import UserError
+from contrib.query.arrays import Array, Block, Buffers
+from contrib.query.cache import Cache
+from contrib.query.events import Group, Lengths
+from contrib.query.nodes import ROW, Node, needed, record
+from contrib.query.vectorised import Failure, Frame, Inputs
+
+_WIDE = 12
+"""Past this many picked columns, gathering them afterwards beats compiling a loop that copies each."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a chunk's rows come from, for messages."""
+
+    file: str
+    entry: Callable[[int], int]
+
+    def error(self, cause: str, row: int) -> UserError:
+        return UserError(f"{cause} in event {self.entry(row)}{f' of {self.file}' if self.file else ''}.")
+
+
+def _only_picks(value: Node) -> bool:
+    if value.op == "seq":
+        return len(value.args) == 2 and not value.loops and _only_picks(value.args[-1])
+    return all(map(_only_picks, value.args)) if value.op == "record" else value.op == "load" and not value.loops
+
+
+class Program:
+    """`output` for each iteration of `clauses`, which run within the loop over events."""
+
+    def __init__(self, clauses: Sequence[Node], output: Node, event: Group) -> None:
+        self.clauses, self.output, self.schema = tuple(clauses), output, event.schema
+        used = needed(*clauses, output)
+        reads = [item.data for item in used if item.op == "load"]
+        self._lengths: dict[Lengths, list[str]] = {item.data[0]: [] for item in used if item.op == "begin"}
+        self._lengths |= {item.data[0]: [] for item in used if item.op == "end"}
+        reads += [item.data[1] for item in used if item.op in ("begin", "end") and item.data[1]]
+        for lengths, columns in self._lengths.items():
+            columns += dict.fromkeys(name for name, owner in reads if owner == lengths.owner and not lengths.level)
+            columns += [] if columns else [next(iter(event.owners[lengths.owner]))]
+        names = [name for name, _ in reads] + [name for columns in self._lengths.values() for name in columns]
+        self.columns = list(dict.fromkeys(names))
+        picks = _only_picks(output)
+        iterates = any(item.op == "for" for item in used)
+        expands = [clause.op for clause in clauses if clause.op == "for" or clause.loops]
+        self.compiled = any(item.loops for item in used) or (
+            iterates and not (picks and (not expands or [clause.op for clause in clauses] == ["for"]))
+        )
+        self._positions = [ROW, *(clause.args[0] for clause in clauses if clause.op == "for")]
+        self._gathers = picks and len(self.columns) > _WIDE and sum(x.op == "load" for x in needed(output)) > _WIDE
+
+    @functools.cached_property
+    def _kernel(self) -> Any:
+        from contrib.query.kernels import Kernel
+
+        return Kernel(self.clauses, record(None, self._positions) if self._gathers else self.output)
+
+    def prepare(self, cache: Cache) -> None:
+        """Compile the loops, or load them from the cache."""
+        if self.compiled:
+            self._kernel.load(cache)
+
+    def _inputs(self, chunk: Mapping[str, Buffers], rows: int, origin: Origin) -> Inputs:
+        """The buffers, with their sizes checked: compiled loops trust them."""
+        for name in self.columns:
+            count, levels = rows, iter(chunk[name].offsets)
+            for size in self.schema.require(name).dims:
+                offsets = next(levels) if size is None else None
+                if offsets is not None and len(offsets) != count + 1:
+                    count = -1
+                    break
+                count = int(offsets[-1]) if offsets is not None else count * (size or 0)
+            if count != len(chunk[name].content):
+                raise UserError(f"{origin.file}: branch {name!r} is damaged: its sizes do not add up.")
+        inputs: dict[Any, Array] = {name: chunk[name].content for name in self.columns}
+        for lengths, (first, *others) in self._lengths.items():
+            shared = inputs[lengths] = chunk[first].offsets[lengths.level]
+            for other in others:
+                if (own := chunk[other].offsets[0]) is not shared and not np.array_equal(own, shared):
+                    raise origin.error(f"{first} and {other} differ in length", int(np.argmax(own != shared)) - 1)
+        return inputs
+
+    def run(self, chunk: Mapping[str, Buffers], rows: int, origin: Origin) -> Iterator[Block]:
+        """The results in order, as one block or more, each of bounded size."""
+        inputs = self._inputs(chunk, rows, origin)
+        try:
+            if not self.compiled:
+                yield Frame(inputs, rows, {ROW: slice(0, rows)}).collect(self.clauses, self.output)
+                return
+            for block in self._kernel.run(inputs, rows):
+                if self._gathers:
+                    positions = dict(zip(self._positions, block.fields, strict=True))
+                    block = Frame(inputs, block.rows, positions).collect((), self.output)
+                yield block
+        except Failure as failure:
+            raise origin.error(failure.cause, failure.row) from None
