@@ -5,6 +5,9 @@ import importlib.machinery
 import logging
 import os
 import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import luigi
@@ -17,13 +20,15 @@ from contrib import clusters
 from contrib.engine import extensions, luigi_private
 from contrib.engine.central import Central, address_file
 from contrib.engine.session import Session, paused_collector
-from contrib.engine.settings import greenpipe, usable_cores
+from contrib.engine.settings import folder, greenpipe, usable_cores
 from contrib.errors import UserError
 
 _CORES_ON_A_LOGIN_NODE = 2
+_clusters = clusters.Clusters()
 
 
 def install() -> None:
+    extensions.active.append(_clusters)
     for package in ("storage", "environments", "repos", "watch"):
         extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)
     luigi_private.install(run, greenpipe, refuse_shadowed)
@@ -34,11 +39,19 @@ def refuse_shadowed(name: str) -> None:
     top = name.partition(".")[0]
     here = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) if top else None
     loaded = getattr(sys.modules.get(top), "__file__", None)
-    if here and here.origin and loaded and not os.path.samefile(here.origin, loaded):
+    if here and here.origin and loaded and here.origin != loaded and _texts(here.origin) != _texts(loaded):
         sys.exit(
             f"--module {name} found {loaded}, which hides your own {os.path.relpath(here.origin)}. "
             "Use `greenpipe run TASK`, or put this folder on PYTHONPATH."
         )
+
+
+def _texts(module: str) -> dict[Path, bytes] | bytes:
+    """What a module or package holds. An installed copy of the very same text hides nothing."""
+    path = Path(module)
+    if path.name != "__init__.py":
+        return path.read_bytes()
+    return {file.relative_to(path.parent): file.read_bytes() for file in path.parent.rglob("*.py")}
 
 
 def _central(core: Any, given: set[str]) -> Central | None:
@@ -55,6 +68,37 @@ def _central(core: Any, given: set[str]) -> Central | None:
     return None
 
 
+def _detach() -> None:
+    """Go on in the background, beyond the reach of a logout, and end the foreground process."""
+    log = folder("logs", time.strftime("run-%Y%m%d-%H%M%S.log"))
+    os.makedirs(os.path.dirname(log), exist_ok=True)
+    sys.stdout.flush()
+    with open(log, "ab") as output, open(os.devnull, "rb") as nothing:
+        if pid := os.fork():
+            print(
+                f"Running in the background as process {pid}. See {log}, `greenpipe status` and `greenpipe cancel`.",
+                flush=True,
+            )
+            os._exit(0)
+        os.setsid()
+        for source, descriptor in ((nothing, 0), (output, 1), (output, 2)):
+            os.dup2(source.fileno(), descriptor)
+
+
+@contextlib.contextmanager
+def _as_config(options: dict[str, Any]) -> Iterator[None]:
+    """Make the keywords of `luigi.build` the settings that tasks and their jobs see."""
+    config = luigi.configuration.get_config()
+    before = {name: getattr(greenpipe(), name) for name in options}
+    try:
+        for name, value in options.items():
+            config.set("greenpipe", name, str(value))
+        yield
+    finally:
+        for name, value in before.items():
+            config.set("greenpipe", name, str(value))
+
+
 def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -> tuple[LuigiRunResult, int]:
     ours = {name: options.pop(name) for name in greenpipe.get_param_names(True) if name in options}
     try:
@@ -67,12 +111,15 @@ def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -
             workers = min(workers, _CORES_ON_A_LOGIN_NODE)
         if min(workers, settings.jobs) < 1 or core.assistant:
             raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
+        if settings.detach and not settings.dry_run:
+            _detach()
         central = None if settings.dry_run else _central(core, given)
     except (UserError, ValueError) as error:
         print(error, file=sys.stderr)
         return _result([], succeeded=False), 1
-    session = Session(settings, workers, central, clusters.open_executor)
-    succeeded = session.run(tasks)
+    session = Session(settings, workers, central, _clusters)
+    with _as_config(ours):
+        succeeded = session.run(tasks)
     with paused_collector():
         result = _result(session.history(), succeeded=succeeded)
     ran_its_course = not session.problem and result.status is not LuigiStatusCode.SCHEDULING_FAILED

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from support.flow import Flow
 from support.project import Project
 
 REFERENCE = Path(os.environ.get("GREENPIPE_REFERENCE", Path(__file__).parents[2] / "shared"))
@@ -31,6 +32,11 @@ def project(tmp_path):
     made = Project(tmp_path / "project")
     yield made
     made.close()
+
+
+@pytest.fixture
+def flow(project):
+    return Flow(project)
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,69 @@
-"""Where tasks run. Each cluster is a plugin; the local one is built in."""
+"""Where tasks run. Each cluster is a plugin, found by entry point; the local one is built in."""
 
-from contrib.clusters import settings as settings
+import functools
+import os
+
+import luigi
+
+from contrib.clusters import settings
+from contrib.engine.extensions import Extension
 from contrib.engine.fleet import Site
 from contrib.engine.messages import Executor
-from contrib.errors import UserError
+from contrib.engine.naming import digest_of
+from contrib.engine.resources import parse_lines, setting
 
 
-def open_executor(name: str, site: Site) -> Executor:
-    if name == "local" and site.settings.debug:
-        from contrib.clusters.inline import Inline
+class Clusters(Extension):
+    """Opens executors for the driver, and counts a cluster's `setup` lines in fingerprints."""
 
-        return Inline(site)
-    if name == "local":
-        from contrib.clusters.local import Local
+    def open(self, name: str, site: Site, spool: str | None = None) -> Executor:
+        if name == "local" and site.settings.debug:
+            from contrib.clusters.inline import Inline
 
-        return Local(site)
-    raise UserError(f"There is no cluster {name!r}.")
+            return Inline(site)
+        if name == "local":
+            from contrib.clusters.local import Local
+
+            return Local(site.workers)
+        from contrib.clusters.batch import Batch
+        from contrib.clusters.plugin import find_plugin
+
+        return Batch(name, find_plugin(name), site, spool)
+
+    def inherit(self, site: Site, writes: set[str] | None) -> list[tuple[str, Executor]]:
+        """Executors that have taken over what dead runs left on clusters, if those runs wanted any of `writes`."""
+        if not os.path.isdir(os.path.join(site.claim.state, "spools")):
+            return []
+        from contrib.clusters.inheritance import abandoned, cluster_of
+
+        return [
+            (cluster_of(spool), self.open(cluster_of(spool), site, spool))
+            for spool in abandoned(site.claim.state, writes)
+        ]
+
+    def run_started(self) -> None:
+        _setup.cache_clear()
+        _pinned.cache_clear()
+
+    def facts(self, task: luigi.Task, cluster: str) -> dict[str, str]:
+        varies = isinstance(getattr(type(task), "cluster", None), property | luigi.Parameter) or "cluster" in vars(task)
+        return _setup((setting(task, "cluster") if varies else _pinned(type(task))) or cluster)
+
+
+@functools.cache
+def _pinned(cls: type[luigi.Task]) -> str | None:
+    return luigi.configuration.get_config().get(cls.get_task_family(), "cluster", getattr(cls, "cluster", None))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _setup(cluster: str) -> dict[str, str]:
+    if cluster == "local":
+        return {}
+    if cluster in ("slurm", "htcondor", "ssh"):
+        config = getattr(settings, cluster)()
+    else:
+        from contrib.clusters.plugin import find_plugin
+
+        config = find_plugin(cluster).settings()
+    lines = (*parse_lines(config.setup), *parse_lines(getattr(config, "environment", "")), *parse_lines(config.python))
+    return {"the cluster's setup": digest_of(lines)} if lines else {}

@@ -78,6 +78,12 @@ class DaskTask(Task):
 
             worker_request(name, self)
 
+    def show_progress(self, percent: float | None, text: str) -> None:
+        """On the live display and in Luigi's web view. Outside a run it does nothing."""
+        for name, value in (("set_progress_percentage", percent), ("set_status_message", text)):
+            if value is not None and (tell := getattr(self, name, None)):
+                tell(value)
+
     @contextlib.contextmanager
     def pool(self) -> Iterator[Pool]:
         """Workers for `run()`. No job is submitted before the first item, and none outlasts the block."""

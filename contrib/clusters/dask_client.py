@@ -10,9 +10,8 @@ import cloudpickle
 import distributed
 
 from contrib.clusters import dask_worker
-from contrib.clusters.dask import Item, Pool, Result
+from contrib.clusters.dask import DaskTask, Item, Pool, Result
 from contrib.engine import attempt
-from contrib.engine.task import Task
 from contrib.errors import UserError
 
 
@@ -66,7 +65,7 @@ class ClientPool:
 
 
 @contextlib.contextmanager
-def connect(address: str, task: Task) -> Iterator[Pool]:
+def connect(address: str, task: DaskTask) -> Iterator[Pool]:
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -74,5 +73,5 @@ def connect(address: str, task: Task) -> Iterator[Pool]:
     with client:
         threads = sum(client.nthreads().values())
         if not threads:
-            task.set_status_message(f"waiting for a worker to join {address}")
+            task.show_progress(None, f"waiting for a worker to join {address}")
         yield ClientPool(client, threads or task.threads, lambda _: None)

@@ -19,19 +19,18 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from contrib.clusters import job_script
-from contrib.clusters.dask import Pool
+from contrib.clusters.dask import DaskTask, Pool
 from contrib.clusters.dask import dask as dask_settings
 from contrib.clusters.plugin import Full, JobId, JobState, Phase, Resources, Submission, Unreachable, find_plugin
 from contrib.engine.display import log_tail
 from contrib.engine.resources import parse_duration, parse_lines, parse_memory, request_of
 from contrib.engine.settings import folder, greenpipe
-from contrib.engine.task import Task
 from contrib.errors import UserError
 
 _SLOWEST_POLL = 30.0
 
 
-def worker_request(name: str, task: Task) -> Resources:
+def worker_request(name: str, task: DaskTask) -> Resources:
     """What each worker job asks for: the task's resources, or else those of the cluster's section."""
     config, request = find_plugin(name).settings(), request_of(task)
     if getattr(config, "transfer", False) or getattr(config, "login", ""):
@@ -111,7 +110,7 @@ class _Keeper:
 class _Crew:
     """Keeps as many worker jobs alive as there is work for, and gives up when none can be."""
 
-    def __init__(self, name: str, task: Task, home: str) -> None:
+    def __init__(self, name: str, task: DaskTask, home: str) -> None:
         self._name, self._task, self._home = name, task, home
         self._config, self.resources = find_plugin(name).settings(), worker_request(name, task)
         self.size = min(dask_settings().workers, greenpipe().jobs)
@@ -139,7 +138,7 @@ class _Crew:
         environment = shlex.quote(os.path.join(self._home, "environment"))
         # In a subshell, because the SSH plugin knows a job by the shell that runs its script.
         lines = ["(", f"cd {shlex.quote(os.getcwd())} && . {environment} || exit 1"]
-        return "\n".join([*lines, *job_script._ending(self._config, "dask_worker", arguments), ")\n"])
+        return "\n".join([*lines, *job_script.ending(self._config, "dask_worker", arguments), ")\n"])
 
     def tend(self, unfinished: int) -> None:
         now = time.monotonic()
@@ -158,7 +157,7 @@ class _Crew:
         if wanted > len(self.cluster.worker_spec):
             self.cluster.scale(jobs=wanted)
         if not joined:
-            self._task.set_status_message(f"waiting for Dask workers on {self._name}")
+            self._task.show_progress(None, f"waiting for Dask workers on {self._name}")
 
     def _review(self) -> None:
         jobs = dict(self._jobs)
@@ -200,7 +199,7 @@ def _start_cluster(crew: _Crew, home: str) -> Any:
     from dask_jobqueue.core import Job, JobQueueCluster
     from distributed.deploy.spec import ProcessInterface
 
-    class PluginJob(Job):  # type: ignore[misc]
+    class PluginJob(Job):
         config_name = "local"
 
         def __init__(self, scheduler: str, name: str, security: Any, **options: Any) -> None:
@@ -218,7 +217,7 @@ def _start_cluster(crew: _Crew, home: str) -> Any:
     host = dask_settings().host or socket.gethostname()
     try:
         return JobQueueCluster(
-            job_cls=PluginJob,
+            job_cls=PluginJob,  # type: ignore[arg-type]
             security=True,
             shared_temp_directory=home,
             scheduler_options={"host": host, "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"},
@@ -232,7 +231,7 @@ def _start_cluster(crew: _Crew, home: str) -> Any:
 
 
 @contextlib.contextmanager
-def worker_jobs(name: str, task: Task) -> Iterator[Pool]:
+def worker_jobs(name: str, task: DaskTask) -> Iterator[Pool]:
     os.makedirs(folder("state", "dask"), exist_ok=True)
     home = os.path.abspath(tempfile.mkdtemp(prefix="dask-", dir=folder("state", "dask")))
     with open(os.path.join(home, "environment"), "w", errors="surrogateescape") as file:

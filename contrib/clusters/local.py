@@ -12,7 +12,6 @@ from multiprocessing.connection import Connection
 import msgspec
 
 from contrib.clusters.template import Template, kill_tree
-from contrib.engine.fleet import Site
 from contrib.engine.messages import (
     Needs,
     Order,
@@ -47,9 +46,9 @@ class _Pipe:
         return reply
 
 
-def _serve(connection: Connection) -> None:
+def _serve(elsewhere: bool, connection: Connection) -> None:
     connection.send_bytes(b"%d" % os.getpid())
-    process, link = TaskProcess(), _Pipe(connection)
+    process, link = TaskProcess(elsewhere=elsewhere), _Pipe(connection)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             order = decode_instruction(connection.recv_bytes())
@@ -78,9 +77,9 @@ class _Process:
 
 
 class Local:
-    def __init__(self, site: Site) -> None:
-        self._cores = self._free = site.workers
-        self._template = Template(_serve)
+    def __init__(self, workers: int, *, elsewhere: bool = False) -> None:
+        self._cores = self._free = workers
+        self._template = Template(partial(_serve, elsewhere))
         self._busy: dict[str, _Process] = {}
         self._idle: list[_Process] = []
         self._by_pid: dict[int, _Process] = {}
@@ -196,7 +195,7 @@ class Local:
                 self._hear(process)
         if dead := self._by_pid.pop(pid, None):
             self._disconnect(dead)
-            self._finish(dead, Outcome("", cause=death(status), ending="died"))
+            self._finish(dead, Outcome("", cause=death(status), ending="died", signal=status & 0x7F))
 
     def _kill(self, process: _Process, outcome: Outcome | None) -> None:
         if not process.pid:

@@ -9,7 +9,7 @@ class Batch(luigi.Config):
     _visible_in_registry = False
 
     memory = luigi.Parameter(default="2GB", description="For a task that does not say")
-    walltime = luigi.Parameter(default="1h", description="For a task that does not say")
+    walltime = luigi.Parameter(default="", description="For a task that does not say; by default, the cluster's limit")
     cpus_for_all = luigi.IntParameter(default=8, description='What cpus = "all" asks for')
     max_memory = luigi.Parameter(default="64GB", description="The most that a retry asks for")
     max_walltime = luigi.Parameter(default="48h", description="The most that a retry asks for")
@@ -18,6 +18,7 @@ class Batch(luigi.Config):
     setup = luigi.Parameter(default="", description="Shell lines that start each job; they count in fingerprints")
     python = luigi.Parameter(default="", description="The Python that jobs run; by default, this one")
     status_interval = luigi.FloatParameter(default=2.0, description="The fewest seconds between two queue queries")
+    patience = luigi.FloatParameter(default=1800.0, description="Seconds to wait for a cluster that does not answer")
     latency_wait = luigi.FloatParameter(default=60.0, description="Seconds to wait for files on a slow file system")
 
 
@@ -38,6 +39,7 @@ class htcondor(Batch):
     requirements = luigi.Parameter(default="")
     rank = luigi.Parameter(default="")
     environment = luigi.Parameter(default="", description="NAME=value lines for the jobs")
+    unmatched_wait = luigi.FloatParameter(default=600.0, description="Seconds that a job may match no machine")
     transfer = luigi.BoolParameter(description="Move files with each job, for a pool with no shared file system")
 
 

@@ -18,6 +18,7 @@ from typing import NoReturn
 
 import msgspec
 
+from contrib.engine import scratch
 from contrib.engine.process import limit_threads
 
 _FORK_SAFE = {
@@ -121,6 +122,8 @@ class _Nursery:
                 kill_tree(child)
             for child in self._children:
                 os.waitpid(child, 0)
+            if self._children:
+                scratch.sweep()
             os._exit(0)
 
     def _bury(self) -> None:
@@ -130,6 +133,8 @@ class _Nursery:
                 self._children.remove(pid)
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, signal.SIGKILL)  # what it left running in the background
+                if status:
+                    scratch.sweep()
                 self._driver.send((pid, status))
 
     def _spawn(self) -> None:

@@ -4,6 +4,7 @@ A target joins in by having an `artifact(external=...)` method. Local targets ar
 only known to exist.
 """
 
+import contextlib
 import copy
 import os
 import shutil
@@ -111,20 +112,20 @@ class LocalArtifact(Artifact):
     def staging_folder(self, tag: str) -> str:
         return os.path.join(os.path.dirname(self.name), stamps.STAGING_PREFIX + tag)
 
-    def _staged_path(self, tag: str) -> str:
+    def staged_path(self, tag: str) -> str:
         head, slash, base = self.name.rpartition("/")
         return f"{head}{slash}{stamps.STAGING_PREFIX}{tag}/{base}"
 
     def stage(self, tag: str) -> Any:
         staged = copy.copy(self.target)
-        staged.path = self._staged_path(tag)
+        staged.path = self.staged_path(tag)
         os.makedirs(staged.path if getattr(staged, "directory", False) else self.staging_folder(tag), exist_ok=True)
         if getattr(staged, "marker", False):
             open(staged.path, "w").close()
         return staged
 
     def seal(self, tag: str) -> str | None:
-        path = self._staged_path(tag)
+        path = self.staged_path(tag)
         try:
             mode = os.lstat(path).st_mode
         except FileNotFoundError:
@@ -147,7 +148,7 @@ class LocalArtifact(Artifact):
             os.symlink(final if os.path.isabs(points_to) else os.path.relpath(final, home), link)
 
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
-        staged = self._staged_path(tag)
+        staged = self.staged_path(tag)
         if os.path.isdir(self.name) or (not sealed and os.path.lexists(self.name)):
             self._check_replaceable(journal)
             # A folder cannot be renamed over: set the old one aside, to go with the staging folder.
@@ -187,6 +188,17 @@ class LocalArtifact(Artifact):
     def remove(self) -> None:
         remove_path(self.name)
         self.expire()
+
+
+def visible(path: str) -> bool:
+    """Whether a file exists. NFS remembers that one was absent until its folder is listed again."""
+    if os.path.lexists(path):
+        return True
+    parent = os.path.dirname(path) or "."
+    with contextlib.suppress(OSError):
+        if parent == path or visible(parent):
+            os.scandir(parent).close()
+    return os.path.lexists(path)
 
 
 def remove_path(path: str) -> None:

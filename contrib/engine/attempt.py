@@ -22,7 +22,7 @@ from contrib.engine.code.modules import is_project
 from contrib.engine.journal import Read
 from contrib.engine.messages import Letter, Link, Needs, Order, Outcome, Resume, Status
 from contrib.engine.naming import Packed, file_name, key_of
-from contrib.engine.settings import folder
+from contrib.engine.scratch import scratch_folder
 from contrib.engine.shell import CommandFailed, Shell
 from contrib.engine.stamps import STAGING_PREFIX
 from contrib.engine.usage import Meter
@@ -40,6 +40,9 @@ class Attempt:
     def __init__(self, order: Order, link: Link) -> None:
         self.order, self._link = order, link
         self.shell = Shell(order.snapshot)
+        self.cleanup = contextlib.ExitStack()
+        """Closed when the attempt ends, however it does."""
+        self._scratch: str | None = None
         self._outcome = Outcome(order.tag, order.tag)
         self._items: items.Items | None = None
         self._letters: collections.deque[Letter] = collections.deque()
@@ -49,10 +52,13 @@ class Attempt:
         if kind == "announce":
             self._outcome.announced.append(value)
 
+    def scratch(self) -> str:
+        self._scratch = self._scratch or self.cleanup.enter_context(scratch_folder())
+        return self._scratch
+
     def memoise(self, stamps: Mapping[str, str], compute: items.Compute) -> dict[str, bytes]:
         if self._items is None:
-            path = items.table_path(folder("state"), self.order.key)
-            self._items = items.Items(path, self.order.recipe, _script_digest, forced=self.order.forced)
+            self._items = items.Items(self.order.items, self.order.recipe, _script_digest, forced=self.order.forced)
         return self._items.get(stamps, compute)
 
     def run(self) -> Outcome:
@@ -62,8 +68,9 @@ class Attempt:
         with sources.pinning(files), config.recording() as reads, _restoring_folder():
             current = self
             try:
-                task = self._build()
-                self._perform(task, reads)
+                with self.cleanup:
+                    task = self._build()
+                    self._perform(task, reads)
             except _Paused:
                 outcome.ending = "paused"
             except KeyboardInterrupt:
@@ -165,6 +172,7 @@ class Attempt:
         outcome = self._outcome
         if isinstance(error, UserError | CommandFailed):
             outcome.cause, outcome.ending = str(error), "refused" if isinstance(error, UserError) else "raised"
+            outcome.signal = error.signal if isinstance(error, CommandFailed) else 0
             print(error, file=sys.stderr)
         else:
             outcome.cause, outcome.ending = f"{type(error).__name__}: {error}".removesuffix(": "), "raised"

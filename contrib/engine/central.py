@@ -1,22 +1,62 @@
-"""The line to a central scheduler (luigid): one open connection, and reports sent in the background."""
+"""The line to a central scheduler (luigid), and how a run finds the user's own."""
 
 import base64
-import collections
 import contextlib
+import fcntl
 import http.client
 import json
 import os
 import socket
-import threading
-import time
 import urllib.parse
 from typing import Any
 
 import luigi.configuration
+import msgspec
 
 from contrib.errors import UserError
 
-_ANSWERED = ("/api/get_work", "/api/ping", "/api/resource_list", "/api/is_paused", "/api/worker_list")
+ADDRESS_FORMAT = 1
+_FIRST_ANSWER = 5.0
+
+
+class Unreachable(Exception):
+    """A call to the scheduler got no answer that a Luigi scheduler would give."""
+
+
+class Address(msgspec.Struct):
+    format: int
+    url: str
+    pid: int
+
+
+def own_folder() -> str:
+    """Where the user's scheduler on this host keeps its state. Login nodes share a home folder."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(os.path.abspath(state), "greenpipe", f"scheduler-{os.uname()[1]}")
+
+
+def address_file() -> str:
+    return os.path.join(own_folder(), "address.json")
+
+
+def own_address() -> Address | None:
+    """The user's scheduler, while it holds the lock on its address. Once it has died, its port may be a stranger's."""
+    with contextlib.suppress(OSError, msgspec.DecodeError), open(address_file(), "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            address = msgspec.json.decode(file.read(), type=Address)
+            return address if address.format == ADDRESS_FORMAT else None
+    return None
+
+
+def find_own() -> "Central | None":
+    if address := own_address():
+        with contextlib.suppress(UserError):
+            central = Central(address.url, own=True)
+            central.check()
+            return central
+    return None
 
 
 class _UnixConnection(http.client.HTTPConnection):
@@ -30,102 +70,80 @@ class _UnixConnection(http.client.HTTPConnection):
         self.sock.connect(self._path)
 
 
-def address_file() -> str:
-    """Where `greenpipe scheduler start` leaves the URL of the user's scheduler on this host."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(state, "greenpipe", f"scheduler-{os.uname()[1]}", "url")
-
-
 class Central:
-    def __init__(self, url: str) -> None:
-        parts = urllib.parse.urlsplit(url)
+    """One open connection, for use by one thread at a time."""
+
+    def __init__(self, url: str, *, own: bool = False) -> None:
+        self.own = own
+        """It is the one that `greenpipe scheduler start` runs, so its settings and old entries are ours to manage."""
+        self.lost = False
+        """Set when a call has failed. The scheduler may have forgotten everything, so all must be sent again."""
+        self.paused = False
+        self._timeout = luigi.configuration.get_config().getfloat("core", "rpc-connect-timeout", 10.0)
+        self._aim(url)
+
+    def _aim(self, url: str) -> None:
+        parts = self._parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
         self.shown = url.replace(f":{parts.password}@", "@") if parts.password else url
-        self._prefix = parts.path.rstrip("/")
+        if parts.scheme not in ("http", "https", "http+unix") or not parts.hostname:
+            raise UserError(f"{self.shown} is not a scheduler's URL. Write it like http://localhost:8082.")
         self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
         if parts.username:
             secret = urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
             self._headers["Authorization"] = "Basic " + base64.b64encode(secret.encode()).decode()
-        timeout = luigi.configuration.get_config().getfloat("core", "rpc-connect-timeout", 10.0)
+        self._connection = self._connect(self._timeout)
+
+    def _connect(self, timeout: float) -> http.client.HTTPConnection:
+        parts = self._parts
         if parts.scheme == "http+unix":
-            self._connection: http.client.HTTPConnection = _UnixConnection(urllib.parse.unquote(parts.netloc), timeout)
-        else:
-            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-            self._connection = kind(parts.hostname or "", parts.port, timeout=timeout)
-        self.lost = False
-        """Set when a call has failed. The scheduler may have forgotten everything, so all must be sent again."""
-        self._queue: collections.deque[tuple[str, dict[str, Any]]] = collections.deque()
-        self._line = threading.RLock()
-        self._queued = threading.Event()
-        self._sender: threading.Thread | None = None
-        self._closed = False
+            return _UnixConnection(urllib.parse.unquote(parts.netloc), timeout)
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        return kind(parts.hostname or "", parts.port, timeout=timeout)
 
-    def check(self) -> None:
-        try:
-            self._post("/api/is_paused", {})
-        except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UserError(
-                f"No Luigi scheduler answers at {self.shown} ({reason}). Start it, or run with --local-scheduler."
-            ) from None
-
-    def _post(self, path: str, arguments: dict[str, Any]) -> Any:
+    def _post(self, connection: http.client.HTTPConnection, method: str, arguments: dict[str, Any]) -> Any:
         body = urllib.parse.urlencode({"data": json.dumps(arguments)}).encode()
         try:
-            self._connection.request("POST", self._prefix + path, body, self._headers)
-            response = self._connection.getresponse()
-            return json.loads(response.read())["response"]
-        except BaseException:
-            self._connection.close()
+            connection.request("POST", f"{self._parts.path.rstrip('/')}/api/{method}", body, self._headers)
+            response = connection.getresponse()
+            text = response.read()
+            if response.status == 500:  # it lives, and could make nothing of this one call
+                return None
+            if response.status != 200:
+                raise ValueError(f"it says {response.status} {response.reason}")
+            return json.loads(text)["response"]
+        except (OSError, ValueError, KeyError, TypeError, http.client.HTTPException) as error:
+            connection.close()
+            raise Unreachable(getattr(error, "strerror", None) or str(error)) from None
+
+    def check(self) -> None:
+        # A connection of its own, because processes that are forked next would inherit an open one.
+        with contextlib.closing(self._connect(min(self._timeout, _FIRST_ANSWER))) as connection:
+            try:
+                self.paused = self._post(connection, "is_paused", {})["paused"]
+            except (Unreachable, KeyError, TypeError) as error:
+                reason = error if isinstance(error, Unreachable) else "something else does"
+                raise UserError(
+                    f"No Luigi scheduler answers at {self.shown} ({reason}). Start it, or run with --local-scheduler."
+                ) from None
+
+    def call(self, method: str, /, **arguments: Any) -> Any:
+        if self.lost:
+            raise Unreachable("it is down")
+        try:
+            return self._post(self._connection, method, arguments)
+        except Unreachable:
+            self.lost, self.paused = True, False
             raise
 
-    def _try(self, path: str, arguments: dict[str, Any]) -> Any:
-        try:
-            return None if self.lost else self._post(path, arguments)
-        except (OSError, ValueError, KeyError, http.client.HTTPException):
-            self.lost = True
-            return None
-
-    def request(self, path: str, arguments: dict[str, Any]) -> Any:
-        """Make a call. One with no answer is only queued; one with an answer follows all that was queued."""
-        if path in _ANSWERED:
-            with self._line:
-                self._drain()
-                return self._try(path, arguments)
-        self._queue.append((path, arguments))
-        self._queued.set()
-        if self._sender is None:
-            self._sender = threading.Thread(target=self._send_in_background, daemon=True)
-            self._sender.start()
-        return None
-
-    def _drain(self) -> None:
-        with self._line:
-            calls = [self._queue.popleft() for _ in range(len(self._queue))]
-            # Nobody could have seen a task running that has already ended.
-            ended = {data["task_id"] for _, data in calls if data.get("status") == "DONE"}
-            for path, data in calls:
-                if not (data.get("status") == "RUNNING" and data["task_id"] in ended and not data["tracking_url"]):
-                    self._try(path, data)
-
-    def _send_in_background(self) -> None:
-        while self._queued.wait() and not self._closed:
-            time.sleep(0.1)
-            self._queued.clear()
-            self._drain()
-
-    def is_idle(self) -> bool:
-        return not self._queue and not self._queued.is_set()
-
     def reconnect(self) -> bool:
-        with self._line, contextlib.suppress(UserError):
-            self._queue.clear()
+        if self.own:
+            if not (address := own_address()):
+                return False
+            self._aim(address.url)
+        with contextlib.suppress(UserError):
             self.check()
             self.lost = False
         return not self.lost
 
     def close(self) -> None:
-        with self._line:
-            self._drain()
-            self._closed = True
-            self._queued.set()
-            self._connection.close()
+        self._connection.close()

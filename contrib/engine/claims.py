@@ -83,7 +83,8 @@ def runs_in(state: str) -> list[OtherRun]:
 
 class Claim:
     def __init__(self, journal: Journal, run: str, command: str) -> None:
-        self._journal = journal
+        self._journal, self.state = journal, journal.folder
+        self.writes: set[str] = set()
         self.folder = os.path.join(journal.folder, "runs", run)
         self._holder = Holder(run, os.getpid(), os.uname()[1], command, time.time())
         self._descriptor: int | None = None
@@ -105,6 +106,7 @@ class Claim:
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX)
                 os.write(self._descriptor, msgspec.json.encode(self._holder) + b"\n")
             os.write(self._descriptor, msgspec.json.encode(wanted) + b"\n")
+        self.writes |= wanted.writes
         return None
 
     @property

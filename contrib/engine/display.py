@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from contrib.engine.graph import Kind, Node, State
+from contrib.engine.progress import Progress
 from contrib.engine.stamps import STAGING_PREFIX
 
 _FAILURES_IN_FULL = 5
@@ -165,6 +166,10 @@ class Display:
             ]
             news.append((node, _CONTROL.sub("", "  ".join(str(part) for part in parts if part)).replace("\n", " ")))
         return news
+
+    def progress(self) -> Progress:
+        families = {name: (family.ended, family.failed, family.total) for name, family in self._families.items()}
+        return Progress(families, len(self._running), [(node.key, text) for node, text in self._news(200)])
 
     def _table(self) -> Any:
         from rich.console import Group

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 import luigi
 from luigi import Event
 
-from contrib.engine import extensions
+from contrib.engine import extensions, progress
 from contrib.engine.agenda import Agenda
 from contrib.engine.board import Board
 from contrib.engine.display import Display, log_tail
@@ -51,7 +51,7 @@ class Driver:
         self._most_urgent: dict[str, float] = {}
         self._attempts: dict[str, Job] = {}
         self._serial = itertools.count()
-        self._ask_at = 0.0
+        self._ask_at = self._shared_at = 0.0
         self._stalled_since: float | None = None
         self._timeout = luigi.worker.worker().timeout
         self.stopping = False
@@ -85,7 +85,15 @@ class Driver:
             if (job := self._jobs.get(node)) and job.tag in self._attempts:
                 self._fleet[job.cluster].reply(job.tag, letter)
         self._display.tick()
+        self._each_second()
         return True
+
+    def _each_second(self) -> None:
+        if time.monotonic() >= self._shared_at:
+            self._shared_at = time.monotonic() + 1
+            progress.write(self._fleet.site.claim.folder, self._display.progress())
+            if progress.is_asked_to_stop(self._fleet.site.claim.folder):
+                raise KeyboardInterrupt
 
     def _advance(self) -> bool:
         """Start whatever can start, and say whether that has freed more."""
@@ -353,6 +361,11 @@ class Driver:
         self._publisher.abandon(job, outcome.staged_as)
         if not self._may_start(job):
             self._display.paused(node)
+            return
+        if outcome.again and not self.stopping:
+            job.request = outcome.again
+            self._display.retrying(node, outcome.cause)
+            self._enqueue(job)
             return
         _trigger_failure(task, outcome)
         job.failures += 1

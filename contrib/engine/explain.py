@@ -1,12 +1,18 @@
 """A plan in words: what would run, and why."""
 
 import collections
+import time
 from collections.abc import Iterable
 
 from contrib.engine.display import count
+from contrib.engine.drawing import Box, Edges
 from contrib.engine.graph import Kind, Node, State, upstream_of
+from contrib.engine.journal import Journal
 
 _REASONS_SHOWN = 4
+_TASKS_SHOWN = 5
+_CHANGES_SHOWN = 12
+_WORST_FIRST = ["broken", "missing", "failed", "stale", "waiting", "up to date", "input"]
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:
@@ -60,3 +66,52 @@ def dry_run(nodes: list[Node]) -> str:
     if any(node.is_generator and node.state is State.STALE for node in nodes):
         verdict += ", with whatever they yield"
     return "\n".join([*lines, f"Dry run: {verdict}; {totals[State.FRESH]:,} up to date. Nothing was changed."])
+
+
+def why(nodes: list[Node], requested: list[Node], journal: Journal) -> str:
+    """Every reason, for each task that is not up to date, from the first cause down."""
+    lines, shown = [], collections.Counter[str]()
+    for node in nodes:
+        if node.complete and node in requested:
+            when = node.record.usage.started if node.record else 0
+            lines.append(
+                f"{node.key} is up to date"
+                + (time.strftime("; it ran on %Y-%m-%d at %H:%M.", time.localtime(when)) if when else ".")
+            )
+        elif not node.complete:
+            shown[node.family] += 1
+            if shown[node.family] <= _TASKS_SHOWN or node in requested:
+                lines.append(f"{node.key} is {node.state.value}:")
+                reasons = reasons_of(node)
+                lines += [f"    {reason}" for reason in reasons[:_CHANGES_SHOWN]]
+                lines += [f"    and {len(reasons) - _CHANGES_SHOWN:,} more"] if len(reasons) > _CHANGES_SHOWN else []
+                if failure := journal.failures.get(node.key):
+                    lines.append(f"    its last attempt failed: {failure.cause}")
+            elif shown[node.family] == _TASKS_SHOWN + 1:
+                rest = sum(other.family == node.family and not other.complete for other in nodes) - _TASKS_SHOWN
+                lines.append(f"and {rest:,} more of {node.family}; name one to see its reasons")
+    return "\n".join(lines)
+
+
+def picture(nodes: list[Node], journal: Journal, *, stages: bool) -> tuple[list[Box], Edges]:
+    """The job graph, or with `stages` one box for each family, in the state of its worst task."""
+
+    def name(node: Node) -> str:
+        return node.family if stages else f"{node.kind.value} {node.key}"
+
+    def state(node: Node) -> str:
+        if node.complete:
+            return "input" if node.kind is Kind.EXTERNAL else State.FRESH.value
+        return State.FAILED.value if node.key in journal.failures else node.state.value
+
+    members = collections.defaultdict(list)
+    for node in nodes:
+        members[name(node)].append(node)
+    boxes = []
+    for box, inside in members.items():
+        states = collections.Counter(map(state, inside))
+        details = [f"{key}={value[-40:]}" for key, value in inside[0].parameters.items() if value]
+        details = [f"{number:,} {text}" for text, number in states.items()] if stages else details
+        boxes.append(Box(box, "\n".join([inside[0].family, *details]), min(states, key=_WORST_FIRST.index)))
+    pairs = ((name(other), name(node)) for node in nodes for other in (*node.upstream, *node.after))
+    return boxes, [pair for pair in dict.fromkeys(pairs) if pair[0] in members and pair[0] != pair[1]]

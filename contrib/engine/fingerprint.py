@@ -15,7 +15,7 @@ from contrib.engine.task import Task
 
 class Fingerprints:
     def __init__(self, journal: Journal) -> None:
-        self._journal, self.cluster = journal, greenpipe().cluster
+        self._journal, self._cluster = journal, greenpipe().cluster
         self.codebase = Codebase()
         self._code_changes: dict[tuple[str, str], list[str]] = {}
         self._makers: dict[str, Record] | None = None
@@ -30,7 +30,7 @@ class Fingerprints:
         if listed := node.task.code:
             facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
         for extension in extensions.active:
-            facts.update(extension.facts(node.task, self.cluster))
+            facts.update(extension.facts(node.task, self._cluster))
         return facts
 
     def recipe(self, node: Node) -> str:

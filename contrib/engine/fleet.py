@@ -1,8 +1,10 @@
 """The executors of one run, opened as tasks need them, and the choice of one for each task."""
 
+import contextlib
 import selectors
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from contrib.engine.claims import Claim
 from contrib.engine.graph import Kind, Node
@@ -20,9 +22,14 @@ class Site:
     settings: greenpipe
     workers: int
     note: Callable[[str], None]
+    may_want: Callable[[str, str], bool]
+    """Whether the task with this key may be sent to this cluster."""
 
 
-OpenExecutor = Callable[[str, Site], Executor]
+class Places(Protocol):
+    def open(self, name: str, site: Site) -> Executor: ...
+
+    def inherit(self, site: Site, writes: set[str] | None) -> list[tuple[str, Executor]]: ...
 
 
 def placement(node: Node, settings: greenpipe) -> tuple[str, Request]:
@@ -41,16 +48,27 @@ def placement(node: Node, settings: greenpipe) -> tuple[str, Request]:
 
 
 class Fleet:
-    def __init__(self, open_executor: OpenExecutor, site: Site) -> None:
-        self._open, self._site = open_executor, site
+    def __init__(self, places: Places, site: Site) -> None:
+        self._places, self.site = places, site
         self._selector = selectors.DefaultSelector()
         self._executors: dict[str, Executor] = {}
 
     def __getitem__(self, name: str) -> Executor:
         if name not in self._executors:
-            self._executors[name] = executor = self._open(name, self._site)
-            executor.watch(self._selector)
+            self._add(name, self._places.open(name, self.site))
         return self._executors[name]
+
+    def _add(self, name: str, executor: Executor) -> None:
+        self._executors[name] = executor
+        executor.watch(self._selector)
+
+    def inherit(self, writes: set[str]) -> None:
+        """Take over the jobs of the last dead run that wanted these files, and cancel those of older ones."""
+        for name, executor in self._places.inherit(self.site, writes):
+            if name in self._executors:
+                executor.close()
+            else:
+                self._add(name, executor)
 
     def wait(self, longest: float) -> list[Report]:
         reports, longest = self._collect(longest)
@@ -69,6 +87,7 @@ class Fleet:
         return reports, longest
 
     def close(self) -> None:
-        for executor in self._executors.values():
-            executor.close()
+        with contextlib.ExitStack() as each:
+            for executor in self._executors.values():
+                each.callback(executor.close)
         self._selector.close()

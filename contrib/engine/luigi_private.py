@@ -1,9 +1,10 @@
 """Every use of a name that Luigi does not promise to keep. tests/engine/test_luigi_contract.py checks each one."""
 
 import argparse
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -87,6 +88,13 @@ def _cache_parameters() -> None:
     Register.__setattr__ = set_attribute  # type: ignore[assignment,method-assign]
 
 
+@contextlib.contextmanager
+def command_line(arguments: list[str]) -> Iterator[luigi.Task]:
+    """The task that these arguments name, with their flags in force."""
+    with CmdlineParser.global_instance(arguments) as parser:
+        yield parser.get_task_obj()
+
+
 def registered_classes() -> list[type[luigi.Task]]:
     return list(Register._reg)
 
@@ -104,6 +112,7 @@ def export_settings() -> dict[str, Any]:
         sections = {name: dict(config.items(name)) for name in config.sections()}
     else:
         sections = config.data
+    sections = {name: options for name, options in sections.items() if name != "notify"}  # its URLs are secrets
     flags = {name: value for name, value in vars(parser.known_args).items() if value} if parser else {}
     return {"sections": sections, "flags": flags}
 

@@ -35,6 +35,11 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     print_commands: bool = False
     satisfied: list[str] = []
     """The keys of yielded tasks that an earlier attempt has already waited for."""
+    items: str = ""
+    """The path of its table of memoised items."""
+    files_read: list[str] = []
+    """For a cluster: its local inputs, and below, the paths at which it leaves its local outputs."""
+    files_written: list[str] = []
 
 
 class Resume(msgspec.Struct, array_like=True, tag=True):
@@ -71,6 +76,10 @@ class Outcome(msgspec.Struct, array_like=True, tag=True):
     """Why it failed, in a line. Empty on success."""
     ending: str = "returned"
     """Or "raised", "refused" (a UserError), "died", "timeout", or "paused" (it gave up waiting for `Resume`)."""
+    signal: int = 0
+    """The signal that killed its process or its command."""
+    again: Request | None = None
+    """The fault was the cluster's, or the request too small: try again with this one."""
     explanation: str = ""
     exception: bytes = b""
     sealed: list[str] = []

@@ -1,5 +1,6 @@
 """How tasks and files are named in the journal, in logs and between processes."""
 
+import ast
 import functools
 import importlib
 import os
@@ -41,6 +42,12 @@ def task_key(family: str, values: dict[str, str]) -> str:
     """`Select(index=3)`. Luigi's own ids keep 40 bits of a hash, which collide in a large graph."""
     listed = [f"{name}={text}" if _PLAIN(text) else f"{name}={text!r}" for name, text in values.items()]
     return f"{family}({', '.join(listed)})"
+
+
+def split_key(key: str) -> tuple[str, dict[str, str]]:
+    family, _, listed = key[:-1].partition("(")
+    pairs = re.findall(r"""(\w+)=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,]*)""", listed)
+    return family, {name: text if _PLAIN(text) else ast.literal_eval(text) for name, text in pairs}
 
 
 def key_of(task: luigi.Task) -> str:

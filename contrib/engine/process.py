@@ -6,8 +6,9 @@ import logging
 import os
 import random
 import sys
+import traceback
 
-from contrib.engine import attempt
+from contrib.engine import attempt, snapshot
 from contrib.engine.messages import Link, Order, Outcome
 from contrib.engine.shell import environment_now
 
@@ -28,7 +29,9 @@ def limit_threads(cpus: int) -> None:
 
 
 class TaskProcess:
-    def __init__(self) -> None:
+    def __init__(self, *, elsewhere: bool) -> None:
+        """A process that is `elsewhere` was not forked from the driver."""
+        self._is_stranger = elsewhere
         # `python` in a command is this Python, also under cron and in a venv that was never activated.
         os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         os.environ.setdefault("MPLBACKEND", "agg")
@@ -54,6 +57,13 @@ class TaskProcess:
             _open_log(order.log)
         except OSError as error:
             return Outcome(order.tag, order.tag, f"cannot write its log {order.log}: {error.strerror}", "refused")
+        if self._is_stranger:
+            try:
+                snapshot.enter(order.snapshot, order.task.name.module)
+            except Exception as error:
+                traceback.print_exc()
+                return Outcome(order.tag, order.tag, f"its module cannot be imported on the node: {error!r}", "refused")
+            self._is_stranger, self._environment = False, environment_now().copy()
         streams = sys.stdout, sys.stderr
         outcome = attempt.Attempt(order, link).run()
         sys.stdout, sys.stderr = streams

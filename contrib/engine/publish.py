@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from contrib.engine import items, sources
-from contrib.engine.artifacts import Artifact, Look
+from contrib.engine.artifacts import Artifact, LocalArtifact, Look
 from contrib.engine.freshness import Plan
-from contrib.engine.graph import Kind, Node
+from contrib.engine.graph import Kind, Node, sources_of
 from contrib.engine.journal import Failure, Forget, Record, Stamped, Usage, Yielded
 from contrib.engine.messages import Order, Outcome
 from contrib.engine.naming import ClassName, Packed, digest_of, log_name
@@ -90,6 +90,7 @@ class Publisher:
             inputs=_stamped(job.seen),
             outputs=[artifact.name for artifact in node.outputs],
             timeout=timeout,
+            items=items.table_path(self._state, node.key),
             forced=node.forced,
             print_commands=self._settings.print_commands,
             satisfied=list(job.seen_yielded),
@@ -104,11 +105,23 @@ class Publisher:
         else:
             self._note_unfinished(job)
         if job.cluster != "local":
-            looks = [look for _, _, look in job.seen]
-            settings = [(path, text) for path, text in sources.pinned().items() if not path.endswith(".py")]
-            order.basis = digest_of([node.key, order.recipe, order.inputs, looks, order.outputs, sorted(settings)])
+            self._describe_for_cluster(job, order)
         order.snapshot = self._snapshots.current()
         return order
+
+    @staticmethod
+    def _describe_for_cluster(job: Job, order: Order) -> None:
+        node = job.node
+        read = [item for source in sources_of([*node.deps, *job.yielded.values()]) for item in source.outputs]
+        order.files_read = [item.name for item in read if isinstance(item, LocalArtifact) and item.exists()]
+        local = [item for item in node.outputs if isinstance(item, LocalArtifact)]
+        order.files_written = [item.staged_path(job.tag) if order.recipe else item.name for item in local]
+        if not node.is_generator:  # a later driver would not know what it had yielded
+            looks = [look for _, _, look in job.seen]
+            pinned = sorted(
+                (path, text) for path, text in sources.pinned().items() if text and not path.endswith(".py")
+            )
+            order.basis = digest_of([node.key, order.recipe, order.inputs, looks, order.outputs, pinned])
 
     def _note_unfinished(self, job: Job) -> None:
         """A plain task writes in place. If it is killed, the next run must not take what is there for whole."""

@@ -19,7 +19,7 @@ from contrib.engine.claims import Claim, Holder, OtherRun, command_line
 from contrib.engine.code import modules
 from contrib.engine.display import Display, count, duration
 from contrib.engine.driver import Driver
-from contrib.engine.fleet import Fleet, OpenExecutor, Site, placement
+from contrib.engine.fleet import Fleet, Places, Site, placement
 from contrib.engine.freshness import Plan
 from contrib.engine.goals import Goals
 from contrib.engine.graph import Kind, Node, State, sources_of, upstream_of
@@ -59,19 +59,20 @@ def open_plan(run: str = "") -> Plan:
 
 
 class Session:
-    def __init__(self, settings: greenpipe, workers: int, central: Central | None, open_executor: OpenExecutor) -> None:
-        self._settings, self._workers, self._central, self._open_executor = settings, workers, central, open_executor
+    def __init__(self, settings: greenpipe, workers: int, central: Central | None, places: Places) -> None:
+        self._settings, self._workers, self._central, self._places = settings, workers, central, places
         self._run = time.strftime("%m%d%H%M%S") + os.urandom(3).hex()
         self._display = Display(quiet=settings.quiet, plain=settings.debug)
         self._began = time.time()
         self._ran: dict[Node, None] = {}
+        self._clusters: set[str] = set()
         self._checked: set[Node] = set()
         self._obstacle: tuple[OtherRun, Holder, str] | None = None
         self._nodes: list[Node] = []
         self._requested: list[Node] = []
         self._driver: Driver | None = None
         self._logs: dict[str, str] = {}
-        self.interrupted = False
+        self.interrupted = self._may_yield = False
         self.problem = ""
 
     def run(self, tasks: list[luigi.Task]) -> bool:
@@ -100,13 +101,13 @@ class Session:
         settings = self._settings
         with paused_collector():
             self._plan = plan = open_plan(self._run)
-            self._ran, plan.fingerprints.cluster = plan.ran, settings.cluster
+            self._ran = plan.ran
             self._claim = Claim(plan.journal, self._run, command_line())
             if not settings.dry_run:
-                site = Site(self._run, self._claim, settings, self._workers, self._display.note_once)
+                site = Site(self._run, self._claim, settings, self._workers, self._display.note_once, self._may_want)
                 cleanup.callback(self._claim.release)
                 cleanup.callback(self._wind_up)
-                self._fleet = cleanup.enter_context(contextlib.closing(Fleet(self._open_executor, site)))
+                self._fleet = cleanup.enter_context(contextlib.closing(Fleet(self._places, site)))
                 self._fleet["local"]  # forks its template now, before planning opens connections or fills memory
                 self._board = cleanup.enter_context(contextlib.closing(Board(self._run, self._central, self._workers)))
             goals = Goals(plan, tasks, settings)
@@ -177,6 +178,10 @@ class Session:
                         codebase.of(cls)
         work = [node for node in pending if node.kind in (Kind.OURS, Kind.PLAIN)]
         fresh = [node for node in self._nodes if node.complete]
+        self._may_yield = any(node.is_generator for node in work)
+        self._fleet.inherit(self._claim.writes)
+        for cluster in sorted(self._clusters):
+            self._fleet[cluster]  # opening it shows whether it can be reached
         self._report_problems(pending)
         up_to_date = sum(node.kind in (Kind.OURS, Kind.PLAIN) for node in fresh)
         self._display.note(f"{count(len(work), 'task')} to run or check, {up_to_date:,} up to date.")
@@ -201,6 +206,12 @@ class Session:
         changed = publisher.recheck_folders()
         return self._driver.unsettled or ("An input folder changed" if changed else "")
 
+    def _may_want(self, key: str, cluster: str) -> bool:
+        node = self._plan.graph.nodes.get(key)
+        if node is None or node.state is State.UNSEEN:
+            return self._may_yield
+        return not node.complete and placement(node, self._settings)[0] == cluster
+
     def _admit(self, nodes: list[Node]) -> bool:
         self._check(nodes)
         self._report_problems(nodes)
@@ -223,8 +234,7 @@ class Session:
                 cluster = placement(node, self._settings)[0]
                 for extension in extensions.active:
                     extension.check(node.task, cluster)
-                if not self._settings.dry_run:
-                    self._fleet[cluster]  # opening it shows whether it can be reached
+                self._clusters.add(cluster)
                 for artifact in node.outputs if node.kind is Kind.OURS and node.state is State.STALE else ():
                     if artifact.protected and not self._settings.replace_protected and artifact.exists():
                         raise UserError(protected_message(artifact, node))

@@ -24,9 +24,13 @@ _CHANGED = "changed while it ran"
 
 
 class CommandFailed(subprocess.CalledProcessError):
-    def __str__(self) -> str:
+    @property
+    def signal(self) -> int:
         number = -self.returncode if self.returncode < 0 else self.returncode - 128
-        killed = f" ({signal.strsignal(number)})" if 0 < number < signal.NSIG else ""
+        return number if 0 < number < signal.NSIG else 0
+
+    def __str__(self) -> str:
+        killed = f" ({signal.strsignal(self.signal)})" if self.signal else ""
         shown = " ".join(str(self.cmd).split())
         return f"command failed with exit code {self.returncode}{killed}: {shown[:300]}{'...' * (len(shown) > 300)}"
 

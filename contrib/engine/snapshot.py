@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from contrib.engine import luigi_private, sources
-from contrib.engine.code.modules import Modules
+from contrib.engine.code.modules import Modules, is_project
 from contrib.engine.naming import digest
 
 
@@ -26,6 +26,11 @@ class Snapshot(msgspec.Struct):
     settings: dict[str, Any]
 
 
+def private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read. Config and the environment can hold passwords."""
+    return os.open(path, flags, 0o600)
+
+
 class SnapshotWriter:
     def __init__(self, folder: str, modules: Modules) -> None:
         self._folder, self._modules = folder, modules
@@ -34,14 +39,17 @@ class SnapshotWriter:
     def current(self) -> str:
         """The path of a snapshot that holds every file pinned so far."""
         if self._revision != sources.revision:
+            if self._revision < 0:  # a job imports all that the driver did, and not only what its task reaches
+                for name, loaded in list(sys.modules.items()):
+                    if (path := getattr(loaded, "__dict__", {}).get("__file__")) and is_project(name, path):
+                        self._modules.get(name)
             modules = {name: module.path for name, module in self._modules.project.items() if module and module.path}
             search_path = [os.path.abspath(entry) for entry in sys.path]
             snapshot = Snapshot(sources.pinned(), modules, search_path, os.getcwd(), luigi_private.export_settings())
             content = msgspec.msgpack.encode(snapshot, enc_hook=str)
             self._revision, self._path = sources.revision, os.path.join(self._folder, f"snapshot-{digest(content)}")
             if not os.path.exists(self._path):
-                # Config can hold passwords.
-                with open(self._path, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                with open(self._path, "wb", opener=private) as file:
                     file.write(content)
         return self._path
 
@@ -104,12 +112,20 @@ def deactivate() -> None:
         sys.meta_path.remove(_finder)
 
 
-def load_main_script(snapshot: Snapshot) -> None:
-    """In a job: define the tasks of a script that was run as `python script.py`, without running its main block."""
-    if path := snapshot.modules.get("__main__"):
-        module = sys.modules["__greenpipe_main__"] = sys.modules["__main__"] = ModuleType("__greenpipe_main__")
-        module.__file__ = path
-        exec(_Loader("__main__", path).get_code("__main__"), vars(module))
-        for cls in luigi_private.registered_classes():
-            if cls.__module__ == module.__name__:
-                cls.__module__ = "__main__"
+def enter(path: str, module: str) -> None:
+    """In a job: become like the driver was when it forked, with its settings and with the task's module imported."""
+    snapshot = activate(path)
+    sys.path[:] = [*snapshot.search_path, *(entry for entry in sys.path if entry not in snapshot.search_path)]
+    luigi_private.import_settings(snapshot.settings)
+    with sources.pinning(snapshot.files):
+        if given := snapshot.settings["flags"].get("core_module"):
+            importlib.import_module(given)
+        if module != "__main__":
+            importlib.import_module(module)
+        elif file := snapshot.modules.get(module):
+            # Under another name, so that its main block does not run.
+            main = sys.modules["__greenpipe_main__"] = sys.modules[module] = ModuleType("__greenpipe_main__")
+            main.__file__ = file
+            exec(_Loader(module, file).get_code(module), vars(main))
+            for cls in luigi_private.registered_classes():
+                cls.__module__ = module if cls.__module__ == main.__name__ else cls.__module__

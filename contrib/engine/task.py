@@ -112,6 +112,12 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
             raise UserError("log_path() is for use while the task runs.")
         return f"{order.log.removesuffix('.log')}.{name}.log" if name else order.log
 
+    def scratch(self) -> str:
+        """A private folder in the node's $TMPDIR, removed when this attempt ends."""
+        if attempt.current is None:
+            raise UserError("scratch() is for use while the task runs.")
+        return attempt.current.scratch()
+
     def announce(self, text: str) -> None:
         """Show a line on screen. It is shown again whenever this task is asked for and found up to date."""
         print(text)

@@ -1,5 +1,54 @@
-"""How this package joins a run. Every run imports this module, so it imports little."""
+"""How notifications join a run. Every run imports this module, so it imports little."""
+
+import contextlib
+import os
+from typing import Any
+
+import luigi
 
 from contrib.engine.extensions import Extension
+from contrib.engine.hooks import RunReport
+from contrib.watch import notify
 
-extension = Extension()
+RECEIPT = "GREENPIPE_RECEIPT"
+"""Names a file to create once the run's end has been dealt with, so that a cron entry knows of runs that crashed."""
+
+
+class Notifications(Extension):
+    def __init__(self) -> None:
+        self._settings = notify.Settings()
+        self._section: dict[str, Any] = {}
+        self._withheld: dict[str, str] = {}
+        """Variables that are out of the environment while a run lasts, so that no task or job inherits them."""
+        self._services: dict[int, Any] | None = None
+
+    def run_started(self) -> None:
+        # A program may call luigi.build again, with what an earlier run took still missing.
+        os.environ.update({name: text for name, text in self._withheld.items() if name not in os.environ})
+        self._section = notify.take_section() or self._section
+        self._settings, self._services = notify.Settings(), None
+        self._settings = notify.settings_from(self._section)
+        names = (RECEIPT, *self._settings.variables)
+        self._withheld = {name: os.environ.pop(name) for name in names if name in os.environ}
+
+    def _open(self) -> dict[int, Any]:
+        if self._services is None:
+            wanted = self._settings.urls and self._settings.when != "never"
+            self._services = notify.services(self._settings) if wanted else {}
+        return self._services
+
+    def check(self, task: luigi.Task, cluster: str) -> None:
+        """A mistyped URL is pointed out now, and not on the night when it is needed."""
+        self._open()
+
+    def run_ended(self, report: RunReport) -> None:
+        if (not report.succeeded or (report.ran and self._settings.when == "always")) and self._open():
+            notify.send(self._settings, self._open(), report)
+        os.environ.update(self._withheld)
+        self._withheld = {}
+        if receipt := os.environ.get(RECEIPT):
+            with contextlib.suppress(OSError):
+                open(receipt, "w").close()
+
+
+extension = Notifications()

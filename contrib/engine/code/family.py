@@ -19,7 +19,7 @@ from contrib.engine.code.reach import NOT_CODE, Reach
 from contrib.engine.naming import digest_of, file_name
 from contrib.errors import UserError
 
-_RUN_SETTINGS = {"core", "worker", "scheduler", "resources", "retcode", "greenpipe", "slurm", "htcondor", "ssh"}
+_RUN_SETTINGS = {"core", "worker", "scheduler", "resources", "retcode", "greenpipe", "slurm", "htcondor", "ssh", "dask"}
 
 
 @dataclass(frozen=True)

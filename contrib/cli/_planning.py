@@ -1,0 +1,42 @@
+"""For the commands that name a task: Luigi's own command line, with the current folder importable."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+import click
+
+from contrib.engine import luigi_private, sources
+from contrib.engine.freshness import Plan
+from contrib.engine.goals import Goals
+from contrib.engine.session import open_plan, paused_collector
+from contrib.engine.settings import greenpipe
+from contrib.errors import UserError
+
+LUIGI_ARGUMENTS = {"ignore_unknown_options": True}
+task_and_flags = click.argument("arguments", metavar="TASK [FLAG]...", nargs=-1, required=True, type=click.UNPROCESSED)
+module_option = click.option("--module", default="tasks", show_default=True, help="The module that defines the tasks.")
+
+
+def luigi_arguments(module: str, arguments: Sequence[str]) -> list[str]:
+    sys.path.insert(0, os.getcwd())
+    try:
+        __import__(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise UserError(
+            f"--module {module}: there is no {error.name}.py in this folder, and none is installed."
+        ) from None
+    return ["--module", module, *arguments]
+
+
+@contextlib.contextmanager
+def planned(module: str, arguments: Sequence[str]) -> Iterator[tuple[Plan, Goals]]:
+    """The plan that a run with these arguments would make."""
+    with luigi_private.command_line(luigi_arguments(module, arguments)) as task, sources.pinning(), paused_collector():
+        plan = open_plan()
+        goals = Goals(plan, [task], greenpipe())
+        goals.judge()
+        yield plan, goals

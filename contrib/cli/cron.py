@@ -1,0 +1,75 @@
+import os
+import shlex
+
+import click
+
+from contrib.cli._planning import LUIGI_ARGUMENTS, luigi_arguments, module_option, task_and_flags
+from contrib.engine import luigi_private
+from contrib.engine.settings import folder, greenpipe
+from contrib.errors import UserError
+from contrib.watch import cron_entries, crontab, notify
+from contrib.watch.cron_entries import Entry
+
+
+@click.group()
+def cron() -> None:
+    """Run a task on a schedule. Only greenpipe's own lines of the crontab are touched."""
+
+
+@cron.command(context_settings=LUIGI_ARGUMENTS)
+@click.argument("schedule")
+@module_option
+@click.option("--scrontab", is_flag=True, help="Print an entry for Slurm's scrontab, and leave the crontab alone.")
+@click.option("--keep-variable", "keep", multiple=True, metavar="NAME", help="Store it though it looks like a secret.")
+@task_and_flags
+def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], arguments: tuple[str, ...]) -> None:
+    """Run a task from this folder, with this environment: greenpipe cron install "15 2 * * *" Rebuild"""
+    schedule = crontab.parse_schedule(schedule)
+    for unset in set(keep) - os.environ.keys():
+        raise UserError(f"--keep-variable takes the name of a variable that is set, which {unset.split('=')[0]} is not.")
+    variables, left_out = cron_entries.environment({*keep, *notify.settings_from(notify.take_section()).variables})
+    with luigi_private.command_line(luigi_arguments(module, arguments)) as task:
+        if greenpipe().detach or greenpipe().debug:
+            raise UserError("--detach and --debug are for a run from a terminal, and not for cron.")
+        name = cron_entries.name_for(task.get_task_family(), module, list(arguments))
+        log = os.path.abspath(folder("logs", "cron", f"{name}.log"))
+    entry = Entry(name, schedule, os.getcwd(), module, list(arguments), "" if scrontab else os.uname()[1], log)
+    cron_entries.install(entry, variables)
+    if scrontab:
+        click.echo("\n".join(cron_entries.scrontab_lines(entry)))
+        click.echo("Add these lines with `scrontab -e`. Set --time, and whatever else your site asks for.", err=True)
+    else:
+        click.echo(f"Installed {name}. It first runs at {crontab.next_time(schedule):%H:%M on %a %d %b %Y}.")
+    click.echo(f"Log: {log}\nTry it now: sh {shlex.quote(str(entry.script))}", err=scrontab)
+    if left_out:
+        advice = "If the run needs one, install again with --keep-variable NAME."
+        click.echo(f"Not stored, because they look like secrets: {', '.join(left_out)}. {advice}", err=True)
+
+
+@cron.command("list")
+def list_entries() -> None:
+    """Show your entries, of every folder, and how each last ended."""
+    lines, entries = cron_entries.in_crontab(), cron_entries.stored()
+    for entry in entries:
+        if entry.name in lines:
+            when = lines[entry.name]
+        elif entry.host == os.uname()[1]:
+            when = "not in the crontab: install it again, or remove it"
+        else:
+            when = f"{entry.schedule}  ({f'in the crontab of {entry.host}' if entry.host else 'for scrontab'})"
+        last = entry.file("last").read_text().strip() if entry.file("last").exists() else "never"
+        click.echo(f"{entry.name}  {when}\n  runs: {shlex.join(['greenpipe', *entry.command])}")
+        click.echo(f"  in:   {entry.folder}\n  last: {last}\n  log:  {entry.log}")
+    for name in sorted(lines.keys() - {entry.name for entry in entries}):
+        click.echo(f"{name}  {lines[name]}\n  Its script is not in {cron_entries.home()}.")
+    if not lines and not entries:
+        click.echo("There are no greenpipe entries.")
+
+
+@cron.command()
+@click.argument("name", required=False)
+def remove(name: str | None) -> None:
+    """Remove an entry, given its name or its task. With neither, this folder's only entry."""
+    name = cron_entries.find(name)
+    entry = cron_entries.remove(name)
+    click.echo(f"Removed {name}.{' Delete its lines with `scrontab -e`.' if entry and not entry.host else ''}")

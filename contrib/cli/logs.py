@@ -1,0 +1,65 @@
+import os
+import shutil
+import sys
+
+import click
+
+from contrib.engine import progress
+from contrib.engine.claims import runs_in
+from contrib.engine.display import log_tail
+from contrib.engine.journal import Journal
+from contrib.engine.naming import log_name, split_key
+from contrib.engine.settings import folder
+from contrib.errors import UserError, did_you_mean
+
+_MOST_SHOWN = 20
+
+
+def _known_tasks() -> list[str]:
+    """Those that failed first, then those under way, then the rest."""
+    journal = Journal(folder("state"))
+    live = filter(None, (progress.read(run.folder) for run in runs_in(journal.folder)))
+    return list(dict.fromkeys([*journal.failures, *(key for news in live for key, _ in news.tasks), *journal.records]))
+
+
+def _wanted(words: tuple[str, ...]) -> dict[str, str]:
+    """`--index 3`, `--index=3` or `index=3`."""
+    wanted, rest = {}, iter(words)
+    for word in rest:
+        name, equals, value = word.removeprefix("--").partition("=")
+        wanted[name.replace("-", "_")] = value if equals else next(rest, "True")
+    return wanted
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--log", "name", help="One of the task's further, named logs.")
+@click.option("--path", "only_path", is_flag=True, help="Print where the logs are.")
+@click.option("--module", hidden=True)
+@click.argument("task")
+@click.argument("parameters", nargs=-1, type=click.UNPROCESSED)
+def logs(name: str | None, only_path: bool, module: str | None, task: str, parameters: tuple[str, ...]) -> None:
+    """Print a task's log: `greenpipe logs Select --index 3`. If several tasks match, the end of each."""
+    known, wanted = _known_tasks(), _wanted(parameters)
+    keys = [
+        key
+        for key in known
+        if key == task or (split_key(key)[0] == task and wanted.items() <= split_key(key)[1].items())
+    ]
+    paths = {
+        key: folder("logs", log_name(key).removesuffix("log") + (f"{name}.log" if name else "log")) for key in keys
+    }
+    paths = {key: path for key, path in paths.items() if os.path.exists(path)}
+    if not paths:
+        families = {split_key(key)[0] for key in known}
+        advice = "" if task in families else did_you_mean(task, families)
+        raise UserError(f"There is no log of {' '.join([task, *parameters])} in this folder.{advice}")
+    if only_path:
+        click.echo("\n".join(paths.values()))
+    elif len(paths) == 1:
+        with open(*paths.values(), mode="rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+    else:
+        for key, path in list(paths.items())[:_MOST_SHOWN]:
+            click.echo(f"==> {key} <==\n{log_tail(path)}\n")
+        if len(paths) > _MOST_SHOWN:
+            click.echo(f"and {len(paths) - _MOST_SHOWN:,} more; give parameters to choose among them")

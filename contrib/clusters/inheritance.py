@@ -1,0 +1,58 @@
+"""Which spool a run uses: a dead run's, if that run was working on the same files, and otherwise a new one.
+
+A run that uses a spool has a file `jobs/SPOOL` in its folder. That keeps the folder, whose snapshot its jobs still
+read, from being swept.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+
+from contrib.clusters.spool import FORMAT, Spool
+from contrib.engine.claims import OtherRun, runs_in
+from contrib.engine.fleet import Site
+
+
+def spools_of(run: OtherRun) -> list[str]:
+    with contextlib.suppress(FileNotFoundError):
+        return os.listdir(os.path.join(run.folder, "jobs"))
+    return []
+
+
+def cluster_of(spool: str) -> str:
+    return os.path.basename(spool).rsplit(".", 2)[0]
+
+
+def abandoned(state: str, writes: set[str] | None = None) -> Iterator[str]:
+    """The spools that no live run uses, newest first; with `writes`, only those of runs that wanted those files."""
+    runs = sorted(runs_in(state), key=lambda run: run.folder, reverse=True)
+    users = [(run, spool) for run in runs for spool in spools_of(run)]
+    passed = {spool for run, spool in users if run.is_alive()}
+    for run, spool in users:
+        if spool not in passed and (writes is None or not writes.isdisjoint(run.read()[1].writes)):
+            passed.add(spool)
+            yield os.path.join(state, "spools", spool)
+
+
+def open_spool(cluster: str, site: Site, folder: str | None) -> Spool:
+    spool = Spool(folder or "")
+    if not folder or not spool.own():
+        spool = Spool(os.path.join(site.claim.state, "spools", f"{cluster}.{FORMAT}.{site.run}"))
+        spool.own()
+    os.makedirs(os.path.join(site.claim.folder, "jobs"), exist_ok=True)
+    open(os.path.join(site.claim.folder, "jobs", os.path.basename(spool.folder)), "w").close()
+    return spool
+
+
+def leave(spool: Spool, site: Site, *, remove: bool) -> None:
+    name = os.path.basename(spool.folder)
+    if remove:
+        with contextlib.suppress(OSError):  # in one step, so that a job sees all of it or none
+            os.rename(spool.folder, spool.folder + ".ended")
+        shutil.rmtree(spool.folder + ".ended", ignore_errors=True)
+    spool.disown()
+    for run in runs_in(site.claim.state) if remove else [OtherRun(site.claim.folder)]:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(run.folder, "jobs", name))
+            os.rmdir(os.path.join(run.folder, "jobs"))

@@ -1,0 +1,115 @@
+"""SSH: jobs as detached processes on hosts that share this file system, each host with a number of slots."""
+
+import contextlib
+import os
+import re
+import shlex
+import time
+from collections.abc import Collection, Mapping
+
+from contrib.clusters import settings
+from contrib.clusters.plugin import Full, JobId, JobState, Phase, Submission, Unreachable
+from contrib.clusters.transport import Remote
+from contrib.errors import UserError
+
+_GIVE_UP_ON_HOST = 300
+"""Seconds after which the jobs on a silent host count as lost, so long as another host answers."""
+
+
+def _parts(job: JobId) -> tuple[str, str, int]:
+    """A job's id is HOST:PID:SLOTS."""
+    host, pid, slots = job.rsplit(":", 2)
+    return host, pid, int(slots)
+
+
+class Ssh:
+    settings = settings.ssh
+
+    def __init__(self, spool: str) -> None:
+        config = self.settings()
+        self._config_file, self._slots = config.config_file, {}
+        for word in config.hosts.replace(",", " ").split():
+            if not (match := re.fullmatch(r"(\w[\w.@-]*)(?::([1-9]\d*))?", word)):
+                raise UserError(f"[ssh] hosts: {word!r} is not like node1:8 (a host, and its number of slots).")
+            self._slots[match[1]] = int(match[2] or 1)
+        if not self._slots:
+            raise UserError("Name the hosts for --cluster ssh: `hosts = node1:8 node2:4` under [ssh] in luigi.cfg.")
+        self._shells: dict[str, Remote] = {}
+        self._alive: set[JobId] = set()
+        self._silent_since: dict[str, float] = {}
+        for host in self._slots:
+            self._shell(host).require_shared(spool)
+
+    def _shell(self, host: str) -> Remote:
+        return self._shells.setdefault(host, Remote(host, self._config_file))
+
+    def submit(self, submission: Submission) -> list[JobId]:
+        if submission.resources.cpus > max(self._slots.values()):
+            raise UserError(f"it asks for {submission.resources.cpus} cpus, and no host under [ssh] has so many slots")
+        self.poll(set(self._alive))
+        cpus, name = submission.resources.cpus, f"{submission.name}.sh"
+        with open(os.path.join(submission.folder, name), "w", errors="surrogateescape") as file:
+            file.write(f'#!/bin/bash\nGREENPIPE_JOB=${{1:-$(hostname)}}:$$:{cpus}\nexec >"$GREENPIPE_JOB.log" 2>&1\n')
+            file.write(submission.body)
+        free = dict(self._slots)
+        for host, _, slots in map(_parts, self._alive):
+            free[host] = free.get(host, 0) - slots
+        counts = dict.fromkeys(free, 0)
+        for _ in range(submission.count):
+            host = max(free, key=lambda host: (host not in self._silent_since, free[host]))
+            if free[host] >= cpus:
+                free[host], counts[host] = free[host] - cpus, counts[host] + 1
+        started: list[JobId] = []
+        for host, count in counts.items():
+            start = f"setsid bash {name} {host} </dev/null >/dev/null 2>&1 & echo $!\n" * count
+            try:
+                pids = (
+                    self._shell(host).script(f"cd {shlex.quote(submission.folder)} || exit\n{start}").output
+                    if count
+                    else ""
+                )
+            except Unreachable:
+                self._silent_since.setdefault(host, time.monotonic())
+                if len(self._silent_since) == len(self._slots):
+                    raise
+            else:
+                started += [f"{host}:{pid}:{cpus}" for pid in pids.split()]
+        if not started:
+            raise Full("")
+        self._alive.update(started)
+        return started
+
+    def poll(self, ids: Collection[JobId]) -> Mapping[JobId, JobState]:
+        states = {}
+        for host in {_parts(job)[0] for job in ids} | self._silent_since.keys():
+            jobs = [job for job in ids if _parts(job)[0] == host]
+            try:
+                running = self._running(host)
+                self._silent_since.pop(host, None)
+            except Unreachable as error:
+                silence = time.monotonic() - self._silent_since.setdefault(host, time.monotonic())
+                if self._silent_since.keys() >= self._slots.keys():
+                    raise
+                lost = silence > _GIVE_UP_ON_HOST
+                states.update(dict.fromkeys(jobs, JobState(Phase.LOST if lost else Phase.RUNNING, str(error))))
+                continue
+            for job in jobs:
+                states[job] = (
+                    JobState(Phase.RUNNING) if _parts(job)[1] in running else JobState(Phase.LOST, "it is gone")
+                )
+        self._alive = (self._alive - set(ids)) | {job for job, state in states.items() if state.phase is Phase.RUNNING}
+        return states
+
+    def _running(self, host: str) -> set[str]:
+        """The process ids of our jobs on a host. An id alone might by now be some other program's."""
+        ran = self._shell(host).script('ps -ww -u "$(id -u)" -o pid= -o args=\n')
+        if ran.code:
+            raise Unreachable(f"{host}: {ran.errors.strip()}")
+        ours = re.compile(rf"^\s*(\d+) .*(?:contrib\.clusters\.pilot|\.sh {re.escape(host)}$)", re.MULTILINE)
+        return set(ours.findall(ran.output))
+
+    def cancel(self, ids: Collection[JobId]) -> None:
+        for host in {_parts(job)[0] for job in ids}:
+            with contextlib.suppress(Unreachable):  # a job also ends by itself once its task is withdrawn
+                pids = {pid for name, pid, _ in map(_parts, ids) if name == host} & self._running(host)
+                self._shell(host).script("".join(f"kill -- -{pid}\n" for pid in pids))

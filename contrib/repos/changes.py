@@ -1,0 +1,273 @@
+"""Every change that a user can ask for. The arguments are plain values, so that a transaction can keep them."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from contrib.errors import UserError
+from contrib.repos import records
+from contrib.repos.addresses import checked_name, joined, new_id, split_path
+from contrib.repos.database import Database
+from contrib.repos.globs import Glob, has_wildcards
+from contrib.repos.objects import Entry
+from contrib.repos.propagation import add_commit, end_job, head_of, movers, set_head
+from contrib.repos.records import UNFINISHED, Commit
+from contrib.repos.spec import Spec, Trigger, decode_spec, decode_trigger, encoded
+
+Change = TypeVar("Change", bound=Callable[..., Any])
+BY_NAME: dict[str, Callable[..., Any]] = {}
+"""The names and arguments are stored with open transactions, so they are part of the store's format."""
+
+
+def _change(function: Change) -> Change:
+    BY_NAME[function.__name__] = function
+    return function
+
+
+# Repos and branches
+
+
+@_change
+def create_repo(db: Database, repo: str, description: str) -> None:
+    if records.repos(db, "name = ?", checked_name(repo, "repo")):
+        raise UserError(f"The repo {repo} already exists.")
+    db.rows("INSERT INTO repos VALUES (?, ?, ?)", repo, time.time(), description)
+
+
+@_change
+def delete_repo(db: Database, repo: str, force: bool) -> None:
+    if records.pipelines(db, "name = ?", records.repo(db, repo).name):
+        raise UserError(f"{repo} is a pipeline's output. Use `delete pipeline {repo}`.")
+    _let_go(db, repo, None, force)
+    db.rows("DELETE FROM repos WHERE name = ?", repo)
+
+
+def _let_go(db: Database, repo: str, branch: str | None, force: bool) -> None:
+    """Stop the pipelines that read what is about to be deleted."""
+    for pipeline in records.pipelines(db):
+        if any(source[0] == repo and branch in (None, source[1]) for source in pipeline.spec.sources):
+            if not force:
+                what = f"{repo}@{branch}" if branch else repo
+                raise UserError(f"The pipeline {pipeline.name} reads {what}. Delete it first, or stop it with --force.")
+            stop_pipeline(db, pipeline.name)
+
+
+def _check_not_output(db: Database, repo: str, branch: str) -> None:
+    if any(pipeline.spec.output_branch == branch for pipeline in records.pipelines(db, "name = ?", repo)):
+        raise UserError(f"{repo}@{branch} is a pipeline's output branch, which only its jobs can change.")
+
+
+def _ensure_branch(db: Database, repo: str, branch: str) -> None:
+    names = records.repo(db, repo).name, checked_name(branch, "branch")
+    db.rows("INSERT OR IGNORE INTO branches (repo, name) VALUES (?, ?)", *names)
+
+
+def _set_trigger(db: Database, repo: str, branch: str, trigger: Trigger) -> None:
+    _check_not_output(db, repo, branch)
+    _ensure_branch(db, repo, trigger.branch)
+    seen = records.readable(db, head_of(db, repo, trigger.branch))
+    statement = "UPDATE branches SET trigger = ?, tested = ? WHERE repo = ? AND name = ?"
+    db.rows(statement, encoded(trigger), seen and seen.id, repo, branch)
+    movers(db)
+
+
+@_change
+def create_branch(db: Database, repo: str, branch: str, head: str, trigger: str) -> None:
+    commit = records.existing(db, repo, head) if head else None
+    _ensure_branch(db, repo, branch)
+    if commit and commit.id != head_of(db, repo, branch):
+        _check_not_output(db, repo, branch)
+        set_head(db, repo, branch, commit.id)
+    if trigger:
+        _set_trigger(db, repo, branch, decode_trigger(trigger))
+
+
+@_change
+def delete_branch(db: Database, repo: str, branch: str, force: bool) -> None:
+    _check_not_output(db, repo, records.branch(db, repo, branch).name)
+    _let_go(db, repo, branch, force)
+    for other in records.branches(db, "repo = ?", repo):
+        if other.trigger and other.trigger.branch == branch:
+            if not force:
+                raise UserError(f"The trigger of {repo}@{other.name} watches {branch}. Remove it with --force.")
+            db.rows("UPDATE branches SET trigger = NULL WHERE repo = ? AND name = ?", repo, other.name)
+    db.rows("DELETE FROM branches WHERE repo = ? AND name = ?", repo, branch)
+
+
+# Commits and files
+
+
+@_change
+def start_commit(db: Database, repo: str, branch: str, id: str, parent: str, description: str) -> None:
+    records.repo(db, repo)
+    if branch:
+        _check_not_output(db, repo, checked_name(branch, "branch"))
+    before = records.existing(db, repo, parent).id if parent else head_of(db, repo, branch)
+    if before and not (last := records.commit(db, before)).finished:
+        raise UserError(f"{repo}@{parent or branch} is at {before}, and {records.why_unreadable(last)}. Finish it first.")
+    tree = records.root_of(records.readable(db, before)).stamp
+    add_commit(db, Commit(id, repo, branch, before, tree, time.time(), None, description, None, ""))
+
+
+def _open_commit(db: Database, repo: str, ref: str) -> Commit:
+    commit = records.existing(db, repo, ref)
+    if commit.finished:
+        raise UserError(f"{repo}@{commit.id} is already finished.")
+    if commit.epoch:
+        raise UserError(f"{repo}@{ref} is the output of a job that has not finished. Run `greenpipe data run`.")
+    return commit
+
+
+@_change
+def finish_commit(db: Database, repo: str, ref: str, description: str) -> None:
+    commit = _open_commit(db, repo, ref)
+    statement = "UPDATE commits SET finished = ?, description = ? WHERE id = ?"
+    db.rows(statement, time.time(), description or commit.description, commit.id)
+
+
+@_change
+def delete_commit(db: Database, repo: str, ref: str) -> None:
+    commit = records.existing(db, repo, ref)
+    if commit.epoch and records.inputs_of(db, commit.id):
+        raise UserError(f"{repo}@{commit.id} was made by a pipeline. Delete the input commit that it came from.")
+    derived = """WITH RECURSIVE derived(id) AS (SELECT ? UNION SELECT output FROM provenance JOIN derived ON input = id)
+        SELECT id FROM derived"""
+    for id in db.column(derived, commit.id):
+        parent = records.commit(db, id).parent
+        db.rows("UPDATE branches SET head = ? WHERE head = ?", parent, id)
+        db.rows("UPDATE commits SET parent = ? WHERE parent = ?", parent, id)
+        db.rows("DELETE FROM commits WHERE id = ?", id)
+
+
+def edit_files(db: Database, repo: str, ref: str, description: str, edit: Callable[[Entry], Entry]) -> None:
+    """Change the open commit, or else make one finished commit."""
+    head = head_of(db, repo, ref)
+    if whole := records.is_branch(ref) and (not head or records.commit(db, head).finished is not None):
+        start_commit(db, repo, ref, new_id(), "", description)
+    commit = _open_commit(db, repo, ref)
+    statement = "UPDATE commits SET tree = ?, finished = ?, description = ? WHERE id = ?"
+    db.rows(statement, edit(commit.root).stamp, time.time() if whole else None, description or commit.description, commit.id)
+
+
+@_change
+def put_file(db: Database, repo: str, ref: str, tree: str, append: bool, description: str) -> None:
+    edit_files(db, repo, ref, description, lambda root: db.trees.overlaid(root, Entry.from_stamp(tree), append=append))
+
+
+@_change
+def delete_file(db: Database, repo: str, ref: str, path: str) -> None:
+    def without(root: Entry) -> Entry:
+        doomed = [split_path(path)] if db.trees.find(root, split_path(path)) else []
+        if not doomed and has_wildcards(path):
+            doomed = [parts for parts, _, _ in Glob(path).matches(db.trees, root)]
+        if not doomed:
+            raise UserError(f"{repo}@{ref} has no file {joined(split_path(path))}.")
+        by_folder: dict[tuple[str, ...], dict[str, None]] = {}
+        for parts in doomed:
+            if not parts:
+                return db.trees.replaced(root, (), None)
+            by_folder.setdefault(parts[:-1], {})[parts[-1]] = None
+        for parts, names in by_folder.items():
+            if folder := db.trees.find(root, parts):
+                root = db.trees.replaced(root, parts, db.trees.changed(folder, names))
+        return root
+
+    records.existing(db, repo, ref)
+    edit_files(db, repo, ref, "", without)
+
+
+# Pipelines and jobs
+
+
+def _kill_jobs(db: Database, pipeline: str, reason: str) -> None:
+    for job in records.jobs(db, f"pipeline = ? AND {UNFINISHED}", pipeline):
+        end_job(db, job, "killed", reason)
+
+
+def _connect(db: Database, spec: Spec) -> None:
+    """Make the branches that a pipeline reads and writes."""
+    _ensure_branch(db, *spec.output)
+    output = records.branch(db, *spec.output)
+    if output.trigger or (output.head and not records.commit(db, output.head).epoch):
+        raise UserError(f"{output.repo}@{output.name} has commits or a trigger of its own, so no pipeline can write it.")
+    for leaf in spec.input.leaves():
+        _ensure_branch(db, *leaf.source)
+        if leaf.trigger and leaf.trigger != records.branch(db, *leaf.source).trigger:
+            _set_trigger(db, *leaf.source, leaf.trigger)
+    movers(db)
+
+
+def _has_own_commits(db: Database, repo: str) -> bool:
+    return bool(db.value("SELECT 1 FROM commits WHERE repo = ? AND epoch IS NULL LIMIT 1", repo))
+
+
+@_change
+def create_pipeline(db: Database, pipeline: str, spec: str) -> None:
+    if records.pipelines(db, "name = ?", pipeline):
+        raise UserError(f"The pipeline {pipeline} already exists. Use `update pipeline`.")
+    if _has_own_commits(db, pipeline):
+        raise UserError(f"The repo {pipeline} already holds data. Give the pipeline another name.")
+    if not records.repos(db, "name = ?", pipeline):
+        create_repo(db, pipeline, f"Output repo for pipeline {pipeline}.")
+    statement = "INSERT INTO pipelines (name, version, spec, created, salt, epoch) VALUES (?, 1, ?, ?, ?, ?)"
+    db.rows(statement, pipeline, spec, time.time(), new_id(), new_id())
+    _connect(db, decode_spec(spec))
+
+
+@_change
+def update_pipeline(db: Database, pipeline: str, spec: str, reprocess: bool) -> None:
+    if not records.pipelines(db, "name = ?", pipeline):
+        create_pipeline(db, pipeline, spec)
+        return
+    _kill_jobs(db, pipeline, "the pipeline was updated")
+    db.rows("UPDATE pipelines SET version = version + 1, spec = ?, epoch = ? WHERE name = ?", spec, new_id(), pipeline)
+    if reprocess:
+        db.rows("UPDATE pipelines SET salt = ? WHERE name = ?", new_id(), pipeline)
+        db.rows("DELETE FROM results WHERE pipeline = ?", pipeline)
+    _connect(db, decode_spec(spec))
+
+
+@_change
+def delete_pipeline(db: Database, pipeline: str, keep_repo: bool, force: bool) -> None:
+    _kill_jobs(db, records.pipeline(db, pipeline).name, "the pipeline was deleted")
+    if not keep_repo and not force and _has_own_commits(db, pipeline):
+        raise UserError(f"The repo {pipeline} also holds commits that no job made. Pass --keep-repo or --force.")
+    db.rows("DELETE FROM pipelines WHERE name = ?", pipeline)
+    if not keep_repo:
+        delete_repo(db, pipeline, force)
+
+
+@_change
+def stop_pipeline(db: Database, pipeline: str) -> None:
+    _kill_jobs(db, records.pipeline(db, pipeline).name, "the pipeline was stopped")
+    db.rows("UPDATE pipelines SET stopped = 1 WHERE name = ?", pipeline)
+
+
+@_change
+def start_pipeline(db: Database, pipeline: str) -> None:
+    spec = records.pipeline(db, pipeline).spec
+    _connect(db, spec)
+    db.rows("UPDATE pipelines SET stopped = 0 WHERE name = ?", pipeline)
+    if (head := head_of(db, *spec.output)) and records.commit(db, head).failure:
+        run_pipeline(db, pipeline)
+
+
+@_change
+def run_pipeline(db: Database, pipeline: str) -> None:
+    if records.pipeline(db, pipeline).stopped:
+        raise UserError(f"The pipeline {pipeline} is stopped. Use `start pipeline {pipeline}`.")
+    db.rows("UPDATE pipelines SET epoch = ? WHERE name = ?", new_id(), pipeline)
+
+
+@_change
+def stop_job(db: Database, job: str) -> None:
+    if (found := records.job(db, job)).finished:
+        raise UserError(f"Job {job} has already ended.")
+    end_job(db, found, "killed", "it was stopped")
+
+
+@_change
+def delete_job(db: Database, job: str) -> None:
+    if not records.job(db, job).finished:
+        stop_job(db, job)
+    db.rows("DELETE FROM jobs WHERE id = ?", job)

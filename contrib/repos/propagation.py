@@ -1,0 +1,143 @@
+"""What follows from a change, in the same atomic step: branch triggers, output commits and jobs."""
+
+import contextlib
+import graphlib
+import itertools
+import os
+import time
+from collections.abc import Iterator
+
+from contrib.errors import UserError
+from contrib.repos import records
+from contrib.repos.addresses import new_id
+from contrib.repos.database import Database
+from contrib.repos.records import Branch, Commit, Pipeline
+from contrib.repos.trees import EMPTY
+
+
+@contextlib.contextmanager
+def changing(db: Database) -> Iterator[None]:
+    """A transaction. Only the outermost one propagates, so that many changes give one job."""
+    outermost = not db.in_transaction
+    with db.writing():
+        yield
+        if outermost:
+            _propagate(db)
+    if outermost:
+        _signal_stopped_jobs(db)
+
+
+def running_marker(store: str, job: str) -> str:
+    """A file that exists while a job should go on. Datums watch it, so that they need not query the database."""
+    return os.path.join(store, "running", job)
+
+
+def _signal_stopped_jobs(db: Database) -> None:
+    for job in os.listdir(running_marker(db.folder, "")):
+        if not records.jobs(db, "id = ? AND state = 'running'", job):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(running_marker(db.folder, job))
+
+
+def movers(db: Database) -> list[Pipeline | Branch]:
+    """The pipelines, and the branches that have triggers, each after all that it follows."""
+    by_branch: dict[tuple[str, str], Pipeline | Branch] = {}
+    order: graphlib.TopologicalSorter[tuple[str, str]] = graphlib.TopologicalSorter()
+    for pipeline in reversed(records.pipelines(db)):
+        by_branch[pipeline.spec.output] = pipeline
+        order.add(pipeline.spec.output, *pipeline.spec.sources)
+    for branch in records.branches(db, "trigger IS NOT NULL"):
+        assert branch.trigger
+        by_branch[branch.repo, branch.name] = branch
+        order.add((branch.repo, branch.name), (branch.repo, branch.trigger.branch))
+    try:
+        return [by_branch[key] for key in order.static_order() if key in by_branch]
+    except graphlib.CycleError as error:
+        raise UserError(f"That would make a loop: {' -> '.join(map('@'.join, error.args[1]))}.") from None
+
+
+def _propagate(db: Database) -> None:
+    for mover in movers(db):
+        if isinstance(mover, Branch):
+            _test_trigger(db, mover)
+        elif not mover.stopped:
+            _follow_inputs(db, mover)
+    _release_jobs(db)
+    _note_readable_heads(db)
+
+
+def head_of(db: Database, repo: str, branch: str) -> str | None:
+    head: str | None = db.value("SELECT head FROM branches WHERE repo = ? AND name = ?", repo, branch)
+    return head
+
+
+def set_head(db: Database, repo: str, branch: str, head: str | None) -> None:
+    statement = "INSERT INTO branches (repo, name, head) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET head = excluded.head"
+    db.rows(statement, repo, branch, head)
+
+
+def add_commit(db: Database, commit: Commit) -> None:
+    db.rows(f"INSERT INTO commits ({', '.join(Commit._fields)}) VALUES ({', '.join('?' * len(commit))})", *commit)
+    if commit.branch:
+        set_head(db, commit.repo, commit.branch, commit.id)
+
+
+def _test_trigger(db: Database, branch: Branch) -> None:
+    trigger = branch.trigger
+    assert trigger
+    watched = records.readable(db, head_of(db, branch.repo, trigger.branch))
+    head = records.commit(db, branch.head) if branch.head else None
+    if not watched or watched.id == branch.tested or (head and not head.finished and not head.epoch):
+        return
+    db.rows("UPDATE branches SET tested = ? WHERE repo = ? AND name = ?", watched.id, branch.repo, branch.name)
+    held = {commit.id for commit in records.ancestry(db, branch.head)}
+    newer = list(itertools.takewhile(lambda commit: commit.id not in held, records.ancestry(db, watched.id)))
+    growth = watched.root.size - records.root_of(records.readable(db, branch.head)).size
+    amounts = [(growth, trigger.bytes), (sum(commit.is_readable for commit in newer), trigger.commits)]
+    if newer and (all if trigger.all else any)(amount >= needed for amount, needed in amounts if needed):
+        set_head(db, branch.repo, branch.name, watched.id)
+
+
+def _follow_inputs(db: Database, pipeline: Pipeline) -> None:
+    heads = {source: head for source in pipeline.spec.sources if (head := head_of(db, *source))}
+    last = head_of(db, *pipeline.spec.output)
+    if not heads or (last and records.commit(db, last).epoch == pipeline.epoch and records.inputs_of(db, last) == heads):
+        return
+    output, job = new_id(), new_id()
+    add_commit(db, Commit(output, *pipeline.spec.output, last, EMPTY.stamp, time.time(), None, "", pipeline.epoch, ""))
+    db.for_each("INSERT INTO provenance VALUES (?, ?, ?, ?)", [(output, *key, head) for key, head in heads.items()])
+    statement = "INSERT INTO jobs (id, pipeline, version, output_commit, state) VALUES (?, ?, ?, ?, 'held')"
+    db.rows(statement, job, pipeline.name, pipeline.version, output)
+    db.due.add(job)
+
+
+def _release_jobs(db: Database) -> None:
+    unblocked = """state = 'held' AND NOT EXISTS (SELECT 1 FROM provenance JOIN commits ON commits.id = input
+        WHERE output = output_commit AND commits.finished IS NULL)"""
+    while jobs := records.jobs(db, unblocked):
+        for job in jobs:
+            db.due.add(job.id)
+            inputs = [records.commit(db, id) for id in records.inputs_of(db, job.output_commit).values()]
+            if failed := next((commit for commit in inputs if commit.failure), None):
+                end_job(db, job, "failure", f"its input {failed.repo}@{failed.id} failed")
+            else:
+                db.rows("UPDATE jobs SET state = 'starting' WHERE id = ?", job.id)
+
+
+def end_job(db: Database, job: records.Job, state: str, reason: str = "", tree: str = EMPTY.stamp) -> None:
+    now = time.time()
+    statement = "UPDATE jobs SET state = ?, reason = ?, started = coalesce(started, ?), finished = ? WHERE id = ?"
+    db.rows(statement, state, reason, now, now, job.id)
+    db.rows("UPDATE commits SET tree = ?, failure = ?, finished = ? WHERE id = ?", tree, reason, now, job.output_commit)
+
+
+def _note_readable_heads(db: Database) -> None:
+    """Keep a log of what each branch reads as, so that one number pins every branch for a run."""
+    rows = db.rows("SELECT repo, branch, head, max(serial) FROM readable_heads GROUP BY repo, branch")
+    before = {(repo, branch): head for repo, branch, head, _ in rows}
+    now = dict.fromkeys(before)
+    for repo, branch, head in db.rows("SELECT repo, name, head FROM branches"):
+        unmoved = head == before.get((repo, branch))
+        now[repo, branch] = head if unmoved else (found := records.readable(db, head)) and found.id
+    moved = [(*key, head) for key, head in now.items() if before.get(key) != head]
+    db.for_each("INSERT INTO readable_heads (repo, branch, head) VALUES (?, ?, ?)", moved)

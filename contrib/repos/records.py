@@ -1,0 +1,236 @@
+"""What the database says of repos, commits, branches, pipelines and jobs."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from contrib.errors import UserError, did_you_mean
+from contrib.repos.addresses import is_id
+from contrib.repos.database import Database
+from contrib.repos.objects import Entry
+from contrib.repos.spec import Spec, Trigger, decode_spec, decode_trigger
+from contrib.repos.trees import EMPTY
+
+_REF = re.compile(r"([^.^~]+)(?:(\^+|~+)|[\^~]([0-9]{1,9})|\.([1-9][0-9]{0,8}))?").fullmatch
+UNFINISHED = "state IN ('held', 'starting', 'running')"
+"""A job is held, and not listed, until all its input commits are finished."""
+
+
+class Repo(NamedTuple):
+    name: str
+    created: float
+    description: str
+
+
+class Commit(NamedTuple):
+    id: str
+    repo: str
+    branch: str
+    """The branch that it was made on."""
+    parent: str | None
+    tree: str
+    started: float
+    finished: float | None
+    description: str
+    epoch: str | None
+    """For a pipeline's output, the pipeline's epoch at the time."""
+    failure: str
+    """Why its job gave it no data."""
+
+    @property
+    def root(self) -> Entry:
+        return Entry.from_stamp(self.tree)
+
+    @property
+    def is_readable(self) -> bool:
+        return self.finished is not None and not self.failure
+
+
+class Branch(NamedTuple):
+    repo: str
+    name: str
+    head: str | None
+    trigger: Trigger | None
+    tested: str | None
+    """The last commit that its trigger was tested on."""
+
+
+class Pipeline(NamedTuple):
+    name: str
+    version: int
+    spec: Spec
+    created: float
+    salt: str
+    """Part of every datum's identity: a new one reprocesses them all."""
+    epoch: str
+    """Part of every output's provenance: a new one gives a job on the same inputs."""
+    stopped: bool
+    scripts: str | None
+    """A digest of the scripts that its last job ran."""
+
+
+class Job(NamedTuple):
+    id: str
+    pipeline: str
+    version: int
+    output_commit: str
+    state: str
+    reason: str
+    started: float | None
+    finished: float | None
+    restarts: int
+    processed: int
+    skipped: int
+    recovered: int
+    failed: int
+    total: int
+    bytes_in: int
+    bytes_out: int
+
+    @property
+    def progress(self) -> str:
+        recovered = f" + {self.recovered}" if self.recovered else ""
+        return f"{self.processed} + {self.skipped}{recovered} / {self.total}"
+
+
+def _select(db: Database, table: str, fields: Iterable[str], where: str, values: tuple[Any, ...]) -> list[Any]:
+    """Newest first."""
+    return db.rows(f"SELECT {', '.join(fields)} FROM {table} WHERE {where} ORDER BY rowid DESC", *values)
+
+
+def repos(db: Database, where: str = "1", *values: Any) -> list[Repo]:
+    return [Repo(*row) for row in _select(db, "repos", Repo._fields, where, values)]
+
+
+def commits(db: Database, where: str = "1", *values: Any) -> list[Commit]:
+    return [Commit(*row) for row in _select(db, "commits", Commit._fields, where, values)]
+
+
+def branches(db: Database, where: str = "1", *values: Any) -> list[Branch]:
+    rows = _select(db, "branches", Branch._fields, where, values)
+    return [Branch(repo, name, head, text and decode_trigger(text), tested) for repo, name, head, text, tested in rows]
+
+
+def pipelines(db: Database, where: str = "1", *values: Any) -> list[Pipeline]:
+    found = [Pipeline(*row) for row in _select(db, "pipelines", Pipeline._fields, where, values)]
+    return [item._replace(spec=decode_spec(item.spec), stopped=bool(item.stopped)) for item in found]
+
+
+def jobs(db: Database, where: str = "1", *values: Any) -> list[Job]:
+    return [Job(*row) for row in _select(db, "jobs", Job._fields, where, values)]
+
+
+def repo(db: Database, name: str) -> Repo:
+    for found in repos(db, "name = ?", name):
+        return found
+    raise UserError(f"There is no repo {name!r}.{did_you_mean(name, db.column('SELECT name FROM repos'))}")
+
+
+def pipeline(db: Database, name: str) -> Pipeline:
+    for found in pipelines(db, "name = ?", name):
+        return found
+    raise UserError(f"There is no pipeline {name!r}.{did_you_mean(name, db.column('SELECT name FROM pipelines'))}")
+
+
+def job(db: Database, id: str) -> Job:
+    for found in jobs(db, "id = ?", id):
+        return found
+    raise UserError(f"There is no job {id!r}.")
+
+
+def commit(db: Database, id: str) -> Commit:
+    for found in commits(db, "id = ?", id):
+        return found
+    raise UserError(f"Commit {id} has been deleted.")
+
+
+def find_branch(db: Database, repo_name: str, name: str) -> Branch | None:
+    return next(iter(branches(db, "repo = ? AND name = ?", repo_name, name)), None)
+
+
+def branch(db: Database, repo_name: str, name: str) -> Branch:
+    if found := find_branch(db, repo_name, name):
+        return found
+    known = [other.name for other in branches(db, "repo = ?", repo(db, repo_name).name)]
+    raise UserError(f"{repo_name} has no branch {name!r}.{did_you_mean(name, known)}")
+
+
+def ancestry(db: Database, id: str | None) -> Iterator[Commit]:
+    """A commit, its parent, and so on."""
+    while id:
+        yield (found := commit(db, id))
+        id = found.parent
+
+
+def readable(db: Database, id: str | None) -> Commit | None:
+    """The commit, or the last one before it that is finished and did not fail."""
+    return next((found for found in ancestry(db, id) if found.is_readable), None)
+
+
+def head_at(db: Database, repo_name: str, name: str, moment: int = 1 << 62) -> str | None:
+    """The commit that a branch read as at a moment, which is a serial number of `readable_heads`."""
+    query = "SELECT head FROM readable_heads WHERE repo = ? AND branch = ? AND serial <= ? ORDER BY serial DESC LIMIT 1"
+    head: str | None = db.value(query, repo_name, name, moment)
+    return head
+
+
+def root_of(found: Commit | None) -> Entry:
+    return found.root if found else EMPTY
+
+
+def split_ref(ref: str) -> tuple[str, str]:
+    """The branch or id, and the ancestry marks after it."""
+    if not (match := _REF(ref)):
+        raise UserError(f"{ref!r} is not a branch or a commit. Ancestors are written master^, master~2 or master.1.")
+    return match[1], ref[len(match[1]) :]
+
+
+def is_branch(ref: str) -> bool:
+    return not split_ref(ref)[1] and not is_id(ref)
+
+
+def follow(db: Database, repo_name: str, ref: str, start: str | None) -> Commit | None:
+    """The commit that the marks of `ref` lead to from `start`."""
+    if not (marks := split_ref(ref)[1]):
+        return commit(db, start) if start else None
+    steps = int(marks[1:]) if marks[-1].isdigit() else len(marks)
+    history = reversed(list(ancestry(db, start))) if marks[0] == "." else ancestry(db, start)
+    for step, found in enumerate(history, marks[0] == "."):
+        if step == steps:
+            return found
+    raise UserError(f"{repo_name}@{ref}: the history is not that long.")
+
+
+def resolve(db: Database, repo_name: str, ref: str) -> Commit | None:
+    """None is a branch with no head."""
+    base = split_ref(ref)[0]
+    if not is_id(base):
+        return follow(db, repo_name, ref, branch(db, repo_name, base).head)
+    if not commits(db, "id = ? AND repo = ?", base, repo(db, repo_name).name):
+        raise UserError(f"{repo_name} has no commit {base}.")
+    return follow(db, repo_name, ref, base)
+
+
+def existing(db: Database, repo_name: str, ref: str) -> Commit:
+    if found := resolve(db, repo_name, ref):
+        return found
+    raise UserError(f"{repo_name}@{ref} has no commit yet.")
+
+
+def why_unreadable(found: Commit) -> str:
+    if found.failure:
+        return f"its job failed: {found.failure}"
+    return "its job has not finished" if found.epoch else "it is still open"
+
+
+def inputs_of(db: Database, output: str) -> dict[tuple[str, str], str]:
+    """The commit of each (repo, branch) that an output commit was made from."""
+    rows = db.rows("SELECT repo, branch, input FROM provenance WHERE output = ?", output)
+    return {(repo_name, name): id for repo_name, name, id in rows}
+
+
+def provenance(db: Database, id: str) -> list[Commit]:
+    """Every commit that this one derives from."""
+    above = """WITH RECURSIVE above(id) AS (
+        SELECT input FROM provenance WHERE output = ? UNION SELECT input FROM provenance JOIN above ON output = id)"""
+    return commits(db, f"id IN ({above} SELECT id FROM above)", id)

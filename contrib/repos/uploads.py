@@ -1,0 +1,163 @@
+"""Storing local files, URLs and streams as a tree, ready to be laid over a commit."""
+
+import functools
+import io
+import os
+import stat
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import TracebackType
+from typing import BinaryIO
+from urllib.parse import unquote, urlsplit
+
+from contrib.errors import UserError
+from contrib.repos.addresses import Parts, check_depth, check_file_name, joined, split_path
+from contrib.repos.database import Database
+from contrib.repos.objects import SMALL, Entry
+from contrib.repos.trees import Draft, folder_in
+
+Source = str | os.PathLike[str] | bytes | BinaryIO
+_THREADS = 4
+
+
+def read_source(location: str) -> bytes:
+    if "://" not in location:
+        with open(location, "rb") as file:
+            return file.read()
+    from contrib.storage import access
+
+    return access.read_bytes(location)
+
+
+def _own_path(location: str) -> str:
+    if "://" not in location:
+        return os.path.normpath(location)
+    return unquote(urlsplit(location).path) if location.startswith("http") else "/".join(location.split("/")[3:])
+
+
+class Upload:
+    """Use it inside `holding_objects`."""
+
+    def __init__(self, db: Database, *, append: bool = False) -> None:
+        self._db, self._append = db, append
+        self._draft: Draft = {}
+        self._pool = ThreadPoolExecutor(_THREADS)
+        self._large: list[tuple[Draft, str, Future[Entry]]] = []
+
+    def __enter__(self) -> "Upload":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def tree(self) -> Entry:
+        self._collect()
+        return self._db.trees.stored(self._draft)
+
+    def _collect(self) -> None:
+        for folder, name, future in self._large:
+            folder[name] = future.result()
+        self._large = []
+
+    def add_all(self, target: str, sources: Sequence[Source], *, recursive: bool) -> None:
+        """One source takes the target as its name. Several keep their own paths, under the target."""
+        for source in sources:
+            if not isinstance(source, str | os.PathLike):
+                if len(sources) > 1 or not split_path(target):
+                    raise UserError("Data from standard input or memory goes alone, to a path: repo@branch:/file.")
+                stream = io.BytesIO(source) if isinstance(source, bytes) else source
+                self.add_entry(split_path(target), self._db.objects.add(stream.read))
+                continue
+            location = os.fspath(source)
+            if not location:
+                raise UserError("A source's name is empty.")
+            if target and len(sources) == 1:
+                folder = split_path(target)
+                inside = target.endswith("/") or not folder
+                file = split_path(f"{target}/{os.path.basename(_own_path(location))}") if inside else folder
+            else:
+                folder = file = split_path(f"{target}/{_own_path(location)}")
+            if "://" in location:
+                self._add_url(location, file, folder if recursive else None)
+            elif not os.path.isdir(location):
+                with open(location, "rb", buffering=0) as opened:  # a pipe will do, as in -f <(command)
+                    if stat.S_ISREG(os.fstat(opened.fileno()).st_mode):
+                        self.add_local(location, file)
+                    else:
+                        self.add_entry(file, self._db.objects.add(opened.read))
+            elif recursive:
+                self.add_local(location, folder)
+            else:
+                raise UserError(f"{location} is a folder. Pass -r to put all that is in it.")
+
+    def _add_url(self, url: str, file: Parts, folder: Parts | None) -> None:
+        from contrib.storage import access
+
+        found = access.stat(url) if folder is not None else None
+        if found and found.is_folder and folder is not None:
+            names = [entry.location for entry in access.list_files(url)]
+            places = {name: split_path(f"{joined(folder)}/{name.removeprefix(url.rstrip('/'))}") for name in names}
+        else:
+            places = {url: file}
+        for location, parts in places.items():
+            with access.open_binary(location) as stream:
+                self.add_entry(parts, self._db.objects.add(stream.read))
+
+    def add_entry(self, parts: Parts, entry: Entry) -> None:
+        for inner, file in self._db.trees.files(entry, parts):
+            if not inner:
+                raise UserError("A file needs a name. Give a path: repo@branch:/file.")
+            check_depth(len(inner), joined(inner))
+            self._place(folder_in(self._draft, inner[:-1]), inner, file)
+
+    def _place(self, folder: Draft, parts: Parts, entry: Entry) -> None:
+        if parts[-1] in folder:
+            self._collect()
+            other = folder[parts[-1]]
+            if isinstance(other, dict) or not (self._append or other == entry):
+                raise UserError(f"Two of the sources would be stored as {joined(parts)}.")
+            entry = self._db.objects.concatenate(other, entry) if self._append else entry
+        folder[parts[-1]] = entry
+
+    def add_local(self, path: str, parts: Parts) -> None:
+        """A file, or a folder with all that is in it. Symbolic links are followed."""
+        if os.path.isdir(path):
+            self._add_folder(path, parts, ())
+        elif not parts:
+            raise UserError(f"{path} is a file, so it needs a name in the repo.")
+        else:
+            self._add_file(path, folder_in(self._draft, parts[:-1]), parts)
+
+    def _add_folder(self, path: str, parts: Parts, above: tuple[str, ...]) -> None:
+        if (real := os.path.realpath(path)) == os.path.realpath(self._db.folder):
+            return
+        if real in above:
+            raise UserError(f"{path} is a symbolic link to a folder that contains it.")
+        folder = folder_in(self._draft, parts)
+        with os.scandir(path) as listing:
+            items = list(listing)
+        for item in items:
+            check_file_name(item.name, item.path)
+            check_depth(len(parts) + 1, item.path)
+            if item.is_file():
+                self._add_file(item.path, folder, (*parts, item.name))
+            elif item.is_dir():
+                self._add_folder(item.path, (*parts, item.name), (*above, real))
+            else:
+                raise UserError(f"{item.path} is a broken link, a pipe or a device, which cannot be stored.")
+
+    def _add_file(self, path: str, folder: Draft, parts: Parts) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size > SMALL and parts[-1] not in folder:
+                folder[parts[-1]] = Entry(b"", size)
+                self._large.append((folder, parts[-1], self._pool.submit(self._add_large, path)))
+            else:
+                self._place(folder, parts, self._db.objects.add(functools.partial(os.read, descriptor)))
+        finally:
+            os.close(descriptor)
+
+    def _add_large(self, path: str) -> Entry:
+        with open(path, "rb", buffering=0) as file:
+            return self._db.objects.add_large(file.read)

@@ -1,0 +1,152 @@
+"""One message about a run, through apprise. The URLs hold passwords and tokens, so nothing here prints one."""
+
+import contextlib
+import logging
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import luigi.configuration
+
+from contrib.engine.claims import command_line
+from contrib.engine.display import count, duration, log_tail
+from contrib.engine.hooks import RunReport
+from contrib.errors import UserError, did_you_mean
+
+VARIABLE = "GREENPIPE_NOTIFY_URLS"
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_NO_SECRETS = {"HOME", "HOSTNAME", "LOGNAME", "USER"}
+_OPTIONS = ("urls", "when", "timeout")
+_WHEN = ("failure", "always", "never")
+_CAUSES_LISTED = 10
+_LONGEST_CAUSE = 500
+
+
+@dataclass(frozen=True)
+class Settings:
+    urls: tuple[str, ...] = ()
+    when: str = "failure"
+    timeout: float = 30
+    variables: tuple[str, ...] = (VARIABLE,)
+    """The environment variables that the URLs come from."""
+
+
+def take_section() -> dict[str, Any]:
+    """Take [notify] out of Luigi's config, which tasks and jobs inherit."""
+    config = luigi.configuration.get_config()
+    if not isinstance(config, luigi.configuration.LuigiConfigParser):
+        return dict(config.data.pop("notify", {}))
+    # Raw, because URLs are full of %, and the parser's complaint would quote them.
+    items = config.items("notify", raw=True) if config.has_section("notify") else []
+    config.remove_section("notify")
+    return {name: text for name, text in items if name not in config.defaults()}
+
+
+def settings_from(section: dict[str, Any]) -> Settings:
+    for unknown in section.keys() - _OPTIONS:
+        # A URL on a line of its own that is not indented is read as an option named for its scheme.
+        advice = did_you_mean(unknown, _OPTIONS) or " It takes urls (indent further lines), when and timeout."
+        raise UserError(f"luigi.cfg: [notify] has no option {unknown!r}.{advice}")
+    when, timeout = str(section.get("when", "failure")).lower(), str(section.get("timeout", 30))
+    if when not in _WHEN:
+        raise UserError(f"luigi.cfg: [notify] when must be failure, always or never.{did_you_mean(when, _WHEN)}")
+    if not re.fullmatch(r"\d+\.?\d*", timeout):
+        raise UserError("luigi.cfg: [notify] timeout must be a number of seconds.")
+    listed = section.get("urls", "")
+    text = listed if isinstance(listed, str) else " ".join(listed)
+    variables = (VARIABLE, *(name for name in _REFERENCE.findall(text) if name not in _NO_SECRETS))
+    text = _REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
+    # A space or comma separates two URLs only before a scheme: both also occur inside one.
+    pieces = re.split(r"""\n|[\s,]+(?=["']?[\w+]+://)""", f"{text}\n{os.environ.get(VARIABLE, '')}")
+    urls = dict.fromkeys(filter(None, (piece.strip(" \t\r,\"'") for piece in pieces)))
+    return Settings(tuple(urls), when, float(timeout), variables)
+
+
+def compose(report: RunReport, command: str = "") -> tuple[str, str]:
+    """The title and the body."""
+    asked = ", ".join(key.removesuffix("()") for key in report.requested[:3])
+    title = f"greenpipe: {asked[:120]} {'finished' if report.succeeded else 'FAILED'} in {os.path.basename(os.getcwd())}"
+    lines = []
+    for key, cause in list(report.failures.items())[:_CAUSES_LISTED]:
+        short = cause if len(cause) <= _LONGEST_CAUSE else f"...{cause[-_LONGEST_CAUSE:]}"
+        lines.append(short if key == "run" else f"{key[:200]}: {short}")
+    if len(report.failures) > _CAUSES_LISTED:
+        lines.append(f"and {len(report.failures) - _CAUSES_LISTED:,} more")
+    if not report.succeeded and not lines:
+        lines.append("It was stopped before all its tasks had run.")
+    lines += [
+        "",
+        f"Ran {count(len(report.ran), 'task')} in {duration(report.seconds)}.",
+        f"Command: {command or command_line()}",
+        f"Folder: {os.uname()[1]}:{os.getcwd()}",
+    ]
+    # Last, because chat services cut a long message short.
+    for log in list(report.logs.values())[:1]:
+        if tail := log_tail(log):
+            lines += ["", f"The end of {log}:", tail[-2000:]]
+    # Slack would take <!channel> or <@name> in a task's error as a call to people.
+    title, body = (re.sub(r"([!@][^>\n]*)>", r"\1›", text) for text in (title, "\n".join(lines).strip()))
+    return " ".join(title.split()), body.encode(errors="replace").decode()
+
+
+@contextlib.contextmanager
+def _no_logging() -> Iterator[None]:
+    """apprise and urllib3 log URLs, to whichever handlers the user has set up."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _warn(number: int, url: str, problem: str) -> None:
+    scheme = re.match(r"[A-Za-z0-9+]{2,20}://", url)
+    with contextlib.suppress(OSError):
+        print(f"Notification URL {number}{f' ({scheme[0]}...)' if scheme else ''} {problem}.", file=sys.stderr)
+
+
+def services(settings: Settings) -> dict[int, Any]:
+    """An apprise object for each URL that it understands, by number. Warns of the others."""
+    import apprise
+
+    found = {}
+    for number, url in enumerate(settings.urls, 1):
+        if unset := _REFERENCE.search(url):
+            _warn(number, url, f"needs the variable {unset[1]}, which is not set")
+            continue
+        with _no_logging(), contextlib.suppress(Exception):
+            service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="greenpipe", async_mode=False))
+            if service.add(url):
+                found[number] = service
+        if number not in found:
+            _warn(number, url, "is not one that apprise understands")
+    return found
+
+
+def send(settings: Settings, targets: dict[int, Any], report: RunReport, command: str = "") -> None:
+    """Never raises, and takes no longer than the timeout."""
+    title, body = compose(report, command)
+    delivered: set[int] = set()
+
+    def deliver(number: int) -> None:
+        kind = "success" if report.succeeded else "failure"
+        with contextlib.suppress(Exception):
+            if targets[number].notify(body=body, title=title, notify_type=kind, body_format="text"):
+                delivered.add(number)
+
+    threads = {number: threading.Thread(target=deliver, args=[number], daemon=True) for number in targets}
+    deadline = time.monotonic() + settings.timeout
+    with _no_logging():
+        for thread in threads.values():
+            thread.start()
+        for number, thread in threads.items():
+            thread.join(deadline - time.monotonic())
+            if number not in delivered:
+                problem = "did not answer in time" if thread.is_alive() else "could not be reached, or refused it"
+                _warn(number, settings.urls[number - 1], f"{problem}, so no message was sent there")

@@ -1,0 +1,79 @@
+"""Telling from its first lines how a text is laid out: as .dly rows, or as NOAA's by-station and by-year CSV."""
+
+import codecs
+import csv
+import re
+from typing import NamedTuple
+
+from contrib.errors import UserError
+from tasks.climate import memory
+
+_LONGEST_PREAMBLE = 50
+_DLY_ROW = re.compile(rb"[\w-]{11}[^,;\t|]{6}\w{4}").match
+_CSV_ROW = re.compile(r'\s*"?[\w-]{11}"? *([,;\t|])\s*"?\d').match
+_NAMES = (
+    ("id", "station", "stationid", "ghcnid", "ghcndid"),
+    ("date", "yearmonthday", "yyyymmdd"),
+    ("element", "elem", "datatype"),
+    ("datavalue", "value"),
+    ("mflag", "measurement", "measurementflag"),
+    ("qflag", "quality", "qualityflag"),
+    ("sflag", "source", "sourceflag"),
+)
+
+
+class Layout(NamedTuple):
+    start: int = 0
+    """Where the rows begin, after `lines` lines of title and header."""
+    lines: int = 0
+    newline: bytes = b"\n"
+    csv: tuple[int, ...] = ()
+    """As in `memory`, or empty for .dly rows."""
+
+
+_AS_SHIPPED = Layout()
+
+
+def layout_of(place: str, text: bytearray, size: int) -> Layout:
+    if size > memory.ROW_LENGTH and text[memory.ROW_LENGTH] == 10 and _DLY_ROW(text):
+        return _AS_SHIPPED
+    opening = bytes(text[: min(size, 1 << 15)])
+    start = 3 * opening.startswith(codecs.BOM_UTF8)
+    newline = b"\r" if b"\r" in opening and b"\n" not in opening else b"\n"
+    lines = opening[start:].split(newline)
+    filled = [(number, line) for number, line in enumerate(lines) if line.strip(b' \t\r,;"')][:_LONGEST_PREAMBLE]
+    if filled and filled[0][1].lstrip().startswith(b"<"):
+        raise UserError(f"{place}, line {filled[0][0] + 1}: this is an HTML or XML page, not data. Download it again.")
+    for number, line in filled:
+        said = line.decode(errors="replace")
+        if columns := _header(f"{place}, line {number + 1}", said):
+            return Layout(start + sum(len(line) + 1 for line in lines[: number + 1]), number + 1, newline, columns)
+        if row := _CSV_ROW(said):
+            columns = (ord(row[1]), 8, True, *range(len(_NAMES)))
+            return Layout(start + sum(len(line) + 1 for line in lines[:number]), number, newline, columns)
+        if _DLY_ROW(line) or re.search(rb"\d\W*TM(AX|IN)", line):  # no title looks like this, so it is never skipped
+            break
+    return Layout(start, 0, newline)
+
+
+def _header(place: str, line: str) -> tuple[int, ...]:
+    separator = max(",;\t|", key=line.count)
+    fields = next(csv.reader([line.replace("\r", "")], delimiter=separator, skipinitialspace=True))
+    names = [re.sub(r"[^a-z]", "", field.lower()) for field in fields]
+    found = [[column for column, name in enumerate(names) if name in spellings] for spellings in _NAMES]
+    station, date, element, value, _, quality, _ = found
+    if not (station and date):
+        return ()
+    if not (element and value):
+        raise UserError(
+            f"{place}: this CSV lacks an ELEMENT or a DATA_VALUE column. "
+            "Use NOAA's by_station or by_year files, which have a row for each element and day."
+        )
+    if not quality:
+        raise UserError(f"{place}: this CSV has no Q_FLAG column, so values that failed NOAA's checks cannot be told.")
+    if twice := next((columns for columns in found if len(columns) > 1), None):
+        raise UserError(f"{place}: the columns {fields[twice[0]]!r} and {fields[twice[1]]!r} mean the same.")
+    columns = [columns[0] if columns else -1 for columns in found]
+    if max(columns) >= memory.MOST_COLUMNS:
+        raise UserError(f"{place}: the data must lie within the first {memory.MOST_COLUMNS} columns.")
+    return ord(separator), len(fields), columns[:4] == [0, 1, 2, 3], *columns

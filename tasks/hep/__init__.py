@@ -1,0 +1,1 @@
+"""A particle-physics analysis: FitResults, NetworkScan and their stages."""

@@ -1,0 +1,1 @@
+"""The science: plain functions over arrays and files. Tasks import these only while they run."""

@@ -1,0 +1,141 @@
+"""The keys of an analysis file, with their types and defaults."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Interval = tuple[float, float]
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+Seed = Annotated[int, Meta(ge=0, lt=2**31)]
+Varying = Any
+"""A value, or a mapping that chooses one by wildcard value, year or sample."""
+
+SIGNAL_SHAPES = {
+    "gaussian": ("mean", "sigma"),
+    "voigtian": ("mean", "sigma", "width"),
+    "crystal_ball": ("mean", "sigma", "alpha", "n"),
+    "double_crystal_ball": ("mean", "sigma", "alpha_left", "n_left", "alpha_right", "n_right"),
+}
+BACKGROUND_SHAPES = ("exponential", "chebyshev")
+TOY = "toy"
+"""In place of a sample's files: generate them."""
+SCORE = "network_score"
+RESERVED = ("entry", "category", "event_key", "event_weight", "sweight", SCORE)
+"""The columns that the stages add."""
+
+
+class Section(Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Free(Section):
+    """A parameter that the fit varies."""
+
+    start: float | None = None
+    limits: Interval | None = None
+
+
+class Shape(Section):
+    """In the file, `given` stands beside `shape`: a number fixes a parameter."""
+
+    shape: str
+    order: Annotated[int, Meta(ge=0, le=8)] = 2
+    given: dict[str, float | Free] = {}
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        if self.shape == "chebyshev":
+            return tuple(f"c{power + 1}" for power in range(self.order))
+        return SIGNAL_SHAPES.get(self.shape, ("slope",))
+
+
+class Fit(Section):
+    observable: str
+    range: Interval
+    signal: Shape = Shape("gaussian")
+    background: Shape = Shape("exponential")
+    bins: Annotated[int, Meta(ge=5, le=1000)] = 60
+
+
+class Optimised(Section):
+    figure_of_merit: Literal["punzi", "significance"] = "punzi"
+    sigmas: Positive = 5.0
+    expected_signal: Positive | None = None
+
+
+class Network(Section):
+    features: Annotated[list[str], Meta(min_length=1)]
+    sidebands: Annotated[list[Interval], Meta(min_length=1)] | None = None
+    folds: Annotated[int, Meta(ge=2, le=20)] = 3
+    hidden_layers: Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(max_length=20)] = (24, 12)
+    epochs: Count = 30
+    max_events: Annotated[int, Meta(ge=100)] = 200_000
+    seed: Seed = 1
+    model: Literal["mlp", "scan"] = "mlp"
+    cut: Annotated[float, Meta(ge=0, lt=1)] | Optimised = Optimised()
+
+
+class Scan(Section):
+    lipschitz: Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=1000)] = (1.0, 3.0, 10.0)
+    robust: bool = True
+    monotonic: bool = False
+    increasing: list[str] = []
+    decreasing: list[str] = []
+    trials: Count = 4
+    epochs: Count = 12
+    seed: Seed = 1
+
+
+class Best(Section):
+    highest: str | None = None
+    lowest: str | None = None
+
+
+class Sample(Section):
+    files: Varying
+    tree: Varying = None
+    rename: dict[str, str] | None = None
+    truth_match: Varying = None
+    weight: Varying = None
+
+
+class Samples(Section):
+    data: Sample
+    mc: Sample | None = None
+
+
+class Toy(Section):
+    """Counts are for each file."""
+
+    seed: Seed = 1
+    files: Annotated[int, Meta(ge=1, le=10_000)] = 3
+    signal: Annotated[int, Meta(ge=0, le=10_000_000)] = 600
+    background: Annotated[int, Meta(ge=0, le=10_000_000)] = 20_000
+    simulation: Annotated[int, Meta(ge=0, le=10_000_000)] = 4_000
+
+
+class Analysis(Section):
+    samples: Samples
+    fit: Fit
+    name: str | None = None
+    label: str | None = None
+    axes: dict[str, str] = {}
+    tree: Varying = None
+    years: Annotated[list[int | str], Meta(min_length=1)] | None = None
+    wildcards: dict[str, Annotated[list[int | str], Meta(min_length=1)]] = {}
+    truth_match: Varying = None
+    preselection: Varying = None
+    selection: Varying = None
+    weight: Varying = None
+    define: dict[str, Varying] = {}
+    keep: list[str] = []
+    event_id: Annotated[list[str], Meta(min_length=1)] | None = None
+    candidates: Literal["all", "random"] | Best = "all"
+    signal_window: Interval | None = None
+    blind: bool = False
+    network: Network | None = None
+    spectra: list[str] | None = None
+    scan: Scan = Scan()
+    toy: Toy = Toy()
+    variations: dict[str, dict[str, Any]] = {}

@@ -1,0 +1,91 @@
+"""What became of every read of a sample, from KneadData's log and its files."""
+
+import collections
+import os
+import re
+
+import msgspec
+
+from contrib.errors import UserError
+
+FORMAT = 1
+SHORTEST_KEPT = 60
+"""KneadData's default trimming starts with MINLEN:60."""
+_PAIRED_FILES = ("paired_1", "paired_2", "unmatched_1", "unmatched_2")
+
+
+class ReadCounts(msgspec.Struct, kw_only=True):
+    """Numbers of reads, a pair being two. The last four add up to `raw`."""
+
+    format: int
+    paired: bool
+    lanes: int
+    steps: dict[str, int]
+    """Under KneadData's own headings, such as "trimmed pair1"."""
+    raw: int
+    trimmed: int
+    repeats: int
+    host: int
+    clean: int
+
+
+def write_counts(counts: ReadCounts, path: str) -> None:
+    with open(path, "wb") as file:
+        file.write(msgspec.json.format(msgspec.json.encode(counts)) + b"\n")
+
+
+def read_counts(path: str) -> ReadCounts:
+    with open(path, "rb") as file:
+        return msgspec.json.decode(file.read(), type=ReadCounts)
+
+
+def final_files(log: str, *, paired: bool) -> dict[str, list[str]]:
+    """The files that KneadData calls final, by the name that each is kept under. All others may hold host reads."""
+    listed = re.search(r"Final output files? created: \n((?:.+\n)+)", log)
+    if not listed or "Bypass decontamination" in log:
+        raise UserError("KneadData exited 0 without removing host reads.")
+    kept: dict[str, list[str]] = {name: [] for name in (_PAIRED_FILES if paired else ["single"])}
+    for path in listed[1].splitlines():
+        ending = os.path.basename(path).removesuffix(".fastq")
+        # When no pair survives trimming, the orphans' file has no ending.
+        kept[next((name for name in kept if ending.endswith(name)), list(kept)[-1])].append(path)
+    return kept
+
+
+def _total(pattern: str, log: str) -> int:
+    return sum(map(int, re.findall(pattern, log)))
+
+
+def account(log: str, raw: int, lanes: int, kept: dict[str, int], *, keeps_pairs: bool) -> ReadCounts:
+    """`raw` and `kept` are our own counts. Raises unless KneadData's report explains the whole difference."""
+    steps: collections.Counter[str] = collections.Counter()
+    for heading, number in re.findall(r"READ COUNT: (.+?) : .*: (\d+)\.\d+$", log, re.MULTILINE):
+        steps[heading] += int(number)
+
+    def at(step: str, ending: str = "") -> int:
+        return sum(number for heading, number in steps.items() if heading.startswith(f"{step} {ending}"))
+
+    host = _total(r"Total contaminate sequences in file .* : (\d+)", log)
+    repeats = _total(r"sequences with repeats removed from file .*: (\d+)", log)
+    clean, paired = sum(kept.values()), "single" not in kept
+    trimmed = _total(r"Dropped: (\d+)", log) * (2 if paired else 1) + _total(r"Only Surviving: (\d+)", log)
+    if raw != trimmed + repeats + host + clean:
+        raise UserError(
+            f"KneadData exited 0, but its reads do not add up: of {raw:,}, it trimmed away {trimmed:,}, "
+            f"removed {repeats:,} as repeats and {host:,} as host, and kept {clean:,}."
+        )
+    if paired and keeps_pairs:
+        orphans = kept["unmatched_1"] + kept["unmatched_2"]
+        if kept["paired_1"] != kept["paired_2"] or orphans > at("trimmed", "orphan") + repeats:
+            raise UserError("KneadData exited 0, but separated reads from their mates, so host reads may be left.")
+    return ReadCounts(
+        format=FORMAT,
+        paired=paired,
+        lanes=lanes,
+        steps=dict(steps),
+        raw=raw,
+        trimmed=trimmed,
+        repeats=repeats,
+        host=host,
+        clean=clean,
+    )

@@ -1,0 +1,97 @@
+"""Finding the tools' databases, and saying how to download one that is missing."""
+
+import glob
+import os
+import re
+import shlex
+
+from contrib.errors import UserError
+from tasks.metagenomics.profiles import KNOWN_TO_HUMANN
+
+_INDEX_FILE = re.compile(r"(.+?)\.(?:rev\.[12]|[1-4])\.bt2l?")
+_METAPHLAN_INDEX = "mpa_vJun23_CHOCOPhlAnSGB_202403"
+_HUMANN = {
+    "nucleotide_database": ("pangenomes", r"g__.*", "v201901_v31", "chocophlan full"),
+    "protein_database": ("DIAMOND database", r".*\.dmnd", "201901b", "uniref uniref90_diamond"),
+}
+
+
+def _names(folder: str) -> list[str]:
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+
+
+def indexes(path: str) -> list[str]:
+    """The Bowtie 2 indexes in a folder, or the one that a prefix or a file names. KneadData would use just one."""
+    if os.path.isdir(path):
+        files = [os.path.join(path, name) for name in _names(path) if not name.startswith(".")]
+        return sorted({match[1] for file in files if (match := _INDEX_FILE.fullmatch(file))})
+    prefix = match[1] if (match := _INDEX_FILE.fullmatch(path)) else path
+    return [prefix] if index_files(prefix) else []
+
+
+def index_files(prefix: str) -> list[str]:
+    matches = map(_INDEX_FILE.fullmatch, sorted(glob.glob(glob.escape(prefix) + ".*")))
+    return [match[0] for match in matches if match and match[1] == prefix]
+
+
+def _check_index(path: str, download: str) -> None:
+    if not (found := indexes(path)):
+        raise UserError(f"{path} holds no Bowtie 2 index. Download it with: {download}")
+    for prefix in found:
+        if sum(os.path.getsize(file) > 0 for file in index_files(prefix)) < 6:
+            raise UserError(f"{prefix} lacks some of a Bowtie 2 index's six files. Download it again with: {download}")
+
+
+def check_host(path: str) -> None:
+    _check_index(path, f"kneaddata_database --download human_genome bowtie2 {shlex.quote(path)}")
+
+
+def metaphlan_index(folder: str, named: str | None) -> str:
+    """The one to use. Left to itself, MetaPhlAn downloads the newest, which HUMAnN refuses."""
+    present = [name.removesuffix(".pkl") for name in _names(folder) if name.endswith(".pkl")]
+    usable = [name for name in present if any(mark in name for mark in KNOWN_TO_HUMANN)]
+    if not named and len(usable) > 1:
+        raise UserError(f"{folder} holds {' and '.join(usable)}. Choose one with `index:` under metaphlan.")
+    return named or next(iter(usable), _METAPHLAN_INDEX)
+
+
+def check_metaphlan(folder: str, named: str | None) -> None:
+    index = metaphlan_index(folder, named)
+    if not any(mark in index for mark in KNOWN_TO_HUMANN):
+        raise UserError(f"HUMAnN 3.9 does not take profiles made with {index}. Use {_METAPHLAN_INDEX}.")
+    download = shlex.join(["metaphlan", "--install", "--index", index, "--bowtie2db", folder])
+    if not os.path.isfile(os.path.join(folder, f"{index}.pkl")):
+        raise UserError(f"{folder} holds no MetaPhlAn database that HUMAnN 3.9 can use. Download it with: {download}")
+    _check_index(os.path.join(folder, index), download)
+
+
+def check_humann(key: str, folder: str) -> None:
+    what, pattern, release, choice = _HUMANN[key]
+    names, kind = _names(folder), choice.split()[0]
+    if not any(re.fullmatch(pattern, name) for name in names):
+        # The command makes a subfolder named after the database.
+        parent, base = os.path.split(folder)
+        target, then = (parent or ".", "") if base == kind else (folder, f" (then set {key} to its subfolder {kind})")
+        download = f"humann_databases --download {choice} {shlex.quote(target)} --update-config no"
+        raise UserError(f"{folder} holds no {what}. Download it{then} with: {download}")
+    if stray := [name for name in names if release not in name]:
+        raise UserError(f"{folder} holds {stray[0]}, and HUMAnN 3.9 refuses any file there that is not of {release}.")
+
+
+def check_own_index(folder: str) -> None:
+    if len(indexes(folder)) != 1:
+        raise UserError(f"With --bypass-nucleotide-index, {folder} must hold exactly one Bowtie 2 index.")
+
+
+def pangenome_files(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in _names(folder)]
+
+
+def pangenome_species(folder: str) -> set[str]:
+    named = {match[0].lower() for name in _names(folder) if (match := re.search(r"s__[^.]+", name))}
+    return named | {name.removesuffix("_group") for name in named}
+
+
+def size_of(*paths: str) -> int:
+    files = [file for path in paths for file in (pangenome_files(path) if os.path.isdir(path) else [path])]
+    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))

@@ -1,0 +1,34 @@
+"""The three tables that HUMAnN makes for a sample."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from contrib.errors import UserError
+
+
+class Kind(NamedTuple):
+    name: str
+    corner: str
+    measure: str
+    column: str
+    """What the tidy table calls its value."""
+    is_normalised: bool
+
+
+KINDS = (
+    Kind("genefamilies", "# Gene Family", "Abundance-RPKs", "rpk", is_normalised=True),
+    Kind("pathabundance", "# Pathway", "Abundance", "abundance", is_normalised=True),
+    # Coverage is a confidence between 0 and 1, and a share of its sum would mean nothing.
+    Kind("pathcoverage", "# Pathway", "Coverage", "coverage", is_normalised=False),
+)
+
+
+def keep_table(kind: Kind, sample: str, folder: Path | None, destination: str) -> None:
+    """Copy a table from HUMAnN's `folder` under the sample's own name. With no folder, the table has no rows."""
+    rows = b""
+    if folder:
+        made = folder / f"sample_{kind.name}.tsv"
+        rows = made.read_bytes().partition(b"\n")[2] if made.exists() else b""
+        if not rows.endswith(b"\n"):
+            raise UserError(f"HUMAnN exited 0 without writing its {kind.name} table whole.")
+    Path(destination).write_bytes(f"{kind.corner}\t{sample}_{kind.measure}\n".encode() + rows)

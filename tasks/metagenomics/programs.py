@@ -1,0 +1,109 @@
+"""The programs that each step runs, and their versions."""
+
+import contextlib
+import fnmatch
+import functools
+import os
+import re
+import shutil
+import subprocess
+from typing import NamedTuple
+
+from contrib.errors import UserError
+from tasks.metagenomics.options import Options
+
+_DEBIAN_JARS = "/usr/share/java"
+_ANY = (0,), (1 << 30,)
+_ACCEPTED = {
+    "kneaddata": ((0, 11), (1,), "0.11 or later"),
+    "humann": ((3, 9), (4,), "3.9"),
+    "metaphlan": ((3,), (4, 2), "3.0 to 4.1, as HUMAnN 3.9 refuses 4.2"),
+    "diamond": ((2, 0, 15), _ANY[1], "2.0.15 or later"),
+}
+_ADVICE = {
+    "trf": " To leave tandem repeats in, add --bypass-trf to KneadData's options.",
+    "metaphlan": " HUMAnN asks for it even when it is given a profile.",
+}
+
+
+class Program(NamedTuple):
+    command: str
+    counts: bool = True
+    """Whether its version is part of the fingerprint. A security update of Java should not rerun a study."""
+
+
+def _given(name: str, options: Options) -> str:
+    """The tools take --NAME FOLDER for a program that is not on PATH."""
+    return os.path.join(options.value(f"--{name}") or "", name)
+
+
+def trimmomatic(options: Options) -> str | None:
+    """The jar or script that KneadData is to use outside a container. Debian puts neither on PATH."""
+    named = options.value("--trimmomatic")
+    for folder in [named] if named else [*os.get_exec_path(), _DEBIAN_JARS]:
+        with contextlib.suppress(OSError):
+            if found := fnmatch.filter(os.listdir(folder), "trimmomatic*"):
+                return os.path.join(folder, found[0])
+    return None
+
+
+def programs_for(tool: str, options: Options, *, in_image: bool) -> list[Program]:
+    needed = [Program(tool)]
+    if not options.has("--bypass-nucleotide-search"):
+        needed.append(Program(_given("bowtie2", options)))
+    if tool == "kneaddata":
+        if not options.has("--bypass-trf"):
+            needed.append(Program(_given("trf", options)))
+        if not options.has("--bypass-trim"):
+            needed.append(Program("java", counts=False))
+            script = None if in_image else trimmomatic(options) or "trimmomatic"
+            needed += [Program(script)] if script and not script.endswith(".jar") else []
+    if tool == "humann":
+        if not options.has("--bypass-translated-search"):
+            needed.append(Program(_given("diamond", options)))
+        if options.value("--minpath") != "off":
+            needed.append(Program("glpsol", counts=False))
+        if not options.has("--bypass-prescreen", "--bypass-nucleotide-index", "--bypass-nucleotide-search"):
+            needed.append(Program(_given("metaphlan", options), counts=False))
+    return needed
+
+
+def _ask(command: str, prefix: list[str]) -> str | None:
+    flag = {"java": "-version", "trimmomatic": "-version", "trf": "-v"}.get(os.path.basename(command), "--version")
+    done = subprocess.run([*prefix, command, flag], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    text = (done.stdout + done.stderr).decode(errors="replace")
+    # TRF exits non-zero even when it succeeds.
+    answered = not done.returncode or "Tandem Repeats Finder" in text
+    found = re.search(r"(?:^|[\s\"]v?)(\d+(?:\.\d+)+|\d+(?=\"))", text) if answered else None
+    return found[1] if found else None
+
+
+@functools.cache
+def _version_of_file(path: str, changed: int) -> str | None:
+    with contextlib.suppress(OSError):
+        return _ask(path, [])
+    return None
+
+
+def version(command: str, image: str | None = None) -> str | None:
+    """None if the program is absent or does not start."""
+    if image:
+        from contrib.environments import containers
+
+        with containers.running(image) as prefix:
+            return _ask(command, list(prefix))
+    path = shutil.which(command)
+    return _version_of_file(path, os.stat(path).st_ctime_ns) if path else None
+
+
+def check_program(command: str, image: str | None) -> None:
+    name, found = os.path.basename(command), version(command, image)
+    if found is None and image:
+        raise UserError(f"{command} does not run in {image}.{_ADVICE.get(name, '')}")
+    if found is None and (path := shutil.which(command)):
+        raise UserError(f"{path} fails when asked for its version. Install it again.")
+    if found is None:
+        raise UserError(f"{command} is not on PATH. Install it, or set `tools: containers`.{_ADVICE.get(name, '')}")
+    oldest, too_new, wanted = _ACCEPTED.get(name, (*_ANY, ""))
+    if not oldest <= tuple(map(int, found.split("."))) < too_new:
+        raise UserError(f"{name} is version {found}{f' in {image}' if image else ''}, and must be {wanted}.")

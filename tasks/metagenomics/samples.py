@@ -1,0 +1,220 @@
+"""Which samples a study has, and the files of each: from a sheet, or paired up by name."""
+
+import collections
+import csv
+import io
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from contrib.engine.naming import file_name
+from contrib.errors import UserError, did_you_mean
+from contrib.storage import access
+
+Files = tuple[str, ...]
+"""One lane: a file of single-end reads, or the two files of its pairs."""
+LARGEST_SHEET = 50 << 20
+
+_FASTQ = re.compile(r"\.f(?:ast)?q(?:\.gz)?$", re.IGNORECASE)
+_PARTS = re.compile(r"(?P<name>.+?)(?P<lane>[._-]L\d{3})?(?:[._-](?:R|read)?(?P<mate>[12])(?P<chunk>_\d{3})?)?", re.I)
+_SAFE_NAME = re.compile(r"\w[\w .+#()-]{0,99}(?<! )")
+_COLUMNS = {
+    "sample": ("sample", "sampleid", "samplename"),
+    "fastq_1": ("fastq1", "shortreads1", "forwardreads", "read1", "r1"),
+    "fastq_2": ("fastq2", "shortreads2", "reversereads", "read2", "r2"),
+    "platform": ("instrumentplatform",),
+    "long_reads": ("longreads",),
+}
+_HEADINGS = {spelling: column for column, spellings in _COLUMNS.items() for spelling in spellings}
+
+
+class Sample(NamedTuple):
+    name: str
+    lanes: tuple[Files, ...]
+
+
+class _Lane(NamedTuple):
+    sample: str
+    files: Files
+    place: str
+
+
+def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
+    """Each source is a sheet, a folder, a glob or a FASTQ file, local or remote."""
+    lanes, loose = [], []
+    for source in sources:
+        if access.has_wildcards(source) and not os.path.exists(source):
+            entries = access.glob(source)
+        elif (entry := access.stat(source)) is None:
+            raise UserError(f"samples: {source} does not exist.")
+        elif entry.is_folder:
+            entries = access.list_files(source, recursive=False)
+        elif _FASTQ.search(source):
+            entries = [entry]
+        elif entry.size > LARGEST_SHEET:
+            raise UserError(f"{source}: a sample sheet may hold at most {LARGEST_SHEET >> 20} MB.")
+        else:
+            lanes += _read_sheet(source)
+            continue
+        reads = [entry.location for entry in entries if _is_fastq(entry.location)]
+        if not reads:
+            raise UserError(f"samples: {source} holds no .fastq or .fq files. For subfolders, write FOLDER/**/*.gz.")
+        loose += reads
+    return _grouped([*lanes, *_paired_up(dict.fromkeys(loose), single_end)])
+
+
+def named_reads(names: Sequence[str], sources: Sequence[str]) -> list[Sample]:
+    """The one sample given on the command line. A bare name is also looked for where the study keeps its reads."""
+    files = []
+    for name in names:
+        homes = [source for source in sources if "://" not in name and not os.path.exists(name)]
+        places = [_joined(home, name) for source in homes for home in (source, posixpath.dirname(source))]
+        files.append(next((place for place in places if access.stat(place)), _joined("", name)))
+    return _grouped([_Lane(_parts(files[0]).name, tuple(files), "the command line")])
+
+
+def without(samples: Sequence[Sample], excluded: Sequence[str]) -> list[Sample]:
+    names = [sample.name for sample in samples]
+    for name in set(excluded).difference(names):
+        advice = did_you_mean(name, names) or " Put a name in quotes if it looks like a number."
+        raise UserError(f"exclude: there is no sample {name!r}.{advice}")
+    if set(names) == set(excluded):
+        raise UserError("exclude: no sample is left.")
+    return [sample for sample in samples if sample.name not in excluded]
+
+
+def _is_fastq(location: str) -> bool:
+    return bool(_FASTQ.search(location)) and not posixpath.basename(location).startswith(".")
+
+
+def _joined(home: str, path: str) -> str:
+    if "://" in path:
+        return path
+    if "://" in home and not os.path.isabs(path):
+        scheme, _, rest = home.partition("://")
+        host, _, inside = rest.partition("/")
+        return f"{scheme}://{host}/{posixpath.normpath(posixpath.join(inside, path))}"
+    return file_name(os.path.join(home, os.path.expanduser(path)))
+
+
+class _Parts(NamedTuple):
+    name: str
+    origin: str
+    """The folder and the whole stem. Files with one name and several origins may not be one sample."""
+    mates: Files
+    """The two files of the pair that this one belongs to, if its name says that it does."""
+
+
+def _parts(location: str) -> _Parts:
+    base = posixpath.basename(location)
+    home = location.removesuffix(base)
+    match = _PARTS.fullmatch(_FASTQ.sub("", base))
+    if match is None:
+        raise UserError(f"{location}: there is no sample name in this file's name.")
+    # Illumina's software writes NAME_S1_L001_R1_001, where S1 is the row of its own sheet.
+    name = re.sub(r"_S\d+$", "", match["name"]) if match["chunk"] else match["name"]
+    start, end = match.span("mate")
+    mates = tuple(f"{home}{base[:start]}{mate}{base[end:]}" for mate in "12") if match["mate"] else ()
+    return _Parts(name, home + match["name"], mates)
+
+
+def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
+    """A mate that is absent is listed all the same, so that its sample alone fails."""
+    lanes: dict[Files, _Lane] = {}
+    origins: dict[str, tuple[str, str]] = {}
+    present = list(locations)
+    for location in present:
+        name, origin, mates = _parts(location)
+        if single_end and mates and not re.search(r"R1(_\d{3})?$", _FASTQ.sub("", location)):
+            name = origin = _FASTQ.sub("", posixpath.basename(location))  # day_1 and day_2 are two samples
+        files = mates if mates and not single_end else (location,)
+        first_origin, first = origins.setdefault(name, (origin, location))
+        if first_origin != origin:
+            raise UserError(f"sample {name}: {first} and {location} may be different samples. List them in a sheet.")
+        lanes[files] = _Lane(name, files, location)
+    paired = [lane for lane in lanes.values() if len(lane.files) == 2]
+    if paired and not {lane.files[1] for lane in paired}.intersection(present):
+        raise UserError(
+            f"sample {paired[0].sample}: {paired[0].files[0]} has no mate, and nor has any other file. "
+            "If the reads are single-end, set `single_end: true`."
+        )
+    _refuse_two_copies(lanes.values())
+    return list(lanes.values())
+
+
+def _refuse_two_copies(lanes: Iterable[_Lane]) -> None:
+    seen: dict[str, _Lane] = {}
+    for lane in lanes:
+        if (other := seen.setdefault(_FASTQ.sub("", lane.files[0]), lane)) is not lane:
+            raise UserError(f"sample {lane.sample}: {other.place} and {lane.place} look like copies. Remove one.")
+
+
+def _rows(sheet: str) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Each row that is not blank, with its line number and the headings. Lines above the header are a title."""
+    from charset_normalizer import from_bytes
+
+    text = str(from_bytes(access.read_bytes(sheet), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best())
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error:
+            continue
+        for position, (_, cells) in enumerate(rows):
+            headings = [_HEADINGS.get(re.sub(r"[\W_]", "", cell.lower()), cell) for cell in cells]
+            if "sample" in headings and "fastq_1" in headings:
+                if twice := [column for column in _COLUMNS if headings.count(column) > 1]:
+                    raise UserError(f"{sheet}: two columns give {twice[0]}. Remove one.")
+                below = [(line, row) for line, row in rows[position + 1 :] if any(row) and row != cells]
+                yield from ((line, headings, row) for line, row in below if not row[0].startswith("#"))
+                return
+    raise UserError(f"{sheet}: found no header with the columns sample and fastq_1. Save the sheet as CSV.")
+
+
+def _read_sheet(sheet: str) -> list[_Lane]:
+    lanes = []
+    for line, headings, cells in _rows(sheet):
+        row = collections.defaultdict(str, zip(headings, cells, strict=False))
+        place = f"{sheet}, line {line}"
+        if not row["sample"]:
+            raise UserError(f"{place}: the sample has no name.")
+        prefix = f"{place}: sample {row['sample']}"
+        if not row["fastq_1"]:
+            raise UserError(f"{prefix} has no fastq_1.")
+        if row["platform"].upper() in ("OXFORD_NANOPORE", "PACBIO_SMRT"):
+            raise UserError(f"{prefix} is from {row['platform']}, and these tools take short reads only.")
+        for heading, cell in zip([*headings, *[""] * len(cells)], cells, strict=False):
+            if heading not in _COLUMNS and _FASTQ.search(cell) and not row["fastq_2"]:
+                raise UserError(f"{prefix} has reads in the unknown column {heading!r}. Should it be fastq_2?")
+        paths = [row["fastq_1"], *([] if row["fastq_2"].upper() in ("", "NA", "N/A") else [row["fastq_2"]])]
+        lanes.append(_Lane(row["sample"], tuple(_joined(posixpath.dirname(sheet), path) for path in paths), place))
+    if not lanes:
+        raise UserError(f"{sheet} lists no samples.")
+    return lanes
+
+
+def _grouped(lanes: Iterable[_Lane]) -> list[Sample]:
+    by_name: dict[str, list[_Lane]] = {}
+    users: dict[str, _Lane] = {}
+    for lane in lanes:
+        prefix = f"{lane.place}: sample {lane.sample}"
+        if not _SAFE_NAME.fullmatch(lane.sample):
+            raise UserError(
+                f"{prefix}: a name is up to 100 letters, digits, spaces and _.+#()-, and starts with no sign."
+            )
+        for path in lane.files:
+            real = path if "://" in path else os.path.realpath(path)
+            if other := users.get(real):
+                earlier = "as both mates" if other is lane else f"already, for sample {other.sample} ({other.place})"
+                raise UserError(f"{prefix}: {path} is listed {earlier}.")
+            users[real] = lane
+        # Many file systems would give A and a one folder.
+        group = by_name.setdefault(lane.sample.casefold(), [])
+        group.append(lane)
+        if group[0].sample != lane.sample:
+            raise UserError(f"{prefix} differs from {group[0].sample} ({group[0].place}) only in letter case.")
+        if len(group[0].files) != len(lane.files):
+            raise UserError(f"{prefix} has both paired and single-end lanes (see {group[0].place}). Is a mate missing?")
+    return [Sample(group[0].sample, tuple(lane.files for lane in group)) for group in by_name.values()]

@@ -1,0 +1,20 @@
+# Run with: luigi --module tasks Metagenomics --config metagenomics.yml
+# Paths are relative to this file. The first run prints the command that downloads each missing database.
+
+samples: samples.csv          # or a folder, glob or s3:// prefix whose FASTQ files are paired up by name
+# exclude: [blank]            # samples to leave out of the tables
+
+tools: path                   # `containers` runs pinned images under Apptainer, Podman or Docker
+
+kneaddata:
+  reference_db: db/human      # the host's Bowtie 2 index, or a list of them
+  options: []                 # passed through, such as [--sequencer-source, TruSeq3]
+
+metaphlan:
+  database: db/metaphlan
+
+humann:
+  nucleotide_database: db/chocophlan
+  protein_database: db/uniref
+
+# upload: s3://bucket/study   # clean reads and tables; host reads are never uploaded

@@ -1,0 +1,60 @@
+"""The private parts of Luigi that contrib/engine/luigi_private.py relies on. If one fails, adapt that module."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import luigi
+import luigi.execution_summary
+import luigi.retcodes
+import luigi.scheduler
+
+import contrib
+
+STOCK = """
+import inspect, luigi.interface as interface
+from luigi.cmdline_parser import CmdlineParser as Parser
+for function in interface._schedule_and_run, Parser._build_parser, Parser._possibly_exit_with_help, Parser.get_task_obj:
+    print(*inspect.signature(function).parameters)
+"""
+
+
+def test_the_functions_that_we_replace_keep_their_signatures():
+    assert subprocess.check_output([sys.executable, "-c", STOCK], text=True).splitlines() == [
+        "tasks worker_scheduler_factory override_defaults",
+        "root_task help_all",
+        "parser known_args",
+        "self",
+    ]
+
+
+def test_every_way_in_goes_through_what_we_replace():
+    assert "_schedule_and_run(" in inspect.getsource(luigi.interface._run)
+    assert "_schedule_and_run(" in inspect.getsource(luigi.interface.build)
+    assert "luigi.interface._run(argv)" in inspect.getsource(luigi.retcodes.run_with_retcodes)
+
+
+def test_the_summary_reads_only_what_we_give_it():
+    used = set(re.findall(r"\bworker\.(_\w+)", inspect.getsource(luigi.execution_summary)))
+    assert used == {"_add_task_history", "_get_work_response_history", "_scheduled_tasks", "_id"}
+
+
+def test_a_member_reported_with_its_own_batch_id_ends_alone():
+    scheduler = luigi.scheduler.Scheduler()
+    scheduler.add_task_batcher("w", "F", ["i"])
+    for name in "abc":
+        scheduler.add_task(worker="w", task_id=name, family="F", params={"i": name}, batchable=True)
+    assert sorted(scheduler.get_work(worker="w")["batch_task_ids"]) == ["a", "b", "c"]
+    for status in ("RUNNING", "DONE"):
+        scheduler.add_task(worker="w", task_id="a", status=status, batch_id="a")
+    assert list(scheduler.task_list("DONE", "")) == ["a"]
+
+
+def test_no_other_module_uses_a_private_name_of_luigi():
+    for file in Path(contrib.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())) if file.name != "luigi_private.py" else ():
+            if isinstance(node, ast.Attribute | ast.ImportFrom):
+                assert not re.match(r"(from )?luigi\b.*[. ]_[a-zA-Z]", ast.unparse(node)), file

@@ -1,0 +1,47 @@
+import pytest
+
+from contrib.engine.resources import parse_duration, parse_memory
+from contrib.engine.yaml_text import parse_yaml
+from contrib.errors import UserError
+
+
+@pytest.mark.parametrize(("text", "megabytes"), [("2GB", 2048), ("1.5G", 1536), ("512 MiB", 512), (2000, 2000)])
+def test_memory(text, megabytes):
+    assert parse_memory(text) == megabytes << 20
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("30m", 1800), ("1h30m", 5400), ("48:00:00", 172800), ("1-01:00:00", 90000), (5, 300)]
+)
+def test_duration(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+def test_hours_or_minutes_is_not_guessed():
+    with pytest.raises(ValueError, match="write it like"):
+        parse_duration("10:00")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_as_editors_save_it(encoding):
+    assert parse_yaml("cut: 1e5\r\nname: é\r\n".encode(encoding), "c.yml") == {"cut": 100000.0, "name": "é"}
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\na: 2\n", "line 2.*'a' is given twice"),
+        ("a:\n\tb: 1\n", "line 2.*not tabs"),
+        ("a: " + "[" * 100_000, "levels deep"),
+        (BOMB, "values"),
+        ("a: &a [*a]", "values"),
+        ("a: !!python/object/apply:os.getpid []", "not valid YAML"),
+    ],
+    ids=range(6),
+)
+def test_bad_yaml_is_refused_with_its_place(text, message):
+    with pytest.raises(UserError, match=message):
+        parse_yaml(text.encode(), "c.yml")
