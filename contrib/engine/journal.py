@@ -174,7 +174,7 @@ class Journal:
             body = line[9:]
             if line[:8] == b"%08x" % zlib.crc32(body) and body:
                 self._apply(_decode(body))
-        for entry in self._unwritten if lines else ():
+        for entry in self._unwritten if lines or not start else ():
             self._apply(entry)
         return bool(lines)
 
