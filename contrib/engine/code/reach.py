@@ -31,7 +31,7 @@ class Reach:
         self.other_tasks: dict[int, tuple[Module, Piece]] = {}
         self.imports_by_name = False
         self._units: dict[str, list[str]] = {}
-        self._counted: set[int] = set()
+        self._counted: set[tuple[Module, int]] = set()
         self._followed: set[tuple[Module, str]] = set()
         self._attributes: set[str] = set()
         self._later: list[Callable[[], None]] = []
@@ -118,9 +118,9 @@ class Reach:
             self._count(module, member, piece.names[0])
 
     def _count(self, module: Module, piece: Piece, owner: str = "") -> None:
-        if id(piece) ^ id(module) in self._counted:
+        if (module, id(piece)) in self._counted:
             return
-        self._counted.add(id(piece) ^ id(module))
+        self._counted.add((module, id(piece)))
         names = [f"{owner}.{name}" if owner else name for name in piece.names]
         # Statements that bind one name, or only act, mean something else in another order.
         peers = [] if owner else module.by_name[piece.names[0]] if piece.names else module.outline.pieces
