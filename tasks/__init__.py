@@ -1,7 +1,6 @@
 """The analyses that ship with greenpipe. Importing this loads no numeric library."""
 
-import importlib
-import pkgutil
+# By name and not by a search: an import that parsing cannot follow would make every analysis count in the others' code.
+from tasks import climate, hep, metagenomics, rebuild
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+__all__ = ["climate", "hep", "metagenomics", "rebuild"]
