@@ -18,7 +18,7 @@ from luigi.setup_logging import InterfaceLogging
 
 from contrib import clusters
 from contrib.engine import extensions, luigi_private
-from contrib.engine.central import Central, address_file
+from contrib.engine.central import Central, find_own
 from contrib.engine.session import Session, paused_collector
 from contrib.engine.settings import folder, greenpipe, usable_cores
 from contrib.errors import UserError
@@ -61,11 +61,7 @@ def _central(core: Any, given: set[str]) -> Central | None:
         central = Central(core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/")
         central.check()
         return central
-    with contextlib.suppress(FileNotFoundError, UserError), open(address_file()) as file:
-        central = Central(file.read().strip())
-        central.check()
-        return central
-    return None
+    return find_own()
 
 
 def _detach() -> None:

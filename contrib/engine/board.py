@@ -14,6 +14,7 @@ from contrib.engine.central import Central
 from contrib.engine.graph import Kind, Node, State
 from contrib.engine.messages import Letter
 from contrib.engine.mirror import Card, Mirror, as_text
+from contrib.engine.secrecy import masked_text
 from contrib.engine.settings import folder
 
 _WORKER = "greenpipe"
@@ -158,7 +159,8 @@ class Board:
         if card := self._cards.get(node):
             self._link(node, card, ())
             status = "DONE" if node.complete else "FAILED"
-            self._change(node, status=status, ready=False, explanation=explanation[-_LONGEST_TEXT:])
+            explanation = explanation and masked_text(explanation, node.task)[-_LONGEST_TEXT:]
+            self._change(node, status=status, ready=False, explanation=explanation)
 
     def put_back(self, node: Node, waits: list[Node]) -> None:
         """A claimed node has turned out to need these first. Its resources are free meanwhile."""

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import msgspec
 
 from contrib.engine.journal import Journal
+from contrib.engine.secrecy import masked_arguments
 from contrib.engine.stamps import STAGING_PREFIX
 
 
@@ -37,7 +38,7 @@ class _Names(msgspec.Struct):
 
 
 def command_line() -> str:
-    return shlex.join([os.path.basename(sys.argv[0]), *sys.argv[1:]]) if sys.argv else "python"
+    return shlex.join([os.path.basename(sys.argv[0]), *masked_arguments(sys.argv[1:])]) if sys.argv else "python"
 
 
 @dataclass

@@ -104,7 +104,7 @@ class Driver:
                 self._drop(node)
             for node in freed:
                 self._offer(node)
-        if self.stopping:
+        if self.stopping or self._board.paused:
             return False
         self._claim()
         for cluster, queue in list(self._queues.items()):
@@ -190,6 +190,9 @@ class Driver:
     def _may_yet_start(self) -> bool:
         """Nothing runs, yet tasks are left. Fail those that the scheduler will never grant."""
         central = self._board.central
+        if central and self._board.paused:
+            self._display.note_once(f"The scheduler at {central.shown} is paused; waiting.")
+            return True
         if not self._offered:
             for node in [node for node, job in self._jobs.items() if job.parked]:
                 self._refuse(node, "it yielded a task that in turn waits for it")
@@ -204,7 +207,7 @@ class Driver:
                         cause = f"it needs {amount} of the resource {name!r}; [resources] allows {totals.get(name, 1)}"
                         self._fail(job, Outcome("", cause=cause, ending="refused"))
         elif central and (stalled := time.monotonic() - self._stalled_since) > 3:
-            held = "is down; waiting for it" if central.lost else "is paused, or others hold the resources; waiting"
+            held = "is down; waiting for it" if central.lost else "says that others hold the resources; waiting"
             self._display.note_once(f"The scheduler at {central.shown} {held}.")
             if central.lost and stalled > _PATIENCE_WITH_SCHEDULER:
                 raise UserError(f"The scheduler at {central.shown} has been down for ten minutes.")
@@ -252,7 +255,7 @@ class Driver:
         self._attempts[job.tag] = job
         task.trigger_event(Event.START, task)
         self._fleet[job.cluster].start(order)
-        self._board.started(node)
+        self._board.started(node, job.cluster)
         self._display.started(node)
 
     def _may_start(self, job: Job) -> bool:
@@ -301,9 +304,7 @@ class Driver:
 
     def _relay(self, node: Node, status: Status) -> None:
         self._display.status(node, status.kind, status.value)
-        if status.kind == "job":
-            self._board.pass_on(node, "status_message", status.value)
-        elif status.kind not in ("announce", "command"):
+        if status.kind not in ("announce", "command"):
             self._board.pass_on(node, status.kind, status.value)
             self._ask_at = 0 if status.kind == "decrease_resources" else self._ask_at
 

@@ -114,6 +114,17 @@ class Run(msgspec.Struct, array_like=True, tag="run"):
     started: float
     ended: float
     succeeded: bool
+    stages: dict[str, list[str]] = {}
+    """Each family of its graph, with the families that it needs."""
+    undone: dict[str, dict[str, int]] = {}
+    """For each family, how many of its tasks were left in each state other than complete."""
+
+
+class Members(msgspec.Struct, array_like=True, tag="members"):
+    """What a wrapper stood for, when a task that required it was last complete."""
+
+    key: str
+    provided: list[Stamped]
 
 
 class Marked(msgspec.Struct, array_like=True, tag="marked"):
@@ -127,7 +138,7 @@ class Forget(msgspec.Struct, array_like=True, tag="forget"):
     key: str
 
 
-Entry = Record | Failure | Hash | Code | Run | Marked | Forget
+Entry = Record | Failure | Hash | Code | Run | Members | Marked | Forget
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Entry).decode
 
@@ -145,6 +156,7 @@ class Journal:
         self.hashes: dict[str, Hash] = {}
         self.codes: dict[str, Code] = {}
         self.runs: dict[str, Run] = {}
+        self.members: dict[str, Members] = {}
         self.marked: set[str] = set()
         self._path = os.path.join(self.folder, "journal")
         self._unwritten: list[Entry] = []
@@ -164,7 +176,7 @@ class Journal:
             return False
         if not start:
             self._check_format(data)
-            for table in (self.records, self.failures, self.hashes, self.codes, self.runs, self.marked):
+            for table in (self.records, self.failures, self.hashes, self.codes, self.runs, self.members, self.marked):
                 table.clear()
             self._lines = 0
         *lines, unfinished = data.split(b"\n")
@@ -196,6 +208,8 @@ class Journal:
             self.codes[entry.id] = entry
         elif type(entry) is Run:
             self.runs[entry.id] = entry
+        elif type(entry) is Members:
+            self.members[entry.key] = entry
         elif type(entry) is Marked:
             (self.marked.add if entry.stale else self.marked.discard)(entry.name)
         elif type(entry) is Forget:
@@ -249,6 +263,7 @@ class Journal:
                 *(known for known in self.hashes.values() if os.path.exists(known.name)),
                 *self.records.values(),
                 *self.failures.values(),
+                *self.members.values(),
                 *list(self.runs.values())[-_RUNS_KEPT:],
                 *(Marked(name, True) for name in self.marked),
             ]

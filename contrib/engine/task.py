@@ -13,6 +13,7 @@ from contrib.engine import attempt, command_text, extensions, items, resources
 from contrib.engine.artifacts import artifact_of
 from contrib.engine.messages import Order
 from contrib.engine.naming import key_of
+from contrib.engine.secrecy import masked_text
 from contrib.engine.settings import usable_cores
 from contrib.engine.shell import Shell
 from contrib.errors import UserError, did_you_mean
@@ -98,6 +99,7 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
             return getattr(self, name)
 
         filled, running = command_text.fill(command, lookup), attempt.current
+        filled = filled._replace(shown=masked_text(filled.shown, self))
         print("$", filled.shown, flush=True)
         if running and running.order.print_commands:
             running.tell("command", filled.shown)

@@ -1,0 +1,28 @@
+"""What tasks' own records cannot say about a run's graph, kept in the journal for the report."""
+
+from contrib.engine.graph import Kind, Node
+from contrib.engine.journal import Journal, Members, Run
+
+
+def record_shape(journal: Journal, run: Run, nodes: list[Node]) -> None:
+    needs: dict[str, set[str]] = {}
+    wrappers: dict[Node, None] = {}
+    for node in nodes:
+        above = needs.setdefault(node.family, set())
+        for other in node.upstream:
+            above.add(other.family)
+            if other.kind is Kind.WRAPPER and node.complete and node.kind is not Kind.WRAPPER:
+                wrappers[other] = None
+        if not node.complete:
+            states = run.undone.setdefault(node.family, {})
+            states[node.state.value] = states.get(node.state.value, 0) + 1
+    run.stages = {family: sorted(above) for family, above in needs.items()}
+    seen, queue = set(wrappers), list(wrappers)
+    for wrapper in queue:
+        inner = {dep for dep in wrapper.deps if dep.kind is Kind.WRAPPER} - seen
+        seen |= inner
+        queue += inner
+        stamps = {name: stamp for dep in wrapper.deps for name, stamp in dep.provided or ()}
+        provided = [(item.name, stamps.get(item.name)) for dep in wrapper.deps for item in dep.provides]
+        if journal.members.get(wrapper.key) != (members := Members(wrapper.key, provided)):
+            journal.add(members)
