@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Collection, Mapping
 
@@ -91,10 +92,13 @@ class Slurm:
         for name in filter(None, (partition, config.account)):
             if not re.fullmatch(r"[\w.,@+-]+", name):
                 raise UserError(f"{name!r} is not the name of a Slurm partition or account.")
+        if re.search(r"[\\\n]", submission.folder):
+            raise UserError(f"Slurm cannot write logs to {submission.folder!r}. Set another `logs` under [paths].")
+        log = os.path.join(submission.folder.replace("%", "%%"), "%A_%a.log" if count else "%j.log")
         lines = [
             f"--job-name={submission.label}",
             f"--array=0-{count - 1}" if count else "",
-            f"--output={'%A_%a' if count else '%j'}.log",
+            f"--output={shlex.quote(log)}",
             f"--cpus-per-task={wanted.cpus}",
             f"--mem={wanted.megabytes}M" if not any("--mem" in option for option in wanted.options) else "",
             f"--time={math.ceil(submission.seconds / 60)}" if submission.seconds else "",

@@ -41,8 +41,17 @@ def kill_tree(leader: int) -> None:
     for process in family:
         with contextlib.suppress(psutil.Error):
             process.kill()
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+    _kill_session(leader)
+
+
+def _kill_session(leader: int) -> None:
+    """A process whose parent has exited is no longer in the tree, but is still in the session."""
+    import psutil
+
+    for pid in psutil.pids():
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
 
 
 def _forked(body: Callable[[], object]) -> int:
@@ -131,8 +140,7 @@ class _Nursery:
             pid, status = os.waitpid(child, os.WNOHANG)
             if pid:
                 self._children.remove(pid)
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(pid, signal.SIGKILL)  # what it left running in the background
+                _kill_session(pid)  # what it left running in the background
                 if status:
                     scratch.sweep()
                 self._driver.send((pid, status))

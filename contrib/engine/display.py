@@ -17,13 +17,16 @@ _FAILURES_LISTED = 20
 _TAIL_LINES = 15
 _HEARTBEAT = 30
 _STAGED = re.compile(re.escape(STAGING_PREFIX) + r"[\w-]+/")
+_CRASH_NOISE = re.compile(r'^  File "[^"\n]*/contrib/engine/attempt\.py", line \d+ in .*', re.MULTILINE | re.DOTALL)
+"""In the stack that a segfault prints, the engine's own frames come last and would hide the task's output."""
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def log_tail(path: str) -> str:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 16_000))
-        lines = file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:]
+        text = _CRASH_NOISE.sub("", file.read().decode(errors="replace"))
+        lines = text.splitlines()[-_TAIL_LINES:]
         return _STAGED.sub("", "\n".join(line[:500] for line in lines))
     return ""
 

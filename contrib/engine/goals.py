@@ -51,6 +51,7 @@ class Goals:
             self.requested = [node for node in everything if node.family in self._until]
             self.nodes = list(upstream_of(self.requested))
             self.beyond = list(set(everything).difference(self.nodes))
+        self._plan.revive(self.requested)  # a temporary output that is asked for by name must exist
 
     def _check_names(self) -> None:
         if not (self._until or self._force_from):

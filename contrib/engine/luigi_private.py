@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +17,7 @@ import luigi.scheduler
 import luigi.worker
 from luigi.cmdline_parser import CmdlineParser
 from luigi.execution_summary import LuigiRunResult
+from luigi.parameter import ParameterVisibility
 from luigi.task_register import Register
 
 from contrib.errors import did_you_mean
@@ -37,6 +39,7 @@ def install(runner: Runner, flags: type[luigi.Config], check_module: Callable[[s
     luigi.interface._schedule_and_run = schedule_and_run
     _extend_parser(flags, check_module)
     _cache_parameters()
+    _keep_secrets_out_of_summary()
 
 
 def _extend_parser(flags: type[luigi.Config], check_module: Callable[[str], None]) -> None:
@@ -88,11 +91,27 @@ def _cache_parameters() -> None:
     Register.__setattr__ = set_attribute  # type: ignore[assignment,method-assign]
 
 
+def _keep_secrets_out_of_summary() -> None:
+    """The summary prints private parameters too, unless it finds a task's parameters too long to print."""
+    length = luigi.execution_summary._get_len_of_params
+
+    def length_unless_private(task: luigi.Task) -> int:
+        public = all(parameter.visibility is ParameterVisibility.PUBLIC for _, parameter in task.get_params())
+        return int(length(task)) if public else sys.maxsize
+
+    luigi.execution_summary._get_len_of_params = length_unless_private
+
+
 @contextlib.contextmanager
 def command_line(arguments: list[str]) -> Iterator[luigi.Task]:
     """The task that these arguments name, with their flags in force."""
     with CmdlineParser.global_instance(arguments) as parser:
         yield parser.get_task_obj()
+
+
+def is_command() -> bool:
+    """Whether this process is the `luigi` command or `greenpipe run`, and so does nothing but this run."""
+    return any(frame.f_code.co_name == "run_with_retcodes" for frame, _ in traceback.walk_stack(None))
 
 
 def registered_classes() -> list[type[luigi.Task]]:

@@ -6,7 +6,8 @@ import logging
 import os
 import random
 import sys
-import traceback
+from traceback import print_exc, walk_stack
+from typing import Any
 
 from contrib.engine import attempt, snapshot
 from contrib.engine.messages import Link, Order, Outcome
@@ -26,6 +27,10 @@ def limit_threads(cpus: int) -> None:
         threadpoolctl.threadpool_limits(cpus)
     if "pyarrow" in sys.modules:
         sys.modules["pyarrow"].set_cpu_count(cpus)
+
+
+def _is_importing() -> bool:
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in walk_stack(sys._getframe()))
 
 
 class TaskProcess:
@@ -48,6 +53,12 @@ class TaskProcess:
             sys.modules["numpy.random"].seed()
         self._cpus = 0
         self._environment: dict[bytes, bytes] = {}
+        sys.addaudithook(self._keep_imported_variables)
+
+    def _keep_imported_variables(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """A module sets its variables only when first imported, so the next task would lack them."""
+        if event == "os.putenv" and _is_importing():
+            self._environment[arguments[0]] = arguments[1]
 
     def run(self, order: Order, link: Link) -> Outcome:
         if self._cpus != (cpus := order.request.cpus or 1):
@@ -61,7 +72,7 @@ class TaskProcess:
             try:
                 snapshot.enter(order.snapshot, order.task.name.module)
             except Exception as error:
-                traceback.print_exc()
+                print_exc()
                 return Outcome(order.tag, order.tag, f"its module cannot be imported on the node: {error!r}", "refused")
             self._is_stranger, self._environment = False, environment_now().copy()
         streams = sys.stdout, sys.stderr

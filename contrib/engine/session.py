@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -17,17 +18,19 @@ from contrib.engine.board import Board
 from contrib.engine.central import Central
 from contrib.engine.claims import Claim, Holder, OtherRun, command_line
 from contrib.engine.code import modules
+from contrib.engine.code.live import OldBytecode
 from contrib.engine.display import Display, count, duration
 from contrib.engine.driver import Driver
 from contrib.engine.fleet import Fleet, Places, Site, placement
 from contrib.engine.freshness import Plan
 from contrib.engine.goals import Goals
 from contrib.engine.graph import Kind, Node, State, sources_of, upstream_of
-from contrib.engine.journal import Journal, Run
+from contrib.engine.journal import Forget, Journal, Run
 from contrib.engine.marks import update_marks
 from contrib.engine.naming import file_name
 from contrib.engine.publish import Publisher, protected_message
 from contrib.engine.settings import folder, greenpipe
+from contrib.engine.shape import record_shape
 from contrib.engine.snapshot import SnapshotWriter
 from contrib.engine.task import Task
 from contrib.engine.temporaries import Temporaries
@@ -35,7 +38,7 @@ from contrib.errors import UserError
 
 _PASSES = 3
 _PROBLEMS_LISTED = 10
-_FRESH_SHOWN = 2000
+_FRESH_SHOWN = 5000
 """The most up-to-date tasks that a run puts in the web view, which stalls at about 20,000."""
 
 
@@ -112,6 +115,10 @@ class Session:
                 self._board = cleanup.enter_context(contextlib.closing(Board(self._run, self._central, self._workers)))
             goals = Goals(plan, tasks, settings)
             self._judge(goals)
+        if any(isinstance(error, OldBytecode) for error in plan.errors.values()) and luigi_private.is_command():
+            self._nodes = []
+            cleanup.close()
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         if settings.dry_run:
             self._check(self._nodes)
             print(explain.dry_run(explain.in_order(goals.requested)))
@@ -134,6 +141,7 @@ class Session:
             self._check(pending)
             if any(node.state is State.BROKEN for node in pending):
                 self._report_problems(pending)
+                self._board.show(pending[:_FRESH_SHOWN])
                 return False
             if passes:
                 stale = next((node for node in pending if node.reasons), pending[0])
@@ -153,7 +161,7 @@ class Session:
                     return False
             self._judge(goals)
         if not self._ran:
-            self._board.show(self._requested)
+            self._board.show_unchanged(self._requested, self._nodes[:_FRESH_SHOWN])
         elif self._plan.has_temporaries and not self._settings.keep_temporary and self._claim.held:
             self._temporaries(goals).release(self._nodes)
         return True
@@ -302,9 +310,14 @@ class Session:
             # While another run holds these files, it is for that run to say what is stale.
             for name in update_marks(journal, self._nodes, self._requested, add=not self._obstacle)[:_PROBLEMS_LISTED]:
                 self._display.say(f"{name} is from an earlier run, and is marked stale.")
+            for node in self._nodes if journal.failures else ():
+                if node.complete and node.key in journal.failures:  # the change that made it fail was undone
+                    journal.add(journal.records.get(node.key) or Forget(node.key))
             if self._claim.held:
                 roots = [node.key for node in self._requested[:20]]
-                journal.add(Run(self._run, command_line(), roots, self._began, time.time(), complete))
+                run = Run(self._run, command_line(), roots, self._began, time.time(), complete)
+                record_shape(journal, run, self._nodes)
+                journal.add(run)
             if self._claim.held or os.access(journal.folder, os.W_OK):
                 journal.compact()
                 modules.save_outlines(folder("state", "outlines"))
@@ -330,14 +343,15 @@ class Session:
     def history(self) -> luigi_private.History:
         """The run as Luigi's execution summary reads it."""
         history: luigi_private.History = []
-        for node in self._nodes:
+        for node in dict.fromkeys([*self._nodes, *self._ran]):
             if node.state is State.BROKEN:
                 history.append((node.task, "UNKNOWN", False))
                 continue
-            if node in self._ran or not node.complete:
+            complete = node.complete or node.state is State.UNSEEN  # it ran, and the last plan had no need to look
+            if node in self._ran or not complete:
                 history.append((node.task, "PENDING", node.kind is not Kind.EXTERNAL))
-            if node.complete or node.state is State.FAILED:
-                history.append((node.task, "DONE" if node.complete else "FAILED", False))
+            if complete or node.state is State.FAILED:
+                history.append((node.task, "DONE" if complete else "FAILED", False))
         return history
 
     def report(self, tasks: list[luigi.Task], succeeded: bool) -> hooks.RunReport:

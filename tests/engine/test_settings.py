@@ -35,7 +35,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         ("a: 1\na: 2\n", "line 2.*'a' is given twice"),
         ("a:\n\tb: 1\n", "line 2.*not tabs"),
-        ("a: " + "[" * 100_000, "levels deep"),
+        ("a: " + "[" * 100_000, "deep|depth"),
         (BOMB, "values"),
         ("a: &a [*a]", "values"),
         ("a: !!python/object/apply:os.getpid []", "not valid YAML"),

@@ -18,6 +18,10 @@ from contrib.engine.naming import digest, file_name
 from contrib.errors import UserError
 
 
+class OldBytecode(UserError):
+    """Python took a stale .pyc, which has now been removed."""
+
+
 def describe(value: Any, met: Callable[[Any], None], depth: int = 0) -> Any:
     """Data as something with a stable repr. Each function or class inside it is passed to `met`."""
     if isinstance(value, str):
@@ -89,6 +93,6 @@ def check_loaded(module: Module) -> None:
     suspect = cached and os.path.exists(cached) and os.stat(cached).st_mtime_ns <= os.stat(module.path).st_ctime_ns
     if cached and suspect and _behaviour(loaded.__loader__.get_code(module.name)) != _behaviour(compiled):  # type: ignore[union-attr]
         os.unlink(cached)
-        stale = True
+        raise OldBytecode(f"Python loaded an old .pyc file for {file_name(module.path)}. Start again.")
     if stale:
         raise UserError(f"{file_name(module.path)} has changed since Python loaded it. Start again, or reload it.")

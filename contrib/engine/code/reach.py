@@ -57,12 +57,17 @@ class Reach:
     def add_whole(self, module: Module, *, as_script: bool = False) -> None:
         if (module, EVERYTHING) in self._followed:
             return
-        self._followed.add((module, EVERYTHING))
+        if not as_script:
+            self._followed.add((module, EVERYTHING))
         self.enter(module)
         for piece in module.outline.pieces:
             if as_script or not piece.main:
                 self._count_statement(module, piece)
         self._note(f"{module.label}: order", digest_of([piece.names for piece in module.outline.pieces if piece.names]))
+        if as_script:  # nobody takes names from a script, so an import that it does not use is only loaded
+            for path in module.outline.imported:
+                self.add_reference(module, path + ".")
+            return
         for name in module.outline.aliases:
             self.add_reference(module, ":" + name)
         for star in module.outline.stars:
