@@ -17,6 +17,7 @@ from luigi.execution_summary import LuigiRunResult, LuigiStatusCode
 from luigi.setup_logging import InterfaceLogging
 
 from contrib import clusters
+from contrib.clusters import dask  # noqa: F401  its settings are flags of every run
 from contrib.engine import extensions, luigi_private
 from contrib.engine.central import Central, find_own
 from contrib.engine.session import Session, paused_collector

@@ -41,10 +41,6 @@ def station_sets(file: str, name: str, flags: Mapping[str, str]) -> list[Station
     subfolder = "" if subfolder is None else _safe(str(subfolder), f"{config.file}: name")
     sets = config.get("sets")
     if sets is None or ("source" in given and not name):
-        if "source" not in shared | given:
-            raise UserError(
-                f"{config.file}: name the data, with `source:` or with lines of `NAME: PATH` under `sets:`."
-            )
         return [_checked(name, shared | given, subfolder)]
     if not isinstance(sets, Config) or not sets.peek():
         raise UserError(f"{config.file}: sets: expected lines of `NAME: PATH`.")

@@ -42,7 +42,8 @@ def with_value(value, day=2, row=HIGH):
             (with_value(value), "not a whole number")
             for value in ("  1x3", "     ", " 12.5", " 12  ", "  1-2", "    -", "- 123", " --12", "  1 2")
         ),
-        (HIGH[:30] + HIGH[31:], "not a whole number"),
+        (HIGH[:30] + HIGH[31:], "cut short"),
+        (HIGH[:30] + "9" + HIGH[30:], "not a whole number"),
         *((HIGH[:11] + date + HIGH[17:], "does not exist") for date in ("202313", "202300", "000001", "20x302")),
         (with_value("  100", 29), "29 February 2023, an impossible date"),
         (with_value("  100", 29).replace("2023", "1900"), "29 February 1900"),
@@ -157,14 +158,14 @@ def test_a_conflict_is_found_after_a_spill(tmp_path, monkeypatch):
 
 def test_values_are_read_as_python_reads_them(tmp_path):
     rng = random.Random(0)
-    for _ in range(1500):
+    for number in range(1500):
         value = "".join(rng.choices([" ", "-", "0", "7", "9", rng.choice("+./:x\xb7\r\0")], [6, 2, 3, 3, 3, 1], k=5))
-        (tmp_path / "a.dly").write_bytes(with_value(value, 1).encode("latin-1"))
+        (file := tmp_path / f"{number}.dly").write_bytes(with_value(value, 1).encode("latin-1"))
         if re.fullmatch(r" *-?[0-9]+", value):
-            assert load_daily(tmp_path / "a.dly")["value"].to_pylist() == [int(value)] * (value != "-9999")
+            assert load_daily(file)["value"].to_pylist() == [int(value)] * (value != "-9999")
         else:
             with pytest.raises(UserError):
-                load_daily(tmp_path / "a.dly")
+                load_daily(file)
 
 
 def fenced(size, dtype):

@@ -135,7 +135,7 @@ def test_a_full_table_spills_and_gives_the_same(layout, tmp_path, monkeypatch):
     monkeypatch.setattr(months, "CAPACITY", 64)
     monkeypatch.setattr(months, "_BUCKET_BITS", 1)
     rng = random.Random(1)
-    found = random_observations(rng, [f"ZZ{number:09}" for number in range(12)], months=60)
+    found = random_observations(rng, [f"ZZ{number:09}" for number in range(16)], months=60)
     assert len({key[:3] for key in found}) > 4 * 64
     assert reduced(write(tmp_path, LAYOUTS[layout](found, rng))) == expected(found)
 

@@ -1,0 +1,199 @@
+"""TemperatureRange beside Polars, and beside reading or decompressing the same files and doing nothing else.
+
+The data is the reference stations, repeated under other ids. It takes 12 GB, and is kept for the next run.
+"""
+
+import collections
+import csv
+import io
+import re
+import statistics
+import subprocess
+import sys
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import deflate
+import psutil
+import pyarrow.parquet
+from harness import REFERENCE, WORK, Timing, compare, fresh_folder, limit, main, peer, timed
+
+from tasks.climate import load_daily
+
+STATIONS = sorted((REFERENCE / "data/ghcn/dly").glob("*.dly"))
+LUIGI = Path(sys.executable).with_name("luigi")
+COPY = b"@@@@"
+"""Stands in an id for the number of the copy."""
+Files = Iterator[tuple[str, bytes]]
+
+DECOMPRESS = """
+import glob, sys
+from concurrent.futures import ThreadPoolExecutor
+from isal import igzip
+
+def read(path):
+    with igzip.open(path) as file:
+        while file.read(1 << 18):
+            pass
+
+list(ThreadPoolExecutor(2).map(read, glob.glob(sys.argv[1] + "/*.gz")))
+"""
+
+
+def data(name: str, files: Callable[[], Files]) -> Path:
+    folder = WORK / "ghcn" / name
+    if not folder.exists():
+        draft = fresh_folder(f"ghcn/{name}.draft")
+        for file, content in files():
+            (draft / file).write_bytes(deflate.gzip_compress(content, 6) if file.endswith(".gz") else content)
+        draft.rename(folder)
+    return folder
+
+
+def alias(number: int) -> bytes:
+    return b"ZZ%b%05d" % (COPY, number)
+
+
+def copied(texts: list[bytes], copies: int, ending: str) -> Files:
+    for copy in range(copies):
+        for text in texts:
+            content = text.replace(COPY, b"%04d" % copy)
+            yield f"{content[:11].decode()}.{ending}", content
+
+
+def dly_texts() -> list[bytes]:
+    return [file.read_bytes().replace(file.stem.encode(), alias(number)) for number, file in enumerate(STATIONS)]
+
+
+def csv_rows(number: int) -> list[bytes]:
+    rows = zip(*load_daily(STATIONS[number]).to_pydict().values(), strict=True)
+    return [
+        alias(number) + f",{year}{month:02}{day:02},{element},{value},{','.join(map(str.strip, flags))},\n".encode()
+        for _, year, month, element, day, value, *flags in rows
+    ]
+
+
+def command(source: Path, *flags: str) -> list[object]:
+    return [LUIGI, "--module", "tasks", "TemperatureRange", "--source", source, "--name", "bench", *flags]
+
+
+def from_nothing(source: Path, *flags: str, repeat: int = 3) -> tuple[Timing, Path]:
+    """Each run is in a new project. The files are in the page cache, and the kernel has been compiled."""
+    folder = fresh_folder("climate")
+    timed(command(source, *flags), folder)
+    return timed(command(source, *flags), folder, repeat=repeat, before=lambda: fresh_folder("climate")), folder
+
+
+def check(folder: Path, copies: int) -> None:
+    with open(REFERENCE / "data/ghcn/expected.csv") as file:
+        expected = [(int(row["t_range"]), row["date"]) for row in csv.DictReader(file)]
+    rows = pyarrow.parquet.read_table(folder / "results/tdiff-bench.parquet").to_pylist()
+    if [(row["t_range"], str(row["date"])) for row in rows] != expected * copies:
+        sys.exit("The result is wrong.")
+
+
+def memory(work: str, source: Path) -> None:
+    """The peak over all of the run's processes together, a page that they share counted once."""
+    words, peak = [*map(str, command(source))], 0
+    run = psutil.Popen(words, cwd=fresh_folder("climate"), stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    while run.poll() is None:
+        try:
+            peak = max(peak, sum(process.memory_full_info().pss for process in [run, *run.children(recursive=True)]))
+        except psutil.Error:
+            continue
+        time.sleep(0.01)
+    if run.returncode:
+        sys.exit(f"{' '.join(words)} failed.")
+    limit(f"{work}, memory", peak / 1e6, "MB", 400)
+
+
+def beside_polars(work: str, source: Path, copies: int, *, faster: float = 0, repeat: int = 1) -> None:
+    python = peer("polars", "polars") / "python"
+    ours, folder = from_nothing(source, repeat=5)
+    check(folder, copies)
+    version = timed([python, "-c", "import polars; print(polars.__version__)"], folder).output.strip()
+    theirs = timed([python, REFERENCE / "peers/ghcn_polars.py", source, "polars.parquet"], folder, repeat=repeat)
+    compare(f"{work}, whole command", ours.seconds, f"Polars {version}", theirs.seconds, faster=faster)
+
+
+def ten_gigabytes() -> Path:
+    return data("10GB", lambda: copied(dly_texts(), 474, "dly"))
+
+
+def small() -> None:
+    beside_polars("79 files, 21 MB", STATIONS[0].parent, 1, repeat=5)
+
+
+def large() -> None:
+    beside_polars("10 GB in 37,446 files", ten_gigabytes(), 474, faster=8)
+
+
+def scan() -> None:
+    source, ours, floor = ten_gigabytes(), [], []
+    for _ in range(5):
+        folder = fresh_folder("climate")
+        floor.append(timed([sys.executable, REFERENCE / "peers/ghcn_read_floor.py", source], folder).seconds)
+        ours += map(float, re.findall(r"GB in ([\d.]+) s", timed(command(source), folder).output))
+    compare("10 GB, the scan", statistics.median(ours), "reading alone", statistics.median(floor), within=2)
+    memory("10 GB", source)
+
+
+def nightly() -> None:
+    texts = [text[-15 * 270 :] for text in dly_texts()]
+    source = data("many", lambda: copied(texts, 1494, "dly"))
+    files = sorted(source.iterdir())
+    work = f"{len(files):,} files"
+    memory(work, source)
+    folder = WORK / "climate"
+    limit(f"{work}, nothing changed", timed(command(source), folder, repeat=5).seconds, "s", 2)
+    update = timed(command(source), folder, repeat=3, before=lambda: [file.touch() for file in files[::100]])
+    print(f"{work}, 1% changed: {update.seconds:.3g} s. {re.findall('Read .*', update.output)[0]}")
+
+
+def beside_decompression(work: str, source: Path, copies: int = 0) -> None:
+    ours, folder = from_nothing(source)
+    if copies:
+        check(folder, copies)
+    floor = timed([sys.executable, "-c", DECOMPRESS, source], folder, repeat=3)
+    work = f"{work}, {sum(file.stat().st_size for file in source.iterdir()) / 1e6:.0f} MB compressed"
+    print(f"{work}: {ours.seconds:.3g} s, of which the scan {re.findall(r'B in (.+? s)', ours.output)[0]}; ", end="")
+    gzip = timed(["sh", "-c", "ls | xargs -P2 -n$(( ($(ls | wc -l) + 1) / 2 )) gzip -t"], source)
+    print(f"decompression alone: ISA-L {floor.seconds:.3g} s, gzip {gzip.seconds:.3g} s")
+    memory(work, source)
+
+
+def archive() -> None:
+    def files() -> Files:
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as packed:
+            for name, content in copied(dly_texts(), 95, "dly"):
+                member = tarfile.TarInfo(f"ghcnd_all/{name}")
+                member.size = len(content)
+                packed.addfile(member, io.BytesIO(content))
+        yield "ghcnd_all.tar.gz", buffer.getvalue()
+
+    beside_decompression("ghcnd_all.tar.gz of 2 GB", data("archive", files), 95)
+
+
+def by_station() -> None:
+    def files() -> Files:
+        return copied([b"".join(csv_rows(number)) for number in range(len(STATIONS))], 30, "csv.gz")
+
+    beside_decompression("2,370 by-station CSV files", data("by_station", files), 30)
+
+
+def by_year() -> None:
+    def files() -> Files:
+        days = collections.defaultdict(list)
+        for row in (row for number in range(len(STATIONS)) for row in csv_rows(number)):
+            days[row[12:20]].append(row)
+        for year in range(1975, 1979):
+            texts = [b"".join(days[day]) for day in sorted(days) if int(day[:4]) == year]
+            yield f"{year}.csv.gz", b"".join(text.replace(COPY, b"%04d" % n) for text in texts for n in range(400))
+
+    beside_decompression("4 by-year CSV files", data("by_year", files))
+
+
+if __name__ == "__main__":
+    main(small, large, scan, nightly, archive, by_station, by_year)
