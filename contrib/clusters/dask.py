@@ -71,6 +71,7 @@ class DaskTask(Task):
 
     cluster: ClassVar[Any] = "local"
     cpus: ClassVar[Any] = "all"
+    starts_jobs = True
 
     def check(self) -> None:
         if (name := _cluster_for_workers()) != "local":

@@ -22,9 +22,11 @@ from contrib.clusters import job_script
 from contrib.clusters.dask import DaskTask, Pool
 from contrib.clusters.dask import dask as dask_settings
 from contrib.clusters.plugin import Full, JobId, JobState, Phase, Resources, Submission, Unreachable, find_plugin
+from contrib.engine import attempt
 from contrib.engine.display import log_tail
 from contrib.engine.resources import parse_duration, parse_lines, parse_memory, request_of
 from contrib.engine.settings import folder, greenpipe
+from contrib.engine.snapshot import private
 from contrib.errors import UserError
 
 _SLOWEST_POLL = 30.0
@@ -195,6 +197,19 @@ class _Crew:
             raise UserError(f"{story}, and no other is left.{f' See {log}.' * os.path.exists(log)}{hint}")
 
 
+def _security(home: str) -> Any:
+    """A key for this run alone, in a folder that only its owner can enter."""
+    from distributed.security import Security
+
+    made, paths = Security.temporary().get_tls_config_for_role("worker"), {}
+    for part in ("cert", "key"):
+        paths[part] = os.path.join(home, f"{part}.pem")
+        with open(paths[part], "w", opener=private) as file:
+            file.write(made[part])
+    files = {f"tls_{role}_{part}": paths[part] for role in ("client", "scheduler", "worker") for part in paths}
+    return Security(require_encryption=True, tls_ca_file=paths["cert"], **files)
+
+
 def _start_cluster(crew: _Crew, home: str) -> Any:
     from dask_jobqueue.core import Job, JobQueueCluster
     from distributed.deploy.spec import ProcessInterface
@@ -218,8 +233,8 @@ def _start_cluster(crew: _Crew, home: str) -> Any:
     try:
         return JobQueueCluster(
             job_cls=PluginJob,  # type: ignore[arg-type]
-            security=True,
-            shared_temp_directory=home,
+            security=_security(home),
+            shebang="",
             scheduler_options={"host": host, "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"},
             cores=crew.resources.cpus,
             processes=1,
@@ -234,6 +249,7 @@ def _start_cluster(crew: _Crew, home: str) -> Any:
 def worker_jobs(name: str, task: DaskTask) -> Iterator[Pool]:
     os.makedirs(folder("state", "dask"), exist_ok=True)
     home = os.path.abspath(tempfile.mkdtemp(prefix="dask-", dir=folder("state", "dask")))
+    os.environ.update(attempt.current.order.job_environment if attempt.current else {})
     with open(os.path.join(home, "environment"), "w", errors="surrogateescape") as file:
         file.write(job_script.environment_script(find_plugin(name).settings()))
     crew = _Crew(name, task, home)  # it forks, so before Dask starts any thread

@@ -5,7 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from contrib.engine import items, sources
+from contrib.engine import extensions, items, sources
 from contrib.engine.artifacts import Artifact, LocalArtifact, Look
 from contrib.engine.freshness import Plan
 from contrib.engine.graph import Kind, Node, sources_of
@@ -106,6 +106,9 @@ class Publisher:
             self._note_unfinished(job)
         if job.cluster != "local":
             self._describe_for_cluster(job, order)
+        elif self._settings.cluster != "local" and getattr(node.task, "starts_jobs", False):
+            for extension in extensions.active:
+                order.job_environment.update(extension.job_environment())
         order.snapshot = self._snapshots.current()
         return order
 
