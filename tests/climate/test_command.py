@@ -1,0 +1,117 @@
+"""TemperatureRange, as people run it."""
+
+import csv
+import datetime
+import random
+import re
+
+import pyarrow.parquet
+import pytest
+from climate.observations import STATIONS, by_station, dly_row, expected, random_observations, result, text, write
+
+FOUND = random_observations(random.Random(3), months=30)
+
+
+def run(project, *arguments, ok=True):
+    return project.luigi("TemperatureRange", *arguments, ok=ok).text
+
+
+def files_read(output):
+    return int(re.search(r"Read (\d+) of", output)[1])
+
+
+def metadata(project, name):
+    schema = pyarrow.parquet.read_schema(project / f"results/tdiff-{name}.parquet")
+    return {key.decode(): value.decode() for key, value in schema.metadata.items()}
+
+
+def test_real_stations_give_the_published_answer(project, reference_data):
+    listed = reference_data / "ghcn/layouts/ghcnd-stations-excerpt.txt"
+    run(project, "--source", reference_data / "ghcn/dly", "--name", "tiny", "--stations-file", listed)
+    rows = pyarrow.parquet.read_table(project / "results/tdiff-tiny.parquet").to_pylist()
+    with open(reference_data / "ghcn/expected.csv") as file:
+        published = [(row["station_id"], int(row["t_range"]), row["date"]) for row in csv.DictReader(file)]
+    assert [(row["station_id"], row["t_range"], str(row["date"])) for row in rows] == published
+    assert [rows[0][key] for key in ("name", "latitude", "longitude")] == ["ES SENIA", 35.624, -0.621]
+
+
+def test_only_what_changed_is_read_again(project):
+    found, arguments = dict(FOUND), ("--source", "données 2024", "--name", "tiny")
+    folder = write(project / "données 2024", by_station(found))
+    assert files_read(run(project, *arguments)) == len(STATIONS)
+    assert result(project, "tiny") == expected(found)
+    assert project.ran("TemperatureRange", *arguments) == set()
+
+    # One station is removed, and a day of another arrives in two files, which must be read together.
+    (folder / f"{STATIONS[1]}.dly").unlink()
+    found = {key: days for key, days in found.items() if key[0] != STATIONS[1]}
+    for element, value in (("TMAX", 99999), ("TMIN", -9998)):
+        found[STATIONS[0], 2025, 1, element] = {2: (value, "   ")}
+        write(folder, {f"new/{element}.dly": text([dly_row(STATIONS[0], 2025, 1, element, {2: (value, "   ")})])})
+    assert "Read 2 of 6 files, 2 again for overlaps" in run(project, *arguments)
+    assert result(project, "tiny") == expected(found)
+    assert STATIONS[1] in expected(FOUND).keys() - expected(found).keys()
+
+    # A failure keeps what is known of the other files.
+    before = (folder / "new/TMIN.dly").read_bytes()
+    (folder / "new/TMIN.dly").write_bytes(before.replace(b"-9998", b"-99x8"))
+    failure = run(project, *arguments, ok=False)
+    assert "données 2024/new/TMIN.dly, line 1: the value '-99x8'" in failure
+    assert "Traceback" not in failure
+    (folder / "new/TMIN.dly").write_bytes(before.replace(b"-9998", b"-9997"))
+    assert files_read(run(project, *arguments)) == 1
+    assert result(project, "tiny")[STATIONS[0]][:2] == (99999 + 9997, datetime.date(2025, 1, 2))
+
+
+def test_a_config_names_sets_with_their_filters(project):
+    write(project / "study/dly", by_station(FOUND))
+    project.write("study/ghcnd-stations.txt", f"{STATIONS[2]}  51.5142   11.9506   96.0    HALLE\n")
+    days = sorted(days for _, _, days in expected(FOUND).values())[2]
+    project.write(
+        "study/climate.yml",
+        f"""
+        sets:
+          all: dly
+          recent: {{source: "dly/*.dly", start: 2000, end: 2023-06, stations: [gm, US1*]}}
+          long: {{source: dly, min_days: {days}}}
+        """,
+    )
+    run(project, "--config", "study/climate.yml")
+    recent = expected(FOUND, datetime.date(2000, 1, 1), datetime.date(2023, 6, 30))
+    assert result(project, "all") == expected(FOUND)
+    assert result(project, "recent") == {station: recent[station] for station in STATIONS[1:4]}
+    assert result(project, "long") == {name: row for name, row in expected(FOUND).items() if row[2] >= days}
+    assert len(result(project, "long")) == 3
+    assert metadata(project, "recent").items() >= {
+        *{"start": "2000-01-01", "end": "2023-06-30", "stations": "gm,US1*", "generated": "false"}.items(),
+        ("units.t_range", "tenths of a degree Celsius"),
+    }
+    table = pyarrow.parquet.read_table(project / "results/tdiff-all.parquet")
+    assert table.select(["name", "latitude"]).to_pylist()[:2] == [
+        {"name": "HALLE", "latitude": 51.5142},
+        {"name": None, "latitude": None},
+    ]
+    assert (project / "results/tdiff-all.png").read_bytes().startswith(b"\x89PNG")
+
+    # A flag beats the file, and a filter on stations needs no file read again.
+    ran = project.ran("TemperatureRange", "--config", "study/climate.yml", "--name", "all", "--stations", "NO")
+    assert not any(key.startswith("ScanStations") for key in ran)
+    assert set(result(project, "all")) == {STATIONS[4]}
+
+
+def test_generated_data_is_labelled_and_replaces_nothing_real(project):
+    assert "luigi --module tasks TemperatureRange" in project.greenpipe("init", "climate").text
+    assert "generated data, not observations" in run(project)
+    assert metadata(project, "toy")["generated"] == "true"
+    assert len(result(project, "toy")) > 40
+    write(project / "dly", by_station(FOUND))
+    run(project, "--source", "dly", "--name", "toy", "--min-days", "1")
+    assert "is not from generated data, so it is kept" in run(project, ok=False)
+    assert result(project, "toy") == expected(FOUND)
+
+
+@pytest.mark.parametrize(("source", "message"), [("empty", "empty holds no .dly"), ("absent", "absent does not exist")])
+def test_no_data_is_an_error(project, source, message):
+    (project / "empty").mkdir()
+    assert message in run(project, "--source", source, ok=False)
+    assert not list(project.path.glob("results/*.parquet"))

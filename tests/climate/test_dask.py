@@ -1,0 +1,58 @@
+"""The same numbers, wherever Dask's workers run."""
+
+import json
+import random
+import re
+
+import pytest
+from climate.observations import by_station, csv_rows, expected, random_observations, result, text, write
+from support.clusters import cluster_project
+from support.project import wait_for
+
+FOUND = random_observations(random.Random(9), months=20)
+FILES = by_station(FOUND) | {"again.csv.gz": text(csv_rows(FOUND)[::7])}
+COMMAND = ("TemperatureRange", "--source", "my data", "--name", "small")
+ONE_CORE_EACH = "[dask]\nhost = 127.0.0.1\nworkers = 2\n[{}]\ncpus_for_all = 1\nmemory = 500MB\n{}\n"
+
+
+@pytest.mark.slow
+def test_a_running_scheduler(project):
+    write(project / "my data", FILES)
+    private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    project.start("dask", "scheduler", "--port", "0", "--scheduler-file", "scheduler.json", *private)
+    written = wait_for(lambda: (project / "scheduler.json").exists() and project.read("scheduler.json").endswith("}"))
+    address = written and json.loads(project.read("scheduler.json"))["address"]
+    # The worker stands in another folder, as it would.
+    project.start("env", "-C", "..", "dask", "worker", address, "--no-nanny", "--nthreads", "2", *private)
+    project.luigi(*COMMAND, "--dask-scheduler", address)
+    assert result(project, "small") == expected(FOUND)
+
+    project.write("my data/page.dly", "<html>")
+    failure = project.luigi(*COMMAND, "--dask-scheduler", address, ok=False).text
+    assert "my data/page.dly, line 1: this is an HTML" in failure
+    assert "Traceback" not in failure
+
+
+@pytest.mark.slow
+@pytest.mark.server
+@pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
+def test_worker_jobs_give_the_same_numbers(cluster, service, tmp_path):
+    with cluster_project(cluster, service, tmp_path) as project:
+        write(project / "my data", FILES)
+        project.write("luigi.cfg", ONE_CORE_EACH.format(cluster, ""))
+        project.luigi(*COMMAND, "--cluster", cluster)
+        assert result(project, "small") == expected(FOUND)
+        logs = "".join(log.read_text() for log in project.path.glob(f"logs/{cluster}/*.log"))
+        assert re.search(r"Registered to: +tls://127\.0\.0\.1", logs)
+        assert not list(project.path.glob(".greenpipe/dask/*")), "the keys are removed"
+
+
+@pytest.mark.slow
+@pytest.mark.server
+def test_workers_that_cannot_start_end_the_run(service, tmp_path):
+    with cluster_project("slurm", service, tmp_path) as project:
+        write(project / "my data", FILES)
+        project.write("luigi.cfg", ONE_CORE_EACH.format("slurm", "setup = echo no such module; false"))
+        failure = project.luigi(*COMMAND, "--cluster", "slurm", ok=False).text
+        assert "no other is left" in failure
+        assert "no such module" in failure
