@@ -26,7 +26,7 @@ class Fingerprints:
 
     def facts(self, node: Node) -> dict[str, str]:
         assert isinstance(node.task, Task)
-        facts: dict[str, str] = {}
+        facts = {f"setting {name}": digest_of(value) for name, value in node.task.derived_settings().items()}
         if listed := node.task.code:
             facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
         for extension in extensions.active:

@@ -56,6 +56,10 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
     def check(self) -> None:
         """Raise `UserError` to stop a run before any work. Called in the driver if this task may have to run."""
 
+    def derived_settings(self) -> Mapping[str, object]:
+        """Plain values, by name, that count in the fingerprint: for what is worked out from `Config.peek()`."""
+        return {}
+
     def complete(self) -> bool:
         from contrib.engine.freshness import is_complete
 
