@@ -96,25 +96,39 @@ def _as_config(options: dict[str, Any]) -> Iterator[None]:
             config.set("greenpipe", name, str(value))
 
 
-def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -> tuple[LuigiRunResult, int]:
+def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any]]:
+    """A session, its settings, and those of `options` that are settings of greenpipe's."""
     ours = {name: options.pop(name) for name in greenpipe.get_param_names(True) if name in options}
+    given = {*options, *filter(luigi_private.core_option_given, luigi.interface.core.get_param_names(True))}
+    core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)
+    settings = greenpipe(**ours)
+    InterfaceLogging.setup(core)
+    workers = core.workers if "workers" in given else usable_cores()
+    if settings.cluster != "local" and "workers" not in given:
+        workers = min(workers, _CORES_ON_A_LOGIN_NODE)
+    if min(workers, settings.jobs) < 1 or core.assistant:
+        raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
+    if settings.detach and not settings.dry_run:
+        _detach()
+    central = None if settings.dry_run else _central(core, given)
+    return Session(settings, workers, central, _clusters), settings, ours
+
+
+def run_part(tasks: list[luigi.Task], options: dict[str, Any], *, reported: bool) -> Session:
+    """Run tasks that are one step of a larger command, so with no summary, and without the flags that choose tasks."""
+    switches = dict.fromkeys(("dry_run", "detach", "force_all", "accept_existing", "fail_fast"), False)
+    session, _, ours = _session(options | switches | {"until": "", "force_from": ""})
+    with _as_config(ours):
+        session.run(tasks, reported=reported)
+    return session
+
+
+def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -> tuple[LuigiRunResult, int]:
     try:
-        given = {*options, *filter(luigi_private.core_option_given, luigi.interface.core.get_param_names(True))}
-        core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)
-        settings = greenpipe(**ours)
-        InterfaceLogging.setup(core)
-        workers = core.workers if "workers" in given else usable_cores()
-        if settings.cluster != "local" and "workers" not in given:
-            workers = min(workers, _CORES_ON_A_LOGIN_NODE)
-        if min(workers, settings.jobs) < 1 or core.assistant:
-            raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
-        if settings.detach and not settings.dry_run:
-            _detach()
-        central = None if settings.dry_run else _central(core, given)
+        session, settings, ours = _session(options)
     except (UserError, ValueError) as error:
         print(error, file=sys.stderr)
         return _result([], succeeded=False), 1
-    session = Session(settings, workers, central, _clusters)
     with _as_config(ours):
         succeeded = session.run(tasks)
     with paused_collector():

@@ -16,6 +16,10 @@ class Extension:
         """The target for a URL, if its scheme is this extension's."""
         return None
 
+    def surround(self, tasks: list[luigi.Task], workers: int) -> AbstractContextManager[str]:
+        """In the driver, round a whole run. It may do work first, and gives a failure of that, which fails the run."""
+        return contextlib.nullcontext("")
+
     def run_started(self) -> None:
         """In the driver, before the template forks and before planning."""
 
@@ -38,6 +42,10 @@ class Extension:
     def job_environment(self) -> dict[str, str]:
         """In the driver: variables that cluster jobs need, such as the place of a credential."""
         return {}
+
+    def job_files(self, task: luigi.Task, cluster: str) -> list[str]:
+        """In the driver: files that a cluster job reads besides the task's inputs, such as its image."""
+        return []
 
     def command(self, task: luigi.Task) -> AbstractContextManager[Sequence[str]]:
         """In the task's process, round each `shell` command: the program and arguments that run bash, if any."""

@@ -78,13 +78,15 @@ class Session:
         self.interrupted = self._may_yield = False
         self.problem = ""
 
-    def run(self, tasks: list[luigi.Task]) -> bool:
+    def run(self, tasks: list[luigi.Task], *, reported: bool = True) -> bool:
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(sources.pinning({}))
             cleanup.enter_context(self._signals())
             succeeded = False
             try:
-                succeeded = self._attempt(tasks, cleanup)
+                earlier = [cleanup.enter_context(item.surround(tasks, self._workers)) for item in extensions.active]
+                succeeded = self._attempt(tasks, cleanup) and not any(earlier)
+                self.problem = "\n".join(filter(None, earlier))
             except UserError as error:
                 self.problem = str(error)
             except OSError as error:
@@ -93,7 +95,7 @@ class Session:
                 self.interrupted, self.problem = True, "Interrupted. The next run continues from here."
         if self.problem:
             self._display.say(self.problem)
-        if not self._settings.dry_run and not self.interrupted:
+        if reported and not self._settings.dry_run and not self.interrupted:
             report = self.report(tasks, succeeded)
             hooks.call(report)
             for extension in extensions.active:
