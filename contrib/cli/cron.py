@@ -26,7 +26,9 @@ def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], a
     """Run a task from this folder, with this environment: greenpipe cron install "15 2 * * *" Rebuild"""
     schedule = crontab.parse_schedule(schedule)
     for unset in set(keep) - os.environ.keys():
-        raise UserError(f"--keep-variable takes the name of a variable that is set, which {unset.split('=')[0]} is not.")
+        raise UserError(
+            f"--keep-variable takes the name of a variable that is set, which {unset.split('=')[0]} is not."
+        )
     variables, left_out = cron_entries.environment({*keep, *notify.settings_from(notify.take_section()).variables})
     with luigi_private.command_line(luigi_arguments(module, arguments)) as task:
         if greenpipe().detach or greenpipe().debug:

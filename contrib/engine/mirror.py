@@ -1,7 +1,7 @@
 """Keeps a central scheduler's picture of a run true, from a thread of its own.
 
-The driver only changes cards. The thread sends what a card says by the time it gets to it, so a slow scheduler costs the
-run nothing, and one that has forgotten everything is sent every card again.
+The driver only changes cards. The thread sends what a card says by the time it gets to it, so a slow scheduler costs
+the run nothing, and one that has forgotten everything is sent every card again.
 """
 
 import collections

@@ -70,7 +70,9 @@ def settings_from(section: dict[str, Any]) -> Settings:
 def compose(report: RunReport, command: str = "") -> tuple[str, str]:
     """The title and the body."""
     asked = ", ".join(key.removesuffix("()") for key in report.requested[:3])
-    title = f"greenpipe: {asked[:120]} {'finished' if report.succeeded else 'FAILED'} in {os.path.basename(os.getcwd())}"
+    title = (
+        f"greenpipe: {asked[:120]} {'finished' if report.succeeded else 'FAILED'} in {os.path.basename(os.getcwd())}"
+    )
     lines = []
     for key, cause in list(report.failures.items())[:_CAUSES_LISTED]:
         short = cause if len(cause) <= _LONGEST_CAUSE else f"...{cause[-_LONGEST_CAUSE:]}"

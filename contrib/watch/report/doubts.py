@@ -1,0 +1,92 @@
+"""Which tasks' outputs are out of date, as far as the journal and the folder tell without planning a run."""
+
+import collections
+import contextlib
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+import luigi
+
+from contrib.engine import config, luigi_private
+from contrib.engine.artifacts import LocalArtifact
+from contrib.engine.code import scripts
+from contrib.engine.code.family import Codebase
+from contrib.engine.journal import Journal
+from contrib.watch.report.ledger import Ledger, Made
+
+
+def stamp_now(journal: Journal, name: str, *, external: bool) -> str | None:
+    with contextlib.suppress(OSError):
+        return LocalArtifact(luigi.LocalTarget(name), external).look(journal)[0]
+    return None
+
+
+def _task_classes(journal: Journal) -> dict[str, type[luigi.Task]]:
+    """From the modules that this folder's runs have named. The report must also be had while those are broken."""
+    sys.path.insert(0, os.getcwd())
+    commands = (run.command for run in journal.runs.values())
+    for name in dict.fromkeys(["tasks", *re.findall(r"--module[ =]([\w.]+)", " ".join(commands))]):
+        with contextlib.suppress(Exception, SystemExit):
+            importlib.import_module(name)
+    return {cls.get_task_family(): cls for cls in luigi_private.registered_classes()}
+
+
+class _Inspector:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._journal = ledger, ledger.journal
+        self._classes, self._codebase = _task_classes(ledger.journal), Codebase()
+        self._edited_code = functools.cache(self._find_edited_code)
+        self._still_true = functools.cache(config.still_true)
+        self._stamp = functools.cache(functools.partial(stamp_now, ledger.journal, external=True))
+        self.unchecked: set[str] = set()
+
+    def _find_edited_code(self, family: str, code: str) -> str | None:
+        try:
+            before, now = self._journal.codes[code].units, self._codebase.of(self._classes[family]).units
+        except Exception:
+            self.unchecked.add(family)
+            return None
+        # Values and settings may have come from that run's flags and environment.
+        texts = (name for name in before if not name.startswith(("the value of ", "the setting")))
+        return next((name for name in texts if before[name] != now.get(name)), None)
+
+    def reasons(self, task: Made) -> Iterator[str]:
+        record = task.record
+        if record.key in self._journal.failures:
+            yield "a later attempt failed"
+        if record.code and (unit := self._edited_code(record.family, record.code)):
+            yield f"{unit} has changed"
+        for read in record.reads:
+            if not self._still_true(read):
+                yield f"{read.file}: {'.'.join(map(str, read.keys)) or 'its content'} has changed"
+        for name, digest in record.scripts.items():
+            if scripts.script(os.path.abspath(name)).digest != digest:
+                yield f"script {name} has changed"
+        for name, stamp in task.sources:
+            if name in self._ledger.makers:
+                yield f"its input {name} has been made again"
+            elif "://" not in name and stamp not in ("exists", None) and self._stamp(name) not in (stamp, None):
+                yield f"its input {name} has changed"
+
+
+def find_doubts(ledger: Ledger) -> tuple[dict[Made, str], set[str]]:
+    """The first cause for each task that is out of date, and the families whose code could not be loaded."""
+    inspector = _Inspector(ledger)
+    doubts: dict[Made, str] = {}
+    below: dict[Made, list[Made]] = collections.defaultdict(list)
+    for task in ledger.tasks.values():
+        if reason := next(inspector.reasons(task), None):
+            doubts[task] = f"{task.record.key}: {reason}"
+        for other in task.above:
+            below[other].append(task)
+    queue = list(doubts)
+    for task in queue:
+        for other in below[task]:
+            if other not in doubts:
+                doubts[other] = doubts[task]
+                queue.append(other)
+    return doubts, inspector.unchecked

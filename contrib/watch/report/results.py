@@ -1,0 +1,81 @@
+"""The results of a folder, each with the task that made it and whatever speaks against it."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+from contrib.engine import marks, stamps
+from contrib.engine.naming import file_name
+from contrib.engine.settings import folder
+from contrib.watch.report import previews
+from contrib.watch.report.doubts import stamp_now
+from contrib.watch.report.ledger import Ledger, Lineage, Made
+
+_MOST_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    maker: Made | None
+    stamp: str | None
+    lineage: Lineage | None
+    warning: str
+    preview: previews.Preview
+
+
+def _files(report: str) -> list[str]:
+    top = file_name(folder("results"))
+    names = [file_name(name) for name, _ in stamps.walk(top)] if os.path.isdir(top) else []
+    hidden = os.sep + "."
+    return [
+        name
+        for name in names
+        if not name.endswith(marks.SUFFIX) and name != report and hidden not in os.sep + os.path.relpath(name, top)
+    ]
+
+
+def _output_holding(name: str, ledger: Ledger) -> str | None:
+    """The file itself, or the folder that a task made round it."""
+    while name.strip(os.sep) and name not in ledger.makers:
+        name = os.path.dirname(name)
+    return name if name in ledger.makers else None
+
+
+def gather(ledger: Ledger, doubts: dict[Made, str], report: str) -> tuple[list[Result], int]:
+    """Those that are shown, and how many there are. Outputs of requested tasks count too, but are never opened."""
+    journal, files = ledger.journal, _files(report)
+    roots = [ledger.tasks[key] for run in journal.runs.values() for key in run.roots if key in ledger.tasks]
+    covered = {*files, *(_output_holding(name, ledger) for name in files)}
+    elsewhere = {
+        name
+        for root in roots
+        for name, _ in root.record.outputs
+        if name not in covered and ("://" in name or os.path.exists(name))
+    }
+    names = sorted([*files, *elsewhere], key=lambda name: (previews.rank(name), name.count(os.sep), name))
+    # Many plots must not crowd out every table, nor one analysis's files all the others'.
+    turns: dict[tuple[str, int], int] = {}
+    turn = {}
+    for name in names:
+        kind = os.path.dirname(name), previews.rank(name)
+        turn[name] = turns[kind] = turns.get(kind, 0) + 1
+    chosen = set(sorted(names, key=lambda name: (name.count(os.sep) + turn[name] // 10, turn[name]))[:_MOST_SHOWN])
+    previewer, lineage = previews.Previewer(), functools.cache(ledger.lineage)
+    on_disk = functools.cache(functools.partial(stamp_now, journal, external=False))
+    found = []
+    for name in filter(chosen.__contains__, names):
+        preview = previews.Preview() if name in elsewhere else previewer.of(name)
+        if (output := _output_holding(name, ledger)) is None:
+            found.append(Result(name, None, None, None, "No task on record made this file.", preview))
+            continue
+        maker = ledger.makers[output]
+        stamp = dict(maker.record.outputs)[output]
+        if "://" not in output and on_disk(output) != stamp:
+            warning = f"{output} has been changed since its task made it."
+        elif maker in doubts:
+            warning = f"Out of date. {doubts[maker]}."
+        else:
+            warning = "Out of date. The last run could not make it again." if output in journal.marked else ""
+        found.append(Result(name, maker, stamp, lineage(maker), warning, preview))
+    return sorted(found, key=lambda result: os.path.dirname(result.name)), len(names)

@@ -1,0 +1,53 @@
+"""The stage graph: a box for each family, in the state of its worst task."""
+
+import collections
+
+from contrib.engine import drawing
+from contrib.watch.report.ledger import Ledger, Made
+
+_MOST_BOXES = 150
+_COLOURED_AS = {
+    "failed": "failed",
+    "missing": "missing",
+    "broken": "broken",
+    "not run": "not run",
+    "out of date": "stale",
+    "done": "done",
+}
+
+
+def tallies(ledger: Ledger, doubts: dict[Made, str]) -> dict[str, collections.Counter[str]]:
+    """How many tasks of each family are in each state."""
+    journal = ledger.journal
+    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for key, task in ledger.tasks.items():
+        if key not in journal.failures:
+            counts[task.record.family]["out of date" if task in doubts else "done"] += 1
+    for failure in journal.failures.values():
+        counts[failure.family]["failed"] += 1
+    latest = {family: run.undone.get(family, {}) for run in journal.runs.values() for family in run.stages}
+    for family, undone in latest.items():
+        states = counts[family]
+        left = sum(number for state, number in undone.items() if state not in ("failed", "missing", "broken"))
+        # Those that have run before are already counted, as out of date.
+        states.update({"not run": max(0, left - states["out of date"])})
+        states.update({state: undone.get(state, 0) for state in ("missing", "broken")})
+    return {family: +states for family, states in counts.items()}
+
+
+def picture(ledger: Ledger, counts: dict[str, collections.Counter[str]]) -> str:
+    """SVG, or nothing for a graph too large to read."""
+    if len(counts) > _MOST_BOXES:
+        return ""
+    needs = {family: above for run in ledger.journal.runs.values() for family, above in run.stages.items()}
+    edges = {(other, family) for family, above in needs.items() for other in above}
+    for task in ledger.tasks.values():
+        if task.record.family not in needs:  # its run was killed, or is still going
+            edges.update((other.record.family, task.record.family) for other in task.above)
+    boxes = []
+    for family, states in counts.items():
+        present = [state for state in _COLOURED_AS if states[state]]
+        lines = [family, *(f"{states[state]:,} {state}" for state in present)]
+        state = _COLOURED_AS[present[0]] if present else "done" if needs.get(family) else "input"
+        boxes.append(drawing.Box(family, "\n".join(lines), state))
+    return drawing.svg(boxes, sorted(edge for edge in edges if edge[0] != edge[1] and counts.keys() >= set(edge)))
