@@ -39,12 +39,20 @@ def read_counts(path: str) -> ReadCounts:
         return msgspec.json.decode(file.read(), type=ReadCounts)
 
 
+def nothing_survived_trimming(log: str) -> bool:
+    """KneadData then exits 1, though for a blank control that is a result."""
+    report = re.search(r"Input Read(?:s| Pairs): (\d+) .*? Dropped: (\d+)", log)
+    return report is not None and report[1] == report[2]
+
+
 def final_files(log: str, *, paired: bool) -> dict[str, list[str]]:
     """The files that KneadData calls final, by the name that each is kept under. All others may hold host reads."""
+    kept: dict[str, list[str]] = {name: [] for name in (_PAIRED_FILES if paired else ["single"])}
+    if nothing_survived_trimming(log):
+        return kept
     listed = re.search(r"Final output files? created: \n((?:.+\n)+)", log)
     if not listed or "Bypass decontamination" in log:
         raise UserError("KneadData exited 0 without removing host reads.")
-    kept: dict[str, list[str]] = {name: [] for name in (_PAIRED_FILES if paired else ["single"])}
     for path in listed[1].splitlines():
         ending = os.path.basename(path).removesuffix(".fastq")
         # When no pair survives trimming, the orphans' file has no ending.

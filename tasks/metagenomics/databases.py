@@ -9,6 +9,7 @@ from contrib.errors import UserError
 from tasks.metagenomics.profiles import KNOWN_TO_HUMANN
 
 _INDEX_FILE = re.compile(r"(.+?)\.(?:rev\.[12]|[1-4])\.bt2l?")
+_FASTA = re.compile(r"\.(?:fa|fna|fasta)(?:\.gz)?$", re.IGNORECASE)
 _METAPHLAN_INDEX = "mpa_vJun23_CHOCOPhlAnSGB_202403"
 _HUMANN = {
     "nucleotide_database": ("pangenomes", r"g__.*", "v201901_v31", "chocophlan full"),
@@ -42,7 +43,20 @@ def _check_index(path: str, download: str) -> None:
             raise UserError(f"{prefix} lacks some of a Bowtie 2 index's six files. Download it again with: {download}")
 
 
+def is_fasta(path: str) -> bool:
+    """Whether a host reference has yet to be indexed. An index is often named after its FASTA file."""
+    return bool(_FASTA.search(path)) and not indexes(path)
+
+
+def fasta_stem(path: str) -> str:
+    return _FASTA.sub("", os.path.basename(path))
+
+
 def check_host(path: str) -> None:
+    if is_fasta(path):
+        if not os.path.isfile(path) or not os.path.getsize(path):
+            raise UserError(f"{path}, the host's genome, is missing or empty.")
+        return
     _check_index(path, f"kneaddata_database --download human_genome bowtie2 {shlex.quote(path)}")
 
 
@@ -83,8 +97,8 @@ def check_own_index(folder: str) -> None:
         raise UserError(f"With --bypass-nucleotide-index, {folder} must hold exactly one Bowtie 2 index.")
 
 
-def pangenome_files(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in _names(folder)]
+def files_of(path: str) -> list[str]:
+    return [os.path.join(path, name) for name in _names(path)] if os.path.isdir(path) else [path]
 
 
 def pangenome_species(folder: str) -> set[str]:
@@ -93,5 +107,4 @@ def pangenome_species(folder: str) -> set[str]:
 
 
 def size_of(*paths: str) -> int:
-    files = [file for path in paths for file in (pangenome_files(path) if os.path.isdir(path) else [path])]
-    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+    return sum(os.path.getsize(file) for path in paths for file in files_of(path) if os.path.isfile(file))

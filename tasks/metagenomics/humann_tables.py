@@ -28,7 +28,14 @@ def keep_table(kind: Kind, sample: str, folder: Path | None, destination: str) -
     rows = b""
     if folder:
         made = folder / f"sample_{kind.name}.tsv"
-        rows = made.read_bytes().partition(b"\n")[2] if made.exists() else b""
-        if not rows.endswith(b"\n"):
-            raise UserError(f"HUMAnN exited 0 without writing its {kind.name} table whole.")
+        rows = made.read_bytes().partition(b"\n")[2].rstrip() + b"\n" if made.exists() else b""
+        if not rows.startswith(b"UNMAPPED\t"):
+            raise UserError(f"HUMAnN exited 0 without writing its {kind.name} table.")
     Path(destination).write_bytes(f"{kind.corner}\t{sample}_{kind.measure}\n".encode() + rows)
+
+
+def unmapped_reads(genefamilies: str) -> int:
+    """The first row of that table counts the reads that were assigned to no gene family."""
+    with open(genefamilies, "rb") as file:
+        file.readline()
+        return round(float(file.readline().partition(b"\t")[2] or 0))

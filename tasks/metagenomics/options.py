@@ -13,8 +13,8 @@ _OURS = {
     "--log-level --cat-final-output --run-bmtagger -i1 -i2 -un -o -s -db -t",
     "metaphlan": "--input_type --output_file --bowtie2db --bowtie2out --index --nproc --tmp_dir --tax_lev --install "
     "--force_download --CAMI_format_output --legacy-output -o -t -x",
-    "humann": "--input --input-format --output --output-basename --output-format --o-log --threads --resume "
-    "--nucleotide-database --protein-database --metaphlan-options --remove-stratified-output -i -o -r",
+    "humann": "--input --input-format --output --output-basename --output-format --o-log --log-level --threads "
+    "--resume --nucleotide-database --protein-database --metaphlan-options --remove-stratified-output -i -o -r",
 }
 """Options that decide what is read, where reads are written, or what the output looks like."""
 _WATCHED = "--bypass-prescreen --bypass-nucleotide-index --bypass-nucleotide-search --taxonomic-profile"
@@ -75,7 +75,12 @@ def parse_options(
 
     def with_paths(word: str) -> str:
         """A path may be a whole word, or part of one as in ILLUMINACLIP:adapters.fa:2:30:10."""
-        whole = located(word)
-        return whole if whole != word else re.sub(r"[^\s=:,]+", lambda part: located(part[0]), word)
+        if (whole := located(word)) != word:
+            return whole
+        # KneadData splits the value of --NAME-options as a shell would.
+        quote = shlex.quote if re.match(r"--[\w-]+-options=", word) else str
+        return re.sub(
+            r"[^\s=:,]+", lambda part: part[0] if (path := located(part[0])) == part[0] else quote(path), word
+        )
 
     return Options(tuple(map(with_paths, words)), tuple(dict.fromkeys(files)))

@@ -68,9 +68,18 @@ def programs_for(tool: str, options: Options, *, in_image: bool) -> list[Program
     return needed
 
 
-def _ask(command: str, prefix: list[str]) -> str | None:
+def _run(words: list[str], image: str | None) -> subprocess.CompletedProcess[bytes]:
+    with contextlib.ExitStack() as stack:
+        if image:
+            from contrib.environments import containers
+
+            words = [*stack.enter_context(containers.running(image)), *words]
+        return subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+
+
+def _ask(command: str, image: str | None) -> str | None:
     flag = {"java": "-version", "trimmomatic": "-version", "trf": "-v"}.get(os.path.basename(command), "--version")
-    done = subprocess.run([*prefix, command, flag], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    done = _run([command, flag], image)
     text = (done.stdout + done.stderr).decode(errors="replace")
     # TRF exits non-zero even when it succeeds.
     answered = not done.returncode or "Tandem Repeats Finder" in text
@@ -81,23 +90,30 @@ def _ask(command: str, prefix: list[str]) -> str | None:
 @functools.cache
 def _version_of_file(path: str, changed: int) -> str | None:
     with contextlib.suppress(OSError):
-        return _ask(path, [])
+        return _ask(path, None)
     return None
 
 
 def version(command: str, image: str | None = None) -> str | None:
     """None if the program is absent or does not start."""
     if image:
-        from contrib.environments import containers
-
-        with containers.running(image) as prefix:
-            return _ask(command, list(prefix))
+        return _ask(command, image)
     path = shutil.which(command)
     return _version_of_file(path, os.stat(path).st_ctime_ns) if path else None
 
 
+def _passes_trial(trf: str, image: str | None) -> bool:
+    """Debian's TRF reports its version, and then ends every real search with exit code 253."""
+    trial = (
+        'cd "$(mktemp -d)"; trap \'rm -r "$PWD"\' EXIT; printf ">1\\nACGT\\n" > r; "$0" r 2 7 7 80 10 50 500 -h -ngs'
+    )
+    return not _run(["bash", "-c", trial, trf], image).returncode
+
+
 def check_program(command: str, image: str | None) -> None:
     name, found = os.path.basename(command), version(command, image)
+    if found and name == "trf" and not _passes_trial(command, image):
+        raise UserError(f"this build of trf exits with an error when it succeeds. Use Bioconda's.{_ADVICE[name]}")
     if found is None and image:
         raise UserError(f"{command} does not run in {image}.{_ADVICE.get(name, '')}")
     if found is None and (path := shutil.which(command)):

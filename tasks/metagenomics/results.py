@@ -4,16 +4,23 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tasks.metagenomics import joining, plots, profiles
 from tasks.metagenomics.accounting import ReadCounts, read_counts
-from tasks.metagenomics.humann_tables import KINDS
+from tasks.metagenomics.humann_tables import KINDS, unmapped_reads
 
 Shares = dict[str, dict[str, float]]
 """For each sample, a number for each species or pathway."""
-_FATES = {"clean": "clean", "host": "host", "repeats": "tandem repeats", "trimmed": "too short or low quality"}
+_FATES = {
+    "mapped": "clean, in a gene family",
+    "unmapped": "clean, unmapped",
+    "host": "host",
+    "repeats": "tandem repeats",
+    "trimmed": "too short or low quality",
+}
 _STEPS = ("raw", "trimmed", "decontaminated", "final")
 _REMARKS_SHOWN = 20
 
@@ -42,9 +49,10 @@ def write_results(
     species = {name: shares if counts[name].clean else {} for name, shares in species.items()}
     _write_species(species, source, paths)
     status = {name: _status(counts[name], by_genes[name]) for name in counts} | dict.fromkeys(excluded, "excluded")
-    _write_samples(counts, status, paths)
+    summaries = {sample.name: _summary(counts[sample.name], sample.tables["genefamilies"]) for sample in samples}
+    _write_samples(summaries, status, paths)
 
-    fates = {name: {label: getattr(each, fate) for fate, label in _FATES.items()} for name, each in counts.items()}
+    fates = {name: {label: each[fate] for fate, label in _FATES.items()} for name, each in summaries.items()}
     plots.read_survival(fates, paths["read_survival.png"])
     plots.top_species(species, source, paths["top_species.png"])
     plots.top_pathways(
@@ -54,6 +62,11 @@ def write_results(
     if len(remarks) > _REMARKS_SHOWN:
         remarks[_REMARKS_SHOWN:] = [f"samples.tsv has {len(remarks) - _REMARKS_SHOWN:,} more remarks."]
     return remarks
+
+
+def _summary(counts: ReadCounts, genefamilies: str) -> dict[str, int]:
+    unmapped = unmapped_reads(genefamilies)
+    return msgspec.structs.asdict(counts) | {"mapped": counts.clean - unmapped, "unmapped": unmapped}
 
 
 def _status(counts: ReadCounts, species: Mapping[str, float]) -> str:
@@ -116,12 +129,11 @@ def _write_species(species: Shares, source: str, paths: Mapping[str, str]) -> No
     _write_parquet(paths["species.parquet"], columns, tidy)
 
 
-def _write_samples(counts: Mapping[str, ReadCounts], status: Mapping[str, str], paths: Mapping[str, str]) -> None:
-    numbers = ("lanes", "raw", "trimmed", "repeats", "host", "clean")
+def _write_samples(
+    summaries: Mapping[str, dict[str, int]], status: Mapping[str, str], paths: Mapping[str, str]
+) -> None:
+    numbers = ("lanes", "raw", "trimmed", "repeats", "host", "clean", "mapped", "unmapped")
     columns = {"sample": pa.string(), "status": pa.string(), "paired": pa.bool_()} | dict.fromkeys(numbers, pa.int64())
-    rows = [
-        [name, text, *(getattr(counts.get(name), column, None) for column in ("paired", *numbers))]
-        for name, text in status.items()
-    ]
+    rows = [[name, text, *map(summaries.get(name, {}).get, ("paired", *numbers))] for name, text in status.items()]
     _write_tsv(paths["samples.tsv"], [list(columns), *rows])
     _write_parquet(paths["samples.parquet"], columns, rows)

@@ -1,66 +1,26 @@
-"""The tasks that run a tool."""
+"""The steps of one sample."""
 
 import contextlib
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import luigi
 
-from contrib import File, Task, UserError, directory
+from contrib import File, UserError, directory
 from contrib.storage import access
 from tasks.metagenomics import accounting, databases, preflight, profiles, programs
 from tasks.metagenomics.humann_tables import KINDS, keep_table
-from tasks.metagenomics.inputs import InstalledProgram, SampleReads
-from tasks.metagenomics.options import Options
+from tasks.metagenomics.indexing import HostIndex, PangenomeIndex
+from tasks.metagenomics.inputs import SampleReads
 from tasks.metagenomics.study import Study
-
-_GB = 1 << 30
-
-
-class _ToolTask(Task):
-    """Resources follow the size of the database, which is most of what these tools hold in memory."""
-
-    tool: ClassVar[str]
-    config = luigi.Parameter()
-
-    @property
-    def study(self) -> Study:
-        return Study(self.config)
-
-    @property
-    def options(self) -> Options:
-        return self.study.options(self.tool)
-
-    @property
-    def container(self) -> str | None:  # type: ignore[override]
-        return self.study.image(self.tool)
-
-    def database_bytes(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def cpus(self) -> int:  # type: ignore[override]
-        # With a small database the time goes to single-threaded Python, so a core does more on another sample.
-        return 8 if self.database_bytes() > _GB // 2 else 1
-
-    @property
-    def memory(self) -> str:  # type: ignore[override]
-        return f"{2 + min(30, round(2 * self.database_bytes() / _GB))}GB"
-
-    def check(self) -> None:
-        preflight.check_study(self.config)
-
-    def installed(self) -> list[luigi.Task]:
-        """The programs and files that the command uses. An image counts as a whole."""
-        needed = [] if self.container else programs.programs_for(self.tool, self.options, in_image=False)
-        versions = [InstalledProgram(program.command) for program in needed if program.counts]
-        return [*versions, *map(File, self.options.files)]
+from tasks.metagenomics.tool_task import ToolTask
 
 
-class _SampleTask(_ToolTask):
+class _SampleTask(ToolTask):
     sample = luigi.Parameter()
     lanes = luigi.ListParameter(significant=False, description="Its files, which count as inputs of KneadData")
 
@@ -99,22 +59,36 @@ class KneadData(_SampleTask):
 
     @property
     def indexes(self) -> list[str]:
-        return [index for path in self.study.host_references for index in databases.indexes(path) or [path]]
+        """Those that exist already."""
+        paths = [path for path in self.study.host_references if not databases.is_fasta(path)]
+        return [index for path in paths for index in databases.indexes(path) or [path]]
 
     @property
     def index_files(self) -> list[str]:
         return [file for index in self.indexes for file in databases.index_files(index) or [index]]
 
     @property
+    def genomes(self) -> list[HostIndex]:
+        return [HostIndex(self.config, path) for path in self.study.host_references if databases.is_fasta(path)]
+
+    @property
     def trimmomatic(self) -> str | None:
         return None if self.container or self.options.has("--bypass-trim") else programs.trimmomatic(self.options)
 
     def database_bytes(self) -> int:
-        return databases.size_of(*self.index_files)
+        return databases.size_of(*self.index_files, *(genome.source for genome in self.genomes))
+
+    def working_bytes(self) -> int:
+        """It holds the name of every pair, in about three times the room that the gzipped pair takes."""
+        with contextlib.suppress(UserError):
+            files = [access.stat(path) for lane in self.lanes for path in lane] if self.paired else []
+            return sum(file.size * (4 if file.location.endswith(".gz") else 1) for file in files if file)
+        return 0
 
     def requires(self) -> list[luigi.Task]:
         reads = [SampleReads(self.sample, path) for lane in self.lanes for path in lane]
-        return [*reads, *map(File, [*self.index_files, *filter(None, [self.trimmomatic])]), *self.installed()]
+        files = map(File, [*self.index_files, *filter(None, [self.trimmomatic])])
+        return [*reads, *files, *self.genomes, *self.installed()]
 
     def output(self) -> dict[str, luigi.LocalTarget]:
         return {"reads": directory(self.path("reads")), "counts": luigi.LocalTarget(self.path("read_counts.json"))}
@@ -132,23 +106,32 @@ class KneadData(_SampleTask):
                 f"its longest read has {fetched.longest} bases, and KneadData drops all below 60. Add to its options: "
                 f'--trimmomatic-options, "SLIDINGWINDOW:4:20 MINLEN:{fetched.longest * 7 // 10}"'
             )
-        with self.tool_log(work) as log:
-            self.shell(
-                "TMPDIR={work} kneaddata {options} {reads} {indexes} {jar} --output {work}/out --output-prefix sample"
-                " --reorder --serial --threads {cpus} --log {tool_log}",
-                work=work,
-                options=options.words,
-                reads=list(raw.items()),
-                indexes=[("--reference-db", os.path.abspath(index)) for index in self.indexes],
-                jar=["--trimmomatic", os.path.dirname(self.trimmomatic)] if self.trimmomatic else [],
-                tool_log=log,
-            )
-        report, made = log.read_text(errors="replace"), self.output()
+        report, made = self._clean(raw, work), self.output()
         final = accounting.final_files(report, paired=self.paired)
         kept = {name: fastq.pack(files, f"{made['reads'].path}/{name}.fastq.gz") for name, files in final.items()}
         keeps_pairs = options.value("--decontaminate-pairs") != "unpaired"
         counts = accounting.account(report, fetched.reads, len(self.lanes), kept, keeps_pairs=keeps_pairs)
         accounting.write_counts(counts, made["counts"].path)
+
+    def _clean(self, raw: dict[str, str], work: Path) -> str:
+        """Run KneadData, and give its log."""
+        indexes = [*self.indexes, *(genome.prefix for genome in self.genomes)]
+        with self.tool_log(work) as log:
+            try:
+                self.shell(
+                    "TMPDIR={work} kneaddata {options} {reads} {indexes} {jar} --output {work}/out"
+                    " --output-prefix sample --reorder --serial --threads {cpus} --log {tool_log}",
+                    work=work,
+                    options=self.options.words,
+                    reads=list(raw.items()),
+                    indexes=[("--reference-db", os.path.abspath(index)) for index in indexes],
+                    jar=["--trimmomatic", os.path.dirname(self.trimmomatic)] if self.trimmomatic else [],
+                    tool_log=log,
+                )
+            except subprocess.CalledProcessError:
+                if not accounting.nothing_survived_trimming(log.read_text(errors="replace")):
+                    raise
+        return log.read_text(errors="replace")
 
 
 class _Profiler(_SampleTask):
@@ -203,36 +186,6 @@ def profiling_of(config: str, sample: str, lanes: Any) -> luigi.Task | None:
     return File(given) if given else MetaPhlAn(config=config, sample=sample, lanes=lanes)
 
 
-class PangenomeIndex(_ToolTask):
-    """With no prescreen every sample is aligned to all pangenomes, and HUMAnN would index them anew for each."""
-
-    tool = "humann"
-    cpus = "all"  # type: ignore[assignment]
-
-    @property
-    def database(self) -> str:
-        return self.study.database("humann", "nucleotide_database")
-
-    @property
-    def memory(self) -> str:  # type: ignore[override]
-        return f"{2 + 12 * databases.size_of(self.database) // _GB}GB"
-
-    def requires(self) -> list[luigi.Task]:
-        return [File(self.database), *([] if self.container else [InstalledProgram("bowtie2")])]
-
-    def output(self) -> luigi.LocalTarget:
-        return directory(self.study.path("pangenomes", kind="scratch"))
-
-    def run(self) -> None:
-        listing = Path(self.scratch(), "files")
-        listing.write_text("\0".join(databases.pangenome_files(os.path.abspath(self.database))))
-        self.shell(
-            "xargs -0 gzip -cdf < {listing} > {listing}.ffn"
-            " && bowtie2-build --quiet --threads {cpus} -f {listing}.ffn {output}/pangenomes",
-            listing=listing,
-        )
-
-
 class HUMAnN(_Profiler):
     """Find a sample's gene families and pathways, and each species' part in them."""
 
@@ -252,7 +205,7 @@ class HUMAnN(_Profiler):
         if profile := profiling_of(self.config, self.sample, self.lanes):
             needed["taxonomic_profile"] = profile
         elif not study.skips_pangenomes:
-            needed["nucleotide_database"] = PangenomeIndex(self.config)
+            needed["nucleotide_database"] = PangenomeIndex(self.config, study.database("humann", "nucleotide_database"))
         return {"clean": cleaning_of(self.config, self.sample, self.lanes), "tools": self.installed(), "flags": needed}
 
     def output(self) -> dict[str, luigi.LocalTarget]:
@@ -273,7 +226,7 @@ class HUMAnN(_Profiler):
                     indexed=["--bypass-nucleotide-index"] * self.study.skips_prescreen,
                     tool_log=log,
                 )
-            if self.study.given_profile(self.sample) and "ChocoPhlAn database is empty" in log.read_text():
+            if self.study.given_profile(self.sample) and b"ChocoPhlAn database is empty" in log.read_bytes():
                 raise UserError("HUMAnN has a pangenome for none of the species in its profile.")
         for kind in KINDS:
             keep_table(kind, self.sample, work / "out" if reads else None, self.output()[kind.name].path)

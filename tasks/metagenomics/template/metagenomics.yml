@@ -1,13 +1,13 @@
 # Run with: luigi --module tasks Metagenomics --config metagenomics.yml
 # Paths are relative to this file. The first run prints the command that downloads each missing database.
 
-samples: samples.csv          # or a folder, glob or s3:// prefix whose FASTQ files are paired up by name
+samples: reads                # a folder, glob or s3:// prefix to pair up, or a sheet like samples.csv
 # exclude: [blank]            # samples to leave out of the tables
 
 tools: path                   # `containers` runs pinned images under Apptainer, Podman or Docker
 
 kneaddata:
-  reference_db: db/human      # the host's Bowtie 2 index, or a list of them
+  reference_db: db/human      # the host's Bowtie 2 index or FASTA file, or a list of them
   options: []                 # passed through, such as [--sequencer-source, TruSeq3]
 
 metaphlan:
