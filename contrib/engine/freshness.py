@@ -35,6 +35,8 @@ class Plan:
         self.errors: dict[Node, BaseException] = {}
         self.ran: dict[Node, None] = {}
         """As in Luigi, a task that has run is not asked again whether it is `complete()`."""
+        self.just_seen: set[Artifact] = set()
+        """What has been looked at anew since the last task ended, so that the next plan need not walk it again."""
         self._open: dict[Node, Steps] = {}
         self._probing: collections.Counter[str] = collections.Counter()
 
@@ -45,7 +47,9 @@ class Plan:
         for node in self.graph.nodes.values():
             node.reset()
             for artifact in node.outputs:
-                artifact.expire()
+                if artifact not in self.just_seen:
+                    artifact.expire()
+        self.just_seen.clear()
 
     def judge(self, node: Node) -> None:
         """Give a verdict on a node, anew, and on everything above it that has none yet."""

@@ -102,6 +102,8 @@ class Publisher:
             code = self._plan.fingerprints.codebase.of(type(node.task))
             order.recipe = self._plan.fingerprints.recipe(node)
             order.libraries, order.imports_by_name = code.libraries, code.imports_by_name
+            if seldom := getattr(node.task, "seldom_imported", ()):  # not worth loading ahead of the task
+                order.libraries = [name for name in code.libraries if name.partition(".")[0] not in seldom]
         else:
             self._note_unfinished(job)
         if job.cluster != "local":
@@ -178,6 +180,7 @@ class Publisher:
         for _, seen in self._bulk_seen:
             for _, artifact, _ in seen:
                 artifact.expire()
+                self._plan.just_seen.add(artifact)
         withdrawn = False
         for node, seen in self._bulk_seen:
             present = [entry for entry in seen if not entry[1].temporary and not entry[0].needed]

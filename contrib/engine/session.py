@@ -279,6 +279,7 @@ class Session:
         if self._obstacle:
             other, holder, name = self._obstacle
             self._obstacle = None
+            self._plan.just_seen.clear()
             self._plan.journal.flush()
             self._claim.release()  # two runs that each kept theirs could wait for each other
             self._display.note(f"Waiting for {holder}, which also uses {name}.")
