@@ -1,4 +1,5 @@
 import importlib.metadata
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -26,4 +27,4 @@ def init(kind: str, folder: Path) -> None:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(draft / file, folder / file)
     click.echo(f"Made {', '.join(sorted({file.parts[0] + '/' * (len(file.parts) > 1) for file in files}))}.")
-    click.echo(f"Next: {'' if folder == Path() else f'cd {folder}; '}{next_step}")
+    click.echo(f"Next: {'' if folder == Path() else f'cd {shlex.quote(str(folder))}; '}{next_step}")
