@@ -40,6 +40,8 @@ class Attempt:
     def __init__(self, order: Order, link: Link) -> None:
         self.order, self._link = order, link
         self.shell = Shell(order.snapshot)
+        self.folder = os.getcwd()
+        self.yielded: list[luigi.Task] = []
         self.cleanup = contextlib.ExitStack()
         """Closed when the attempt ends, however it does."""
         self._scratch: str | None = None
@@ -155,6 +157,7 @@ class Attempt:
                 raise UserError("run() yielded something that is not a task.")
             keys = [key_of(task) for task in tasks]
             self._outcome.yields.append(keys)
+            self.yielded += tasks
             if not satisfied.issuperset(keys):
                 self._link.send(Needs(self.order.tag, [Packed.of(task) for task in tasks]))
                 while not isinstance(reply := self._link.receive(wait=True), Resume):

@@ -33,8 +33,8 @@ class Fingerprints:
             facts.update(extension.facts(node.task, self._cluster))
         return facts
 
-    def recipe(self, node: Node) -> str:
-        return digest_of([node.key, self.codebase.of(type(node.task)).id, sorted(self.facts(node).items())])
+    def recipe(self, node: Node, facts: dict[str, str]) -> str:
+        return digest_of([node.key, self.codebase.of(type(node.task)).id, sorted(facts.items())])
 
     def changes(self, node: Node, record: Record) -> list[str]:
         """What is different now in the task itself: its code, environment, config values and scripts."""

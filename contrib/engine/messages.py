@@ -40,6 +40,8 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     files_read: list[str] = []
     """For a cluster: its local inputs, and below, the paths at which it leaves its local outputs."""
     files_written: list[str] = []
+    facts: dict[str, str] = {}
+    """What the extensions added to its recipe, such as the identity of its image."""
     job_environment: dict[str, str] = {}
     """For a task that `starts_jobs` of its own: the variables that they need, which only the driver knows."""
 

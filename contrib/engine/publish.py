@@ -42,6 +42,7 @@ class Job:
     unseen: list[Node] = field(default_factory=list)
     seen_yielded: dict[str, Seen] = field(default_factory=dict)
     absent: list[Artifact] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
 
 
 def _stamped(seen: Seen) -> list[Stamped]:
@@ -100,7 +101,8 @@ class Publisher:
                 if artifact.protected and not self._settings.replace_protected and artifact.exists():
                     raise UserError(protected_message(artifact, node))
             code = self._plan.fingerprints.codebase.of(type(node.task))
-            order.recipe = self._plan.fingerprints.recipe(node)
+            order.facts = job.facts = self._plan.fingerprints.facts(node)
+            order.recipe = self._plan.fingerprints.recipe(node, job.facts)
             order.libraries, order.imports_by_name = code.libraries, code.imports_by_name
             if seldom := getattr(node.task, "seldom_imported", ()):  # not worth loading ahead of the task
                 order.libraries = [name for name in code.libraries if name.partition(".")[0] not in seldom]
@@ -119,6 +121,7 @@ class Publisher:
         node = job.node
         read = [item for source in sources_of([*node.deps, *job.yielded.values()]) for item in source.outputs]
         order.files_read = [item.name for item in read if isinstance(item, LocalArtifact) and item.exists()]
+        order.files_read += [path for item in extensions.active for path in item.job_files(node.task, job.cluster)]
         local = [item for item in node.outputs if isinstance(item, LocalArtifact)]
         order.files_written = [item.staged_path(job.tag) if order.recipe else item.name for item in local]
         if not node.is_generator:  # a later driver would not know what it had yielded
@@ -160,7 +163,7 @@ class Publisher:
         record = self._plan.new_record(node, _stamped(job.seen), outputs, self._usage(job, outcome))
         record.announced = outcome.announced
         if node.kind is Kind.OURS:
-            record.reads, record.scripts = outcome.reads, outcome.scripts
+            record.reads, record.scripts, record.facts = outcome.reads, outcome.scripts, job.facts
             self._record_yields(job, outcome, record)
             if shared := [entry for entry in seen if entry[1].is_looked_at_sparingly]:
                 self._bulk_seen.append((node, shared))
