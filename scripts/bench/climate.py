@@ -176,6 +176,10 @@ def archive() -> None:
     beside_decompression("ghcnd_all.tar.gz of 2 GB", data("archive", files), 95)
 
 
+def gzipped() -> None:
+    beside_decompression("3,713 .dly.gz files of 1 GB", data("gzipped", lambda: copied(dly_texts(), 47, "dly.gz")), 47)
+
+
 def by_station() -> None:
     def files() -> Files:
         return copied([b"".join(csv_rows(number)) for number in range(len(STATIONS))], 30, "csv.gz")
@@ -196,4 +200,4 @@ def by_year() -> None:
 
 
 if __name__ == "__main__":
-    main(small, large, scan, nightly, archive, by_station, by_year)
+    main(small, large, scan, nightly, archive, gzipped, by_station, by_year)

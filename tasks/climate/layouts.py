@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import itertools
 import re
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tasks.climate import memory
 
 _LONGEST_PREAMBLE = 50
 _DLY_ROW = re.compile(rb"[\w-]{11}[^,;\t|]{6}\w{4}").match
+_SHIPPED_CSV_ROW = re.compile(rb"\w{11},\d{8},[\w,-]*\n").match
 _CSV_ROW = re.compile(r'\s*"?[\w-]{11}"? *([,;\t|])\s*"?\d').match
 _NAMES = (
     ("id", "station", "stationid", "ghcnid", "ghcndid"),
@@ -31,25 +33,31 @@ class Layout(NamedTuple):
     """As in `memory`, or empty for .dly rows."""
 
 
-_AS_SHIPPED = Layout()
+def _without_header(separator: str) -> tuple[int, ...]:
+    return ord(separator), len(_NAMES) + 1, True, *range(len(_NAMES))
+
+
+_AS_SHIPPED, _CSV_AS_SHIPPED = Layout(), Layout(csv=_without_header(","))
 
 
 def layout_of(place: str, text: bytearray, size: int) -> Layout:
     if size > memory.ROW_LENGTH and text[memory.ROW_LENGTH] == 10 and _DLY_ROW(text):
         return _AS_SHIPPED
+    if _SHIPPED_CSV_ROW(text, 0, size):
+        return _CSV_AS_SHIPPED
     opening = bytes(text[: min(size, 1 << 15)])
     start = 3 * opening.startswith(codecs.BOM_UTF8)
     newline = b"\r" if b"\r" in opening and b"\n" not in opening else b"\n"
     lines = opening[start:].split(newline)
-    filled = [(number, line) for number, line in enumerate(lines) if line.strip(b' \t\r,;"')][:_LONGEST_PREAMBLE]
-    if filled and filled[0][1].lstrip().startswith(b"<"):
-        raise UserError(f"{place}, line {filled[0][0] + 1}: this is an HTML or XML page, not data. Download it again.")
-    for number, line in filled:
+    filled = ((number, line) for number, line in enumerate(lines) if line.strip(b' \t\r,;"'))
+    for number, line in itertools.islice(filled, _LONGEST_PREAMBLE):
+        if line.lstrip().startswith(b"<"):
+            raise UserError(f"{place}, line {number + 1}: this is an HTML or XML page, not data. Download it again.")
         said = line.decode(errors="replace")
         if columns := _header(f"{place}, line {number + 1}", said):
             return Layout(start + sum(len(line) + 1 for line in lines[: number + 1]), number + 1, newline, columns)
         if row := _CSV_ROW(said):
-            columns = (ord(row[1]), 8, True, *range(len(_NAMES)))
+            columns = _without_header(row[1])
             return Layout(start + sum(len(line) + 1 for line in lines[:number]), number, newline, columns)
         if _DLY_ROW(line) or re.search(rb"\d\W*TM(AX|IN)", line):  # no title looks like this, so it is never skipped
             break
@@ -76,4 +84,4 @@ def _header(place: str, line: str) -> tuple[int, ...]:
     columns = [columns[0] if columns else -1 for columns in found]
     if max(columns) >= memory.MOST_COLUMNS:
         raise UserError(f"{place}: the data must lie within the first {memory.MOST_COLUMNS} columns.")
-    return ord(separator), len(fields), columns[:4] == [0, 1, 2, 3], *columns
+    return ord(separator), len(fields), columns == [*range(len(_NAMES))] and len(fields) > len(_NAMES), *columns

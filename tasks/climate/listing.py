@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import stat
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from contrib.engine import stamps
@@ -12,6 +13,7 @@ from contrib.errors import UserError
 _DATA = re.compile(r"\.(?:(?:dly|csv|tar)(?:\.(?:gz|bz2|xz))?|tgz|zip)$", re.IGNORECASE).search
 _ABOUT_THE_DATA = re.compile(r"ghcnd[-_](?:stations|inventory|countries|states)\b", re.IGNORECASE).match
 STATIONS_FILE = "ghcnd-stations.txt"
+_Found = tuple[str, os.stat_result]
 
 
 class Listing(NamedTuple):
@@ -24,7 +26,7 @@ def is_data(name: str) -> bool:
     hidden = "/." in name or name[0] == "."
     if hidden and any(part[:1] == "." and part not in (".", "..") for part in name.split("/")):
         return False
-    return bool(_DATA(name[-8:])) and not _ABOUT_THE_DATA(name, name.rfind("/") + 1)
+    return name.endswith(".dly") or (bool(_DATA(name[-8:])) and not _ABOUT_THE_DATA(name, name.rfind("/") + 1))
 
 
 def is_remote(source: str) -> bool:
@@ -34,22 +36,38 @@ def is_remote(source: str) -> bool:
 def list_source(source: str) -> Listing:
     if is_remote(source):
         return _list_remote(source)
+    sizes = {}
+
+    def noted() -> Iterator[_Found]:  # 118,000 whole statuses would take 70 MB
+        for path, status in _local_files(source):
+            sizes[path] = status.st_size
+            yield path, status
+
+    return Listing(sizes, stamps.stat_stamps(noted()))
+
+
+def _local_files(source: str) -> Iterator[_Found]:
     matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
-    named, inside = [], []
-    for match in matches:
+    others, any_data = [], False
+    for match in map(os.path.normpath, matches):
         try:
             status = os.stat(match)
         except FileNotFoundError:
             continue
         if not stat.S_ISDIR(status.st_mode):
-            named.append((os.path.normpath(match), status))
+            if is_data(os.path.basename(match)):
+                any_data = True
+                yield match, status
+            else:
+                others.append((match, status))
         elif len(matches) == 1 or "**" not in source:  # or the pattern has reached its files by itself
-            top = os.path.normpath(match)
-            inside += [file for file in stamps.walk(top) if is_data(file[0][len(top) :])]
+            top = len(match)
+            for file in stamps.walk(match):
+                if is_data(file[0][top:]):
+                    any_data = True
+                    yield file
     # `*` takes what a folder would give. Files that are all named otherwise were plainly asked for.
-    data = [file for file in named if is_data(os.path.basename(file[0]))] + inside
-    files = data or named
-    return Listing({name: status.st_size for name, status in files}, stamps.stat_stamps(files))
+    yield from () if any_data else others
 
 
 def _list_remote(source: str) -> Listing:

@@ -74,27 +74,31 @@ def _load(name: str, cache: str | None) -> tuple[Function, object]:
 @functools.cache
 def _kernel_text() -> str:
     """What importing the kernel would run, which in a task is its snapshot and not the file."""
-    spec = importlib.util.find_spec(f"{__package__}.kernel")
-    assert spec and isinstance(spec.loader, importlib.abc.InspectLoader)
 
     def described(part: object) -> object:
         if isinstance(part, CodeType):
             return part.co_code, part.co_names, part.co_varnames, [*map(described, part.co_consts)]
         return part
 
-    return repr(described(spec.loader.get_code(spec.name)))
+    def code_of(module: str) -> CodeType | None:
+        spec = importlib.util.find_spec(f"{__package__}.kernel.{module}")
+        assert spec and isinstance(spec.loader, importlib.abc.InspectLoader)
+        return spec.loader.get_code(spec.name)
+
+    return repr([described(code_of(module)) for module in ("text", "dly", "csv", "table")])
 
 
 def _compile(name: str) -> llvm.ModuleRef:
     import numba
 
-    from tasks.climate import kernel
+    from tasks.climate.kernel import csv, dly, table, text
 
     def typed(word: str) -> object:
         return numba.types.CPointer(typed(word[:-1])) if word[-1] == "*" else getattr(numba.types, word)
 
     signature = numba.types.int64(*map(typed, _ARGUMENTS[name].split()))
-    compiled = numba.cfunc(signature, **kernel.OPTIONS)(getattr(kernel, name))
+    functions = dly.parse_dly, csv.parse_csv, table.pair, table.summarise, table.sweep
+    compiled = numba.cfunc(signature, **text.OPTIONS)(next(one for one in functions if one.__name__ == name))
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = f"ghcn_{name}"
     return module

@@ -14,7 +14,7 @@ _FAULTS = {
     m.NOT_A_ROW: "{text} is not a row of GHCN-Daily data",
     m.CUT_SHORT: "the row is cut short, ending in {ending}",
     m.TOO_LONG: "the row is too long, ending in {ending}. Have two been joined?",
-    m.BAD_VALUE: "the value {text} is not a whole number",
+    m.BAD_VALUE: "the value {text} is not a whole number in its place",
     m.BAD_DATE: "the date {text} does not exist",
     m.BAD_FLAG: "the flag {text} is not one character",
     m.DATE_ORDER: "the date {text} is not written year first, like 20140131 or 2014-01-31",

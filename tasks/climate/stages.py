@@ -67,6 +67,8 @@ class ScanStations(DaskTask):
     start = luigi.Parameter(default=datetime.date.min.isoformat())
     end = luigi.Parameter(default=datetime.date.max.isoformat())
 
+    seldom_imported = ("numba",)
+
     def requires(self) -> luigi.Task:
         return StationFiles(source=self.source) if self.source else GenerateStations()
 

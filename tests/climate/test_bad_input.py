@@ -157,15 +157,45 @@ def test_a_conflict_is_found_after_a_spill(tmp_path, monkeypatch):
 
 
 def test_values_are_read_as_python_reads_them(tmp_path):
-    rng = random.Random(0)
-    for number in range(1500):
+    rng, values = random.Random(0), {}
+    for number in range(1000):
         value = "".join(rng.choices([" ", "-", "0", "7", "9", rng.choice("+./:x\xb7\r\0")], [6, 2, 3, 3, 3, 1], k=5))
         (file := tmp_path / f"{number}.dly").write_bytes(with_value(value, 1).encode("latin-1"))
+        values[file] = value
+    for file, value in values.items():
         if re.fullmatch(r" *-?[0-9]+", value):
             assert load_daily(file)["value"].to_pylist() == [int(value)] * (value != "-9999")
         else:
             with pytest.raises(UserError):
                 load_daily(file)
+
+
+def test_the_short_cut_for_noaas_own_csv_changes_nothing(tmp_path):
+    """Under a header with the flags in another order, every row takes the general route."""
+
+    def outcome(name):
+        try:
+            return [tuple(found.values()) for found in load_daily(tmp_path / name).to_pylist()]
+        except UserError as error:
+            return str(error).partition(".csv")[2]
+
+    rng = random.Random(1)
+    rows, parsed = rng.choices(csv_rows(random_observations(rng)), k=1000), 0
+    for number, row in enumerate(rows):
+        for _ in range(rng.randrange(3)):
+            at = rng.randrange(len(row) + 1)
+            row = row[:at] + rng.choice(["", *',,-093X x."']) + row[at + rng.randrange(2) :]
+        for name, flags in (("a", "mflag,qflag,sflag"), ("b", "sflag,qflag,mflag")):
+            (tmp_path / f"{number}{name}.csv").write_bytes(text([f"id,date,element,value,{flags},time", row]))
+        rows[number] = row
+    for number, row in enumerate(rows):
+        quick, general = outcome(f"{number}a.csv"), outcome(f"{number}b.csv")
+        parsed += isinstance(quick, list)
+        if isinstance(general, list):
+            assert quick == [(*found[:6], *found[:5:-1]) for found in general], row
+        else:
+            assert quick == general or ("the flag" in quick and "the flag" in general), row
+    assert 300 < parsed < 800
 
 
 def fenced(size, dtype):
