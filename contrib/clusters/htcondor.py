@@ -11,7 +11,7 @@ from contrib.engine.resources import parse_lines
 from contrib.errors import UserError
 
 _OUR_TIME_LIMIT = 4242
-_OVER_RESOURCES, _SPOOLING = 34, 16
+_SUBMITTED_ON_HOLD, _SPOOLING, _OVER_RESOURCES = 15, 16, 34
 _CHECK_QUEUE_EVERY = 60
 
 
@@ -130,24 +130,25 @@ class HTCondor:
                 self._states[f"{event.cluster}.{event.proc}"] = state
 
     def _check_queue(self, ids: Collection[JobId]) -> None:
-        """Find what the log never tells: a job that has vanished, and one that no machine could ever run."""
+        """Find what the log never tells: a job that has vanished, began on hold, or matches no machine."""
         clusters = {job.partition(".")[0] for job in ids}
         try:
-            listed = self._schedd.query(
-                f"member(ClusterId, {{{', '.join(clusters)}}})", ["ClusterId", "ProcId", "JobStatus"]
-            )
+            wanted = ["ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode"]
+            listed = self._schedd.query(f"member(ClusterId, {{{', '.join(clusters)}}})", wanted)
             idle = {str(ad["ClusterId"]): ad["ProcId"] for ad in listed if ad["JobStatus"] == 1}
             unmatched = {cluster: self._unmatched(cluster, process) for cluster, process in idle.items()}
         except self._condor.HTCondorException as error:
             self._find_schedd_again()
             raise Unreachable(str(error)) from None
         self._read_events()
-        present, now = {f"{ad['ClusterId']}.{ad['ProcId']}" for ad in listed}, time.monotonic()
+        present, now = {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in listed}, time.monotonic()
         self._unmatched_since = {name: self._unmatched_since.get(name, now) for name, why in unmatched.items() if why}
         for job in ids:
             phase, cluster = self._states.get(job, JobState(Phase.QUEUED)).phase, job.partition(".")[0]
             if job not in present and phase in (Phase.QUEUED, Phase.RUNNING):
                 self._states[job] = JobState(Phase.LOST, "it is no longer in the queue")
+            elif phase is Phase.QUEUED and present[job].get("HoldReasonCode") == _SUBMITTED_ON_HOLD:
+                self._states[job] = JobState(Phase.STUCK, f"held: {present[job].get('HoldReason')}")
             elif phase is Phase.QUEUED and now - self._unmatched_since.get(cluster, now) > self._config.unmatched_wait:
                 self._states[job] = JobState(Phase.STUCK, unmatched[cluster])
 

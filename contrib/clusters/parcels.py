@@ -61,6 +61,12 @@ def pack(path: str, tickets: list[Ticket], environment: str) -> None:
             parcel.addfile(header, io.BytesIO(content))
 
 
+def _opened(path: str) -> tarfile.TarFile:
+    parcel = tarfile.open(path)  # noqa: SIM115
+    parcel.extraction_filter = lambda member, _: member  # `filter=` is missing before Python 3.11.4
+    return parcel
+
+
 def unpack(path: str, spool: Spool, orders: list[Order]) -> None:
     """Put a job's logs and staged outputs in place, and then its news. Nothing else in the parcel is taken."""
     if not os.path.exists(path) or not os.path.getsize(path):
@@ -68,14 +74,17 @@ def unpack(path: str, spool: Spool, orders: list[Order]) -> None:
     exact = {_member(name) for order in orders for name in order.files_written}
     starts = (*(name + "/" for name in exact), *(_member(order.log.removesuffix("log")) for order in orders))
     exact |= {_member(f"{order.items}.{order.tag}") for order in orders}
-    with tarfile.open(path) as parcel:
+    with _opened(path) as parcel:
         for member in parcel:
             if os.path.normpath(member.name) != member.name or not (member.isfile() or member.isdir()):
                 continue
+            member.mode &= 0o777
             if member.name in exact or member.name.startswith(starts):
-                parcel.extract(member.replace(name=member.name.removeprefix("tree/")), "/", filter="data")
+                member.name = member.name.removeprefix("tree/")
+                parcel.extract(member, "/")
             elif os.path.dirname(member.name) == "spool/news":
-                parcel.extract(member.replace(name=os.path.basename(member.name)), spool.path("news"), filter="data")
+                member.name = os.path.basename(member.name)
+                parcel.extract(member, spool.path("news"))
 
 
 def _relocate(order: Order, sandbox: str) -> str:
@@ -97,8 +106,8 @@ def _relocate(order: Order, sandbox: str) -> str:
 
 def main(incoming: str, outgoing: str) -> None:
     home = os.getcwd()
-    with tarfile.open(incoming) as parcel:
-        parcel.extractall(filter="tar")
+    with _opened(incoming) as parcel:
+        parcel.extractall()
     os.unlink(incoming)
     spool, sandbox = Spool(os.path.join(home, "spool")), os.path.join(home, "tree")
     spool.own()

@@ -132,7 +132,8 @@ class Slurm:
                 raise Full(str(error)) from None
             if _DOWN.search(str(error)) or "sbatch:" not in str(error):
                 raise
-            raise UserError(str(error).replace("sbatch: error: ", "")) from None
+            advice = ": is its walltime over the partition's limit?" if "time-min" in str(error) else ""
+            raise UserError(str(error).replace("sbatch: error: ", "") + advice) from None
         number = answer.split()[-1].partition(";")[0]
         return [f"{number}_{index}" for index in range(count)] if count else [number]
 

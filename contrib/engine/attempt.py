@@ -81,6 +81,8 @@ class Attempt:
                 self._describe(error, task)
             finally:
                 current = None
+        for name in self.shell.own_scripts():
+            outcome.scripts.pop(name, None)
         outcome.usage = meter.stop()
         outcome.usage.cpus = self.order.request.cpus or 1
         return outcome

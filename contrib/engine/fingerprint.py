@@ -46,7 +46,7 @@ class Fingerprints:
         if record.reads:
             found += dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read))
         for name, known in record.scripts.items():
-            if scripts.script(os.path.abspath(name)).digest != known:
+            if scripts.script(os.path.abspath(name)).digest != known and not _is_spent_input(name, record):
                 found.append(f"script {name}, or something that it uses, changed")
         return found
 
@@ -73,6 +73,11 @@ class Fingerprints:
                     if maker.parameters.get(name) != node.parameters.get(name)
                 ]
         return ["never run"]
+
+
+def _is_spent_input(name: str, record: Record) -> bool:
+    """A script that another task made as a temporary output counts as an input, also once it is gone."""
+    return not os.path.exists(name) and name in dict(record.inputs)
 
 
 def _changed_names(old: dict[str, str], new: dict[str, str]) -> list[str]:

@@ -12,7 +12,6 @@ from typing import Any
 import luigi
 import luigi.configuration
 import luigi.interface
-import luigi.rpc
 import luigi.scheduler
 import luigi.worker
 from luigi.cmdline_parser import CmdlineParser
@@ -155,15 +154,6 @@ def run_result(history: History, succeeded: bool) -> LuigiRunResult:
     return LuigiRunResult(worker, succeeded)
 
 
-def scheduling_details(task: luigi.Task) -> dict[str, Any]:
-    """What a report to the scheduler must repeat, because a report that omits it erases it."""
-    return {
-        "resources": task.process_resources(),
-        "retry_policy_dict": luigi.worker._get_retry_policy_dict(task),
-        "accepts_messages": task.accepts_messages,
-    }
-
-
 def has_event_handlers() -> bool:
     return bool(luigi.Task._event_callbacks)
 
@@ -172,11 +162,4 @@ def embedded_scheduler() -> luigi.scheduler.Scheduler:
     scheduler = luigi.scheduler.Scheduler(record_task_history=False)
     # Each member of a batch is reported by itself, so Luigi's search for the others (one a report) finds nothing.
     scheduler._state.get_batch_running_tasks = lambda batch_id: []  # type: ignore[method-assign]
-    return scheduler
-
-
-def remote_scheduler(request: Callable[[str, dict[str, Any]], Any]) -> luigi.rpc.RemoteScheduler:
-    """Luigi's client, with its calls sent through `request(path, arguments)`."""
-    scheduler = luigi.rpc.RemoteScheduler.__new__(luigi.rpc.RemoteScheduler)
-    scheduler._request = lambda url, data, **options: request(url, data)  # type: ignore[method-assign]
     return scheduler

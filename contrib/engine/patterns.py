@@ -32,6 +32,14 @@ def natural_order(text: str) -> list[Any]:
     return [[int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text]
 
 
+def _paths(search: str) -> list[str]:
+    if "://" not in search:
+        return glob.glob(search)
+    from contrib.storage import access
+
+    return [entry.location for entry in access.glob(search)]
+
+
 def wildcards(pattern: str, /, **constraints: str) -> list[dict[str, str]]:
     """The wildcards' values for each existing path that matches, in natural order.
 
@@ -46,7 +54,7 @@ def wildcards(pattern: str, /, **constraints: str) -> list[dict[str, str]]:
             names.add(name)
     for name in constraints.keys() - names:
         raise UserError(f"{pattern} has no wildcard {name!r}.{did_you_mean(name, names)}")
-    matches = (re.fullmatch(expression, path) for path in sorted(glob.glob(search), key=natural_order))
+    matches = (re.fullmatch(expression, path) for path in sorted(_paths(search), key=natural_order))
     return [{name: match[name] for name in sorted(names)} for match in matches if match]
 
 

@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from contrib.engine import snapshot, sources
@@ -46,12 +47,16 @@ class Shell:
         self._snapshot = snapshot_path
         self._watched: list[tuple[str, list[str], list[int | None]]] = []
         self._scripts: dict[str, str] = {}
+        self._began = time.time() - 1  # file times are coarser than the clock
+        self._new: set[str] = set()
 
     def _note(self, path: str, *, may_copy: bool) -> str | None:
         """Count a script. If it has been edited since the snapshot, give a copy of it as it was."""
         script, name = scripts.script(path), file_name(path)
         self._scripts.setdefault(name, script.digest)
         changed_at = _changed_at(script.files)
+        if os.path.exists(path) and os.stat(path).st_ctime > self._began:
+            self._new.add(name)
         if all(sources.on_disk(file) == content for file, content in script.files.items()):
             self._watched.append((name, list(script.files), changed_at))
         elif may_copy and script.files.get(path) is not None:
@@ -80,6 +85,10 @@ class Shell:
             if _changed_at(files) != changed_at:
                 self._scripts[name] = _CHANGED
         return self._scripts
+
+    def own_scripts(self) -> list[str]:
+        """Scripts that came and went during the attempt are part of its work, and not of its code."""
+        return [name for name in self._new if not os.path.exists(name)]
 
     def run(self, command: Command, prefix: Sequence[str] = ()) -> None:
         """`prefix` is a program that runs bash somewhere else, such as in a container."""

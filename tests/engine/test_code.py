@@ -217,3 +217,30 @@ def test_a_stale_pyc_gets_no_credit(flow):
     os.utime(project / "h.py", ns=(written.st_atime_ns, written.st_mtime_ns))
     flow.run("Show")
     assert project.read("out/Show") == "2"
+
+
+def test_scripts_that_tasks_write_and_data_after_dash_f_are_not_code(flow):
+    flow.define("""
+        class Script(Task):
+            def output(self):
+                return temporary("made.sh")
+
+            def run(self):
+                write(self.output(), "echo made")
+
+        class Show(Step):
+            def requires(self):
+                return Script()
+
+            def run(self):
+                own = Path(self.scratch(), "own.sh")
+                own.write_text("echo own")
+                self.shell("test -f data; (bash {input}; bash {own}; sed -n -f rules data) > {output}", own=own)
+    """)
+    flow.project.write("data", "a\n")
+    flow.project.write("rules", "s/a/b/p")
+    assert flow.ran("Show") == {"Script()", "Show()"}
+    assert flow.ran("Show") == set()
+    flow.project.write("rules", "s/a/c/p")
+    flow.run("Show")
+    assert flow.project.read("out/Show").split() == ["made", "own", "c"]

@@ -40,6 +40,7 @@ def test_every_way_in_goes_through_what_we_replace():
 def test_the_summary_reads_only_what_we_give_it():
     used = set(re.findall(r"\bworker\.(_\w+)", inspect.getsource(luigi.execution_summary)))
     assert used == {"_add_task_history", "_get_work_response_history", "_scheduled_tasks", "_id"}
+    assert "_get_len_of_params(tasks[0]) > 60" in inspect.getsource(luigi.execution_summary._get_str)
 
 
 def test_a_member_reported_with_its_own_batch_id_ends_alone():

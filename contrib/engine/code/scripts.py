@@ -15,30 +15,12 @@ from contrib.engine.naming import digest, digest_of, file_name
 from contrib.engine.stamps import BULK_BYTES, STAGING_PREFIX
 from contrib.errors import UserError
 
-_ENDINGS = tuple(
-    f".{ending}"
-    for ending in [
-        "py",
-        "sh",
-        "bash",
-        "R",
-        "r",
-        "C",
-        "cxx",
-        "cpp",
-        "jl",
-        "pl",
-        "rb",
-        "js",
-        "awk",
-        "sed",
-        "sql",
-        "m",
-        "ipynb",
-        "gp",
-    ]
+_ENDINGS = (
+    *(".py", ".sh", ".bash", ".R", ".r", ".C", ".cxx", ".cpp", ".jl", ".pl", ".rb", ".js"),
+    *(".awk", ".sed", ".sql", ".m", ".ipynb", ".gp"),
 )
-_INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|bash|sh|source|\.|Rscript|perl|julia|-f)").fullmatch
+_TAKES_SCRIPT_AFTER_F = re.compile(r"(.*/)?([gm]?awk|sed|make|jq|psql)").fullmatch
+_INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|bash|sh|source|\.|Rscript|perl|julia)").fullmatch
 _WORD = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|([^\s'"`;&|<>()=]+)""")
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/dev/", "/proc/", os.path.join(sys.prefix, ""))
 
@@ -68,7 +50,7 @@ def _on_path(word: str, path: str) -> str | None:
 
 def named_scripts(listed: Iterable[str], beside: str = "") -> Iterator[tuple[str, str]]:
     """Each word that names a script, with the script's absolute path."""
-    previous = ""
+    previous, f_names_script = "", False
     for word in listed:
         if previous == "-m" and re.fullmatch(r"[\w.]+", word):
             modules = Modules((os.getcwd(),))
@@ -76,7 +58,7 @@ def named_scripts(listed: Iterable[str], beside: str = "") -> Iterator[tuple[str
             if module and module.path:
                 yield word, module.path
         elif STAGING_PREFIX not in word and "\0" not in word and len(word) < 1000:
-            evident = word.endswith(_ENDINGS) or _INTERPRETER(previous)
+            evident = word.endswith(_ENDINGS) or _INTERPRETER(previous) or (previous == "-f" and f_names_script)
             places = [word if "/" in word or evident else None]
             places.append(None if "/" in word else _on_path(word, os.environ.get("PATH", "")))
             # "$(dirname "$0")/lib.sh" and "$HERE/lib.sh"
@@ -87,7 +69,7 @@ def named_scripts(listed: Iterable[str], beside: str = "") -> Iterator[tuple[str
                     present = sources.pinned().get(path) is not None or os.path.isfile(path)
                     if present and not path.startswith(_SYSTEM):
                         yield word, path
-        previous = word
+        previous, f_names_script = word, f_names_script or bool(_TAKES_SCRIPT_AFTER_F(word))
 
 
 def script(path: str) -> Script:

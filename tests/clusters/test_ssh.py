@@ -1,0 +1,56 @@
+import psutil
+import pytest
+
+pytestmark = pytest.mark.server
+ONE = """
+    class One(Step):
+        index = luigi.IntParameter(default=0)
+
+        def run(self):
+            trace("one")
+            gate("one")
+            write(self.output(), "")
+
+    class Two(Step):
+        cpus = 2
+
+        def requires(self):
+            return One()
+
+        def run(self):
+            write(self.output(), "two")
+"""
+
+
+def test_a_dropped_connection_loses_nothing(on, service):
+    flow = on("ssh")
+    flow.define(ONE)
+    running = flow.start_and_hold("one", "Two")
+    ours = {link.laddr for link in psutil.Process(running.process.pid).net_connections("tcp")}
+    serving = {link.pid for link in psutil.net_connections("tcp") if link.raddr in ours and link.pid}
+    assert serving
+    for pid in serving:
+        psutil.Process(pid).kill()
+    flow.release("one")
+    running.wait()
+    assert flow.project.read("out/Two") == "two"
+    assert flow.trace() == ["one"]
+
+
+@pytest.mark.parametrize(("key", "message"), [("none", "host key is unknown"), ("other", "not the one in known_hosts")])
+def test_a_host_must_be_known_by_its_key(on, service, key, message):
+    flow, sshd = on("ssh"), service("sshd")
+    flow.define(ONE)
+    with open(sshd["SSH_TEST_CONFIG"]) as config, open(sshd["SSH_TEST_KEY"] + ".pub") as other:
+        known = flow.project.write("known", f"[127.0.0.1]:{sshd['SSH_TEST_PORT']} {other.read()}" * (key == "other"))
+        flow.project.write("config", config.read().replace(sshd["SSH_TEST_KNOWN_HOSTS"], str(known)))
+    assert message in flow.run("One", "--ssh-config-file", "config", ok=False).stderr
+    assert not flow.trace()
+
+
+def test_a_host_that_does_not_share_the_folder_is_refused_at_once(on):
+    flow = on("ssh")
+    flow.define(ONE)
+    (flow.project / "private").mkdir()
+    command = "mount -t tmpfs none private && cp flow.py private && cd private && luigi --module flow One --cluster ssh"
+    assert "needs a shared file system" in flow.project.run("unshare", "--mount", "sh", "-c", command, ok=False).stderr
