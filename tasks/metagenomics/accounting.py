@@ -11,6 +11,8 @@ from contrib.errors import UserError
 FORMAT = 1
 SHORTEST_KEPT = 60
 """KneadData's default trimming starts with MINLEN:60."""
+_EMPTY_FILE = "Unable to read file magic number"
+_SKIPPED = " This Bowtie 2 skips all that follows an empty file. Give the hosts as one index or FASTA file."
 _PAIRED_FILES = ("paired_1", "paired_2", "unmatched_1", "unmatched_2")
 
 
@@ -80,7 +82,7 @@ def account(log: str, raw: int, lanes: int, kept: dict[str, int], *, keeps_pairs
     if raw != trimmed + repeats + host + clean:
         raise UserError(
             f"KneadData exited 0, but its reads do not add up: of {raw:,}, it trimmed away {trimmed:,}, "
-            f"removed {repeats:,} as repeats and {host:,} as host, and kept {clean:,}."
+            f"removed {repeats:,} as repeats and {host:,} as host, and kept {clean:,}.{_SKIPPED * (_EMPTY_FILE in log)}"
         )
     if paired and keeps_pairs:
         orphans = kept["unmatched_1"] + kept["unmatched_2"]

@@ -3,9 +3,7 @@
 import contextlib
 import io
 import itertools
-import os
-import shutil
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
@@ -64,23 +62,30 @@ def fetch(lanes: Sequence[Sequence[str]], destinations: Sequence[str]) -> Fetche
     return fetched
 
 
-def _blocks(path: str) -> Generator[_Block, None, None]:
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[BinaryIO]:
+    """A local or remote file, unpacked if it is gzipped, whatever its name says."""
     with access.open_binary(path) as raw:
         is_packed = raw.read(2) == b"\x1f\x8b"
         raw.seek(0)
         source: Any = igzip.IGzipFile(fileobj=raw, mode="rb") if is_packed else raw
-        stream, done = io.BufferedReader(source, _BUFFER), 0
         try:
-            while lines := b"".join(itertools.islice(stream, 4 * _RECORDS)).splitlines():
-                while lines and not lines[-1] and (len(lines) % 4 or not lines[-4]):
-                    lines.pop()
-                if lines:
-                    yield _parsed(lines, path, done)
-                done += len(lines) // 4
+            yield io.BufferedReader(source, _BUFFER)
         except EOFError:
             raise UserError(f"{path} is a truncated gzip file. Copy or download it again.") from None
         except (igzip.BadGzipFile, isal_zlib.error) as error:
             raise UserError(f"{path} is a damaged gzip file ({error}). Copy or download it again.") from None
+
+
+def _blocks(path: str) -> Generator[_Block, None, None]:
+    with _opened(path) as stream:
+        done = 0
+        while lines := b"".join(itertools.islice(stream, 4 * _RECORDS)).splitlines():
+            while lines and not lines[-1] and (len(lines) % 4 or not lines[-4]):
+                lines.pop()
+            if lines:
+                yield _parsed(lines, path, done)
+            done += len(lines) // 4
 
 
 def _parsed(lines: list[bytes], path: str, done: int) -> _Block:
@@ -150,11 +155,13 @@ def pack(sources: Iterable[str], destination: str) -> int:
     return lines // 4
 
 
-def merge(folder: str, destination: str) -> bool:
-    """Unpack a sample's clean reads into one file, since HUMAnN makes no use of pairs. False if there are none."""
-    merged: BinaryIO
-    with open(destination, "wb") as merged:
-        for name in sorted(name for name in os.listdir(folder) if name.endswith(".fastq.gz")):
-            with igzip.open(os.path.join(folder, name)) as packed:
-                shutil.copyfileobj(packed, merged, _BUFFER)
-        return merged.tell() > 0
+def unpack(sources: Iterable[str], destination: str) -> bool:
+    """Join files of sequences into one plain file. False if they hold none."""
+    with open(destination, "wb") as joined:
+        for source in sources:
+            with _opened(source) as stream:
+                last = b"\n"
+                while block := stream.read(_BUFFER):
+                    joined.write(last := block)
+                joined.write(b"" if last.endswith(b"\n") else b"\n")
+        return joined.tell() > 0

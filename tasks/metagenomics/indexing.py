@@ -1,7 +1,6 @@
 """Bowtie 2 indexes that are built once for all samples."""
 
 import os
-from pathlib import Path
 
 import luigi
 
@@ -37,13 +36,11 @@ class _Index(ToolTask):
         return directory(self.study.path("indexes", f"{self.stem}-{digest_of(self.source)[:8]}", kind="scratch"))
 
     def run(self) -> None:
-        listing = Path(self.scratch(), "files")
-        listing.write_bytes(b"\0".join(map(os.fsencode, databases.files_of(os.path.abspath(self.source)))))
-        self.shell(
-            "xargs -0 gzip -cdf < {listing} > {listing}.fa"
-            " && bowtie2-build --quiet --threads {cpus} -f {listing}.fa {output}/{stem}",
-            listing=listing,
-        )
+        from tasks.metagenomics import fastq
+
+        joined = os.path.join(self.scratch(), "joined.fa")
+        fastq.unpack(databases.files_of(self.source), joined)
+        self.shell("bowtie2-build --quiet --threads {cpus} {joined} {output}/{stem}", joined=joined)
 
 
 class HostIndex(_Index):

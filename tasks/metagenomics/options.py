@@ -58,7 +58,8 @@ def parse_options(
         words = _words(given or [])
     except ValueError as error:
         raise UserError(f"{place}: options: {error}.") from None
-    for flag in {word.partition("=")[0] for word in words} - _WHOLE:
+    # A short option's value may be attached to it, as in -s/tmp.
+    for flag in sorted({re.split(r"=|(?<=^-\w)[\d/.~]", word)[0] for word in words} - _WHOLE):
         if flag in _OURS[tool].split():
             raise UserError(f"{place}: options: {flag} is set by greenpipe. Remove it.")
         longer = [full for full in f"{_OURS[tool]} {_WATCHED}".split() if full.startswith(flag) and full != flag]

@@ -123,7 +123,10 @@ class Metagenomics(luigi.WrapperTask):
             return samples.named_reads([name for name in (self.read_name1, self.read_name2) if name], study.sources)
         if not study.sources:
             raise UserError(f"{study.file}: give `samples:` (a sheet, folder, glob or S3 prefix), or use --read-name1.")
-        return samples.without(samples.find_samples(study.sources, single_end=study.is_single_end), study.excluded)
+        try:
+            return samples.without(samples.find_samples(study.sources, single_end=study.is_single_end), study.excluded)
+        except UserError as error:
+            raise UserError(f"{study.file}: {error}") from None
 
     def requires(self) -> list[luigi.Task]:
         study = Study(self.config)

@@ -21,6 +21,7 @@ _COLOURS = (
     "#882255",
 )
 _GREYS = {"other": "#999999", "unclassified": "#dddddd"}
+_FATE_COLOURS = ("#4477aa", "#a6c8e8", "#ee6677", "#ccbb44", "#999999")
 _MOST_NAMED = 80
 _SPECIES_TITLES = {
     "MetaPhlAn": "Top species (MetaPhlAn)",
@@ -32,7 +33,7 @@ _SPECIES_TITLES = {
 def read_survival(reads: Values, path: str) -> None:
     totals = [f"{sum(fates.values()):,} reads" for fates in reads.values()]
     fates = [fate for fate in next(iter(reads.values())) if any(each[fate] for each in reads.values())]
-    colours = dict(zip(next(iter(reads.values())), _COLOURS, strict=False))
+    colours = dict(zip(next(iter(reads.values())), _FATE_COLOURS, strict=True))
     _bars(reads, {fate: colours[fate] for fate in fates}, "Read survival", "% of raw reads", path, totals)
 
 

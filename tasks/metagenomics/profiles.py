@@ -34,7 +34,9 @@ def species_of(path: str) -> dict[str, float]:
         try:
             percent = float(cells[1] if len(cells) > 1 else cells[0])
         except (IndexError, ValueError):
-            raise UserError(f"{path} is not a MetaPhlAn profile: the row {line[:60]!r} has no abundance.") from None
+            percent = -1
+        if not 0 <= percent <= 100.01:
+            raise UserError(f"{path} is not a MetaPhlAn profile: the row {line[:60]!r} has no percentage.")
         ranks = clade.split("|")
         if ranks[-1].startswith("s__") or clade.upper() in ("UNCLASSIFIED", "UNKNOWN"):
             name = ".".join(ranks[-2:]) if ranks[-1].startswith("s__") else "UNCLASSIFIED"

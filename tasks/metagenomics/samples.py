@@ -19,6 +19,7 @@ LARGEST_SHEET = 50 << 20
 
 _FASTQ = re.compile(r"\.f(?:ast)?q(?:\.gz)?$", re.IGNORECASE)
 _PARTS = re.compile(r"(?P<name>.+?)(?P<lane>[._-]L\d{3})?(?:[._-](?:R|read)?(?P<mate>[12])(?P<chunk>_\d{3})?)?", re.I)
+_FIRST_MATE = re.compile(r"R1(_\d{3})?$")
 _SAFE_NAME = re.compile(r"\w[\w .+#()-]{0,99}(?<! )")
 _COLUMNS = {
     "sample": ("sample", "sampleid", "samplename"),
@@ -62,6 +63,8 @@ def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
         if not reads:
             raise UserError(f"samples: {source} holds no .fastq or .fq files. For subfolders, write FOLDER/**/*.gz.")
         loose += reads
+    if not single_end:
+        _refuse_forgotten_mates(lanes)
     return _grouped([*lanes, *_paired_up(dict.fromkeys(loose), single_end)])
 
 
@@ -127,7 +130,7 @@ def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
     present = list(locations)
     for location in present:
         name, origin, mates = _parts(location)
-        if single_end and mates and not re.search(r"R1(_\d{3})?$", _FASTQ.sub("", location)):
+        if single_end and mates and not _FIRST_MATE.search(_FASTQ.sub("", location)):
             name = origin = _FASTQ.sub("", posixpath.basename(location))  # day_1 and day_2 are two samples
         files = mates if mates and not single_end else (location,)
         first_origin, first = origins.setdefault(name, (origin, location))
@@ -181,6 +184,8 @@ def _read_sheet(sheet: str) -> list[_Lane]:
         if not row["sample"]:
             raise UserError(f"{place}: the sample has no name.")
         prefix = f"{place}: sample {row['sample']}"
+        if any("\0" in cell for cell in cells):
+            raise UserError(f"{place} is damaged: it holds a zero byte.")
         if not row["fastq_1"]:
             raise UserError(f"{prefix} has no fastq_1.")
         if row["platform"].upper() in ("OXFORD_NANOPORE", "PACBIO_SMRT"):
@@ -193,6 +198,19 @@ def _read_sheet(sheet: str) -> list[_Lane]:
     if not lanes:
         raise UserError(f"{sheet} lists no samples.")
     return lanes
+
+
+def _refuse_forgotten_mates(lanes: Sequence[_Lane]) -> None:
+    """An empty fastq_2 means single-end, and would quietly halve a sample whose second file was merely left out."""
+    listed = {path for lane in lanes for path in lane.files}
+    for lane in lanes:
+        if len(lane.files) == 1 and _FIRST_MATE.search(_FASTQ.sub("", lane.files[0])):
+            for mate in _parts(lane.files[0]).mates[1:]:
+                if mate not in listed and access.stat(mate):
+                    raise UserError(
+                        f"{lane.place}: sample {lane.sample} has no fastq_2, but {mate} exists. "
+                        "Add it, or set `single_end: true`."
+                    )
 
 
 def _grouped(lanes: Iterable[_Lane]) -> list[Sample]:

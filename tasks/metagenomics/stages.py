@@ -136,11 +136,11 @@ class KneadData(_SampleTask):
 
 class _Profiler(_SampleTask):
     def merged_reads(self, work: Path) -> Path | None:
-        """None when no read is clean, which MetaPhlAn and HUMAnN would take for an error."""
+        """One file, as these tools make no use of pairs. None if no read is clean, which they take for an error."""
         from tasks.metagenomics import fastq
 
         merged = work / "sample.fastq"
-        return merged if fastq.merge(self.input()["clean"]["reads"].path, str(merged)) else None
+        return merged if fastq.unpack(databases.files_of(self.input()["clean"]["reads"].path), str(merged)) else None
 
 
 class MetaPhlAn(_Profiler):

@@ -51,6 +51,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 T = TypeVar("T")
+_NAME_ADVICE = "it names a folder, so use only letters, digits, spaces and _.+-"
 _SECTIONS: dict[str, type[_Tool]] = {"kneaddata": _KneadData, "metaphlan": _MetaPhlAn, "humann": _HUMAnN}
 
 
@@ -75,6 +76,7 @@ class Study:
                 known = _SECTIONS.get(place, _File).__struct_fields__
                 advice = did_you_mean(unknown[1], known) or f" The keys are: {', '.join(known)}."
                 cause = f"there is no key {unknown[1]!r}.{advice}"
+            cause = {"tools": "write path or containers.", "name": _NAME_ADVICE}.get(place, cause)
             raise UserError(": ".join(filter(None, [self.file, place.replace(".", ": "), cause]))) from None
         for tool in _SECTIONS:
             self.options(tool)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 SPECIES = ("Exemplum_commune", "Exemplum_rarum", "Fictivibrio_intestinalis", "Fictivibrio_cutis")
-_FAMILIES = 24
+_FAMILIES = 36
 _GENE = 600
 _READ = 100
 _GENES_IN_A_PATHWAY = 4
@@ -57,7 +57,7 @@ class World:
         # HUMAnN skips a reaction that has only one gene family.
         reactions = (f"RXN-{n}\tUniRef90_TOY{n:03}\tUniRef90_SPARE{n:03}\n" for n in range(_FAMILIES))
         (folder / "reactions.tsv").write_text("".join(reactions))
-        starts = range(0, _FAMILIES, _GENES_IN_A_PATHWAY)
+        starts = range(0, _FAMILIES // 2, _GENES_IN_A_PATHWAY)
         rows = (
             [f"TOY-PWY-{number}", *(f"RXN-{start + step}" for step in range(_GENES_IN_A_PATHWAY))]
             for number, start in enumerate(starts, 1)

@@ -1,5 +1,5 @@
 # Run with: luigi --module tasks Metagenomics --config metagenomics.yml
-# Paths are relative to this file. The first run prints the command that downloads each missing database.
+# Paths are relative to this file. For each database that is missing, a run prints the command that downloads it.
 
 samples: reads                # a folder, glob or s3:// prefix to pair up, or a sheet like samples.csv
 # exclude: [blank]            # samples to leave out of the tables
