@@ -9,7 +9,7 @@ Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Seed = Annotated[int, Meta(ge=0, lt=2**31)]
 Varying = Any
-"""A value, or a mapping that chooses one by wildcard value, year or sample."""
+"""A value, or a mapping that chooses one by sample, year or wildcard value."""
 
 SIGNAL_SHAPES = {
     "gaussian": ("mean", "sigma"),
@@ -20,8 +20,10 @@ SIGNAL_SHAPES = {
 BACKGROUND_SHAPES = ("exponential", "chebyshev")
 TOY = "toy"
 """In place of a sample's files: generate them."""
-SCORE = "network_score"
-RESERVED = ("entry", "category", "event_key", "event_weight", "sweight", SCORE)
+TOY_SIGNAL = "toy_is_signal"
+ENTRY, CATEGORY, EVENT, WEIGHT, SCORE, SWEIGHT = RESERVED = (
+    *("source_entry", "source_category", "event_key", "event_weight", "network_score", "signal_sweight"),
+)
 """The columns that the stages add."""
 
 
@@ -65,11 +67,11 @@ class Optimised(Section):
 
 
 class Network(Section):
-    features: Annotated[list[str], Meta(min_length=1)]
+    features: Annotated[list[str], Meta(min_length=1, max_length=1000)]
     sidebands: Annotated[list[Interval], Meta(min_length=1)] | None = None
     folds: Annotated[int, Meta(ge=2, le=20)] = 3
     hidden_layers: Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(max_length=20)] = (24, 12)
-    epochs: Count = 30
+    epochs: Count = 20
     max_events: Annotated[int, Meta(ge=100)] = 200_000
     seed: Seed = 1
     model: Literal["mlp", "scan"] = "mlp"
@@ -83,7 +85,7 @@ class Scan(Section):
     increasing: list[str] = []
     decreasing: list[str] = []
     trials: Count = 4
-    epochs: Count = 12
+    epochs: Count = 8
     seed: Seed = 1
 
 
@@ -95,7 +97,7 @@ class Best(Section):
 class Sample(Section):
     files: Varying
     tree: Varying = None
-    rename: dict[str, str] | None = None
+    rename: dict[str, str] = {}
     truth_match: Varying = None
     weight: Varying = None
 
@@ -115,21 +117,21 @@ class Toy(Section):
     simulation: Annotated[int, Meta(ge=0, le=10_000_000)] = 4_000
 
 
-class Analysis(Section):
+class Document(Section):
     samples: Samples
     fit: Fit
     name: str | None = None
     label: str | None = None
     axes: dict[str, str] = {}
     tree: Varying = None
-    years: Annotated[list[int | str], Meta(min_length=1)] | None = None
-    wildcards: dict[str, Annotated[list[int | str], Meta(min_length=1)]] = {}
+    years: Annotated[list[str], Meta(min_length=1)] | None = None
+    wildcards: dict[str, Annotated[list[str], Meta(min_length=1)]] = {}
     truth_match: Varying = None
     preselection: Varying = None
     selection: Varying = None
     weight: Varying = None
     define: dict[str, Varying] = {}
-    keep: list[str] = []
+    keep: Varying = None
     event_id: Annotated[list[str], Meta(min_length=1)] | None = None
     candidates: Literal["all", "random"] | Best = "all"
     signal_window: Interval | None = None
@@ -138,4 +140,34 @@ class Analysis(Section):
     spectra: list[str] | None = None
     scan: Scan = Scan()
     toy: Toy = Toy()
-    variations: dict[str, dict[str, Any]] = {}
+    variations: Annotated[dict[str, dict[str, Any]], Meta(max_length=1000)] = {}
+
+    def sample_names(self) -> tuple[str, ...]:
+        return ("data", "mc") if self.samples.mc else ("data",)
+
+    def sample(self, name: str) -> Sample:
+        return self.samples.mc if name == "mc" and self.samples.mc else self.samples.data
+
+    @property
+    def is_toy(self) -> bool:
+        return bool(self.samples.data.files == TOY)
+
+    @property
+    def hidden(self) -> Interval | None:
+        return self.signal_window if self.blind else None
+
+    @property
+    def plotted(self) -> list[str]:
+        return self.features if self.spectra is None else self.spectra
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.network and self.samples.mc)
+
+    @property
+    def features(self) -> list[str]:
+        return self.network.features if self.network and self.has_network else []
+
+    @property
+    def ranked_by(self) -> str | None:
+        return (self.candidates.highest or self.candidates.lowest) if isinstance(self.candidates, Best) else None

@@ -76,8 +76,7 @@ def _near_limits(minuit: Minuit, within: float) -> list[str]:
     return [
         each.name
         for each in minuit.params
-        if not each.is_fixed
-        and min(each.value - each.lower_limit, each.upper_limit - each.value) < within * each.error
+        if not each.is_fixed and min(each.value - each.lower_limit, each.upper_limit - each.value) < within * each.error
     ]
 
 
@@ -107,7 +106,11 @@ def _minimise(
     limited = [*held, *_near_limits(minuit, 0.5)]
     values = dict(zip(model.names, minuit.values, strict=True))
     fault = _fault(minuit, needs_errors=needs_errors)
-    if not fault and events.weights is None and model.density(events.x[:: len(events.x) // 5000 + 1], values).min() <= 0:
+    if (
+        not fault
+        and events.weights is None
+        and model.density(events.x[:: len(events.x) // 5000 + 1], values).min() <= 0
+    ):
         fault = "the model is not positive at every event"
     if fault:
         at_limits = f" At a limit: {', '.join(limited)}." if limited else ""
@@ -152,7 +155,9 @@ def fit_data(spec: Fit, events: Events, simulated: Point | None = None) -> Fitte
     if simulated is None:
         fitted = _minimise(model, inside, given, {})
         if fitted.significance < 3 and fitted.errors.keys() & set(_CORE):
-            fitted.warnings.append("There is no clear peak: with a free mean or sigma, the signal may be a fluctuation.")
+            fitted.warnings.append(
+                "There is no clear peak: with a free mean or sigma, the signal may be a fluctuation."
+            )
         return fitted
     shape = {name: simulated[name] for name in spec.signal.parameters}
     tails = {name: value for name, value in shape.items() if name not in _CORE}

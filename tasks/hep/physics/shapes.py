@@ -73,7 +73,9 @@ class Voigtian(Curve):
         bounds = np.arcsinh((edges - mean) / scale)
         half = np.diff(bounds) / 2
         t = (bounds[:-1] + half)[:, None] + half[:, None] * _NODES
-        return np.asarray(half * scale * ((self.height(mean + scale * np.sinh(t), values) * np.cosh(t)) @ _NODE_WEIGHTS))
+        return np.asarray(
+            half * scale * ((self.height(mean + scale * np.sinh(t), values) * np.cosh(t)) @ _NODE_WEIGHTS)
+        )
 
 
 class Exponential(Curve):

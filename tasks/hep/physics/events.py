@@ -1,0 +1,58 @@
+"""Which event a candidate belongs to, and what to do when an event has several."""
+
+import zlib
+from collections.abc import Container
+
+import numpy as np
+
+from tasks.hep.physics.shapes import Array
+
+_USUAL_NAMES = (
+    ("runNumber", "eventNumber"),
+    ("RUNNUMBER", "EVENTNUMBER"),
+    ("RunNumber", "EventNumber"),
+    ("run", "luminosityBlock", "event"),
+    ("run", "event"),
+    ("Run", "Event"),
+)
+
+
+def usual_event_id(branches: Container[str]) -> tuple[str, ...]:
+    return next((names for names in _USUAL_NAMES if all(name in branches for name in names)), ())
+
+
+def code_of(text: str) -> int:
+    return zlib.crc32(text.encode()) >> 1
+
+
+def hashed(*columns: Array | int) -> Array:
+    """64 well-mixed bits for each row (SplitMix64's finaliser). Whole numbers hash alike in any integer type."""
+    key = np.zeros(1, np.uint64)
+    for column in map(np.atleast_1d, columns):
+        bits = column.astype(np.float64).view(np.uint64) if column.dtype.kind == "f" else column.astype(np.uint64)
+        key = key + bits + np.uint64(0x9E3779B97F4A7C15)
+        key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        key ^= key >> np.uint64(31)
+    return key
+
+
+def repeated(keys: Array) -> Array:
+    """The keys that occur more than once, in order. Sorts its argument."""
+    keys.sort()
+    return np.unique(keys[1:][keys[1:] == keys[:-1]])
+
+
+def is_among(keys: Array, ordered: Array) -> Array:
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return np.asarray(ordered[np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)] == keys)
+
+
+def losers(rows: Array, keys: Array, rank: Array, observable: Array) -> Array:
+    """The rows, in order, that are not the first of their event by `rank`.
+
+    Ties are settled by a hash of the event and the candidate, so neither the files' order nor the mass is favoured.
+    """
+    order = np.lexsort((hashed(keys, observable), rank, keys))
+    return np.sort(rows[order][1:][keys[order][1:] == keys[order][:-1]])

@@ -1,0 +1,156 @@
+"""What is done to one file: its cuts, definitions and columns, with everything that varies chosen."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from contrib.errors import UserError
+from contrib.query.expression import Expression, parse
+from tasks.hep.samples import choose, leaves, values_of
+from tasks.hep.schema import SCORE, TOY_SIGNAL, Document, Varying
+
+STAGES = ("truth_match", "preselection", "selection", "post_processing")
+_THRESHOLD = re.compile(r"(?<=[<>])=?\s*-?[0-9.]+(?:[eE][-+]?[0-9]+)?")
+_LOOKS_INSIDE = re.compile(r"""\.\s*[^\W\d]|["']""")
+
+
+@functools.lru_cache(maxsize=4096)
+def expression(text: str, place: str) -> Expression:
+    return parse(text, place)
+
+
+class Formula(NamedTuple):
+    expression: Expression
+    is_cut: bool = False
+
+
+def varying_keys(document: Document) -> Iterator[tuple[str, Varying, bool]]:
+    """Each key that can vary, its value, and whether it holds expressions."""
+    for key in ("truth_match", "preselection", "selection", "weight", "tree", "keep"):
+        yield key, getattr(document, key), key not in ("tree", "keep")
+    yield from ((f"define.{name}", value, True) for name, value in document.define.items())
+    for name in document.sample_names():
+        for key in ("files", "tree", "truth_match", "weight"):
+            yield f"samples.{name}.{key}", getattr(document.sample(name), key), key in ("truth_match", "weight")
+
+
+def check_texts(document: Document, place: str) -> None:
+    for key, value, is_expression in varying_keys(document):
+        for _, leaf in leaves(value):
+            if not isinstance(leaf, str | int | float if is_expression else str):
+                raise UserError(f"{place}: {key}: expected text, not {leaf!r}. Put it in quotes.")
+            if is_expression:
+                expression(str(leaf), f"{place}: {key}")
+
+
+class Recipe:
+    def __init__(self, document: Document, sample: str, category: str, place: str) -> None:
+        own, values = document.sample(sample), values_of(category)
+
+        def pick(key: str, value: Varying) -> tuple[str, list[str]]:
+            if getattr(own, key, None) is not None:
+                key, value = f"samples.{sample}.{key}", getattr(own, key)
+            where = f"{place}: {key}"
+            return where, [str(leaf) for _, leaf in leaves(choose(value, sample, values, where))]
+
+        def several(key: str, value: Varying) -> list[Expression]:
+            where, texts = pick(key, value)
+            return [expression(text, where) for text in texts]
+
+        def single(key: str, value: Varying) -> tuple[str, str | None]:
+            where, texts = pick(key, value)
+            if len(texts) > 1:
+                raise UserError(f"{where}: expected one value, not a list.")
+            return where, next(iter(texts), None)
+
+        self.place, self.sample, self.category = place, sample, category
+        self.tree, self.rename = single("tree", document.tree)[1], own.rename
+        self.cuts = {
+            stage: several(stage, getattr(document, stage)) if sample == "mc" or stage != STAGES[0] else []
+            for stage in STAGES[:-1]
+        }
+        where, weight = single("weight", document.weight)
+        weighted = own.weight is not None or document.weight is not None
+        self.weight = expression(weight or "1", where) if weighted else None
+        defined = {name: single(f"define.{name}", value) for name, value in document.define.items()}
+        self.definitions = {name: expression(text, where) for name, (where, text) in defined.items() if text}
+        self.keep = pick("keep", document.keep)[1] + [TOY_SIGNAL] * (document.is_toy and sample == "data")
+        self.event_id = document.event_id
+
+        features = document.features
+        self.finite = sorted([document.fit.observable, *features])
+        """A candidate for which one of these is not a number is dropped."""
+        wanted = {name: "keep" for name in self.definitions if self.keeps(name)}
+        wanted |= dict.fromkeys(document.spectra or [], "spectra") | dict.fromkeys(self.event_id or [], "event_id")
+        wanted |= {document.ranked_by: "candidates"} if document.ranked_by else {}
+        wanted |= dict.fromkeys(features, "network.features") | {document.fit.observable: "fit.observable"}
+        self.columns = {name: expression(name, f"{place}: {wanted[name]}") for name in sorted(wanted.keys() - {SCORE})}
+        self._check_features(document.fit.observable, features)
+        self._used = {stage: self.needed_by(formula.expression for formula in self.formulas(stage)) for stage in STAGES}
+
+    def keeps(self, name: str) -> bool:
+        return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.keep)
+
+    def formulas(self, stage: str) -> list[Formula]:
+        own = [Formula(cut, True) for cut in self.cuts.get(stage, [])]
+        own += [Formula(column) for column in self.columns.values()] if stage == STAGES[-1] else []
+        return [*own, Formula(self.weight)] if self.weight else own
+
+    def needed_by(self, expressions: Iterable[Expression]) -> dict[str, Expression]:
+        """The definitions that these use, each after those that it uses. One that names itself means the branch."""
+        ordered: dict[str, Expression] = {}
+
+        def visit(name: str, above: tuple[str, ...]) -> None:
+            if name in above or len(above) > 100:
+                cause = "they use each other" if name in above else "more than 100 are nested"
+                raise UserError(f"{self.place}: define: {cause}: {' -> '.join([*above[-8:], name])}.")
+            if name in self.definitions and name not in ordered:
+                for inner in sorted(self.definitions[name].names - {name}):
+                    visit(inner, (*above, name))
+                ordered[name] = self.definitions[name]
+
+        for name in (name for each in expressions for name in sorted(each.names)):
+            visit(name, ())
+        return ordered
+
+    def _branches(self, expressions: list[Expression]) -> set[str]:
+        used = self.needed_by(expressions)
+        names = {name for each in [*expressions, *used.values()] for name in each.names}
+        return names - {name for name, definition in used.items() if name not in definition.names}
+
+    def _check_features(self, observable: str, features: list[str]) -> None:
+        origin = self._branches([self.columns[observable]])
+        for name in features:
+            used = self.needed_by([self.columns[name]])
+            is_rescaled = len(origin) == 1 and self._branches([self.columns[name]]) == origin
+            texts = [each.text for each in [*used.values(), *self.needed_by([self.columns[observable]]).values()]]
+            if is_rescaled and not any(_LOOKS_INSIDE.search(text) or "[" in text for text in texts):
+                raise UserError(
+                    f"{self.place}: network.features: {name} and the fit's observable both come from {min(origin)} "
+                    "alone; the network would sculpt a peak."
+                )
+
+    def settings(self, stage: str) -> dict[str, Any]:
+        """All that decides which candidates a stage passes, and what it computes."""
+        found: dict[str, Any] = {stage: [cut.text for cut in self.cuts.get(stage, [])]}
+        found["weight"] = self.weight and self.weight.text
+        found["define"] = {name: definition.text for name, definition in self._used[stage].items()}
+        if stage == STAGES[-1]:
+            found |= {"columns": list(self.columns), "finite": self.finite}
+            found |= {"keep": self.keep, "event_id": self.event_id}
+        return found
+
+    def later(self, stage: str) -> list[Formula]:
+        return [formula for other in STAGES[STAGES.index(stage) + 1 :] for formula in self.formulas(other)]
+
+    @functools.cache  # noqa: B019  (a recipe lasts as long as its analysis)
+    def wanted_after(self, stage: str) -> set[str]:
+        """All that decides which branches later stages read. Their thresholds do not."""
+        expressions = [formula.expression for formula in self.later(stage)]
+        # Which fields of a collection are read cannot be told without the file, so there the text stands in.
+        texts = [each.text for each in [*expressions, *self.needed_by(expressions).values()]]
+        outlines = {_THRESHOLD.sub("", text) for text in texts if _LOOKS_INSIDE.search(text)}
+        extras = {f"keep {pattern}" for pattern in self.keep} | {f"event_id {self.event_id}"}
+        return self._branches(expressions) | outlines | extras

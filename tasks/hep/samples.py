@@ -1,0 +1,154 @@
+"""The files of a sample, and the values of an analysis that vary by sample, year or wildcard."""
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from contrib import Config, folder
+from contrib.engine.patterns import natural_order
+from contrib.errors import UserError, did_you_mean
+from tasks.hep.schema import Document, Varying
+
+ALL_YEARS = "all"
+SAMPLES = ("data", "mc")
+_WILDCARD = re.compile(r"\{(\w+)\}")
+
+
+class Source(NamedTuple):
+    category: str
+    """The wildcards' values, the year first: `year=2016/polarity=MagUp`."""
+    path: str
+
+
+def values_of(category: str) -> dict[str, str]:
+    return dict(part.split("=", 1) for part in category.split("/"))
+
+
+def category_of(values: Mapping[str, str]) -> str:
+    others = sorted(values.keys() - {"year"})
+    return "/".join([f"year={values.get('year', ALL_YEARS)}", *(f"{name}={values[name]}" for name in others)])
+
+
+def choose(value: Varying, sample: str, values: Mapping[str, str], place: str) -> Any:
+    """Follow mappings down to the value for one file. One that names only the other sample gives None."""
+    while isinstance(value, dict):
+        keys = [key for key in dict.fromkeys([sample, *values.values()]) if key in value]
+        if len(keys) > 1:
+            raise UserError(f"{place}: both {keys[0]} and {keys[1]} apply to some files. Put one inside the other.")
+        if not keys and "default" not in value:
+            if value.keys() <= set(SAMPLES):
+                return None
+            which = " ".join([sample, *(text for text in values.values() if text != ALL_YEARS)])
+            raise UserError(f"{place}: nothing is given for {which}. Add it, or add `default`.")
+        value = value[keys[0] if keys else "default"]
+    return value
+
+
+def leaves(value: Varying, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Every value that might be chosen, with the keys that lead to it."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, (*keys, key))
+    else:
+        yield from ((keys, item) for item in (value if isinstance(value, list) else [value]) if item is not None)
+
+
+def _pattern_expression(pattern: str) -> re.Pattern[str]:
+    """A regular expression that reads the wildcards' values from a path that the glob matched."""
+    globs, named = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}, set()
+
+    def translate(token: re.Match[str]) -> str:
+        if name := token[1]:
+            seen = name in named
+            named.add(name)
+            return f"(?P=_{name})" if seen else f"(?P<_{name}>[^/]+?)"
+        return globs.get(token[0]) or ("[^/]" if len(token[0]) > 1 else re.escape(token[0]))
+
+    return re.compile(re.sub(r"\{(\w+)\}|\*\*/?|\[.[^]]*\]|.", translate, pattern, flags=re.DOTALL))
+
+
+class Listing:
+    """One sample of one variation."""
+
+    def __init__(self, document: Document, sample: str, config: Config, place: str, scratch: str) -> None:
+        self._document, self._sample, self._config, self._scratch = document, sample, config, scratch
+        self._place = f"{place}: samples.{sample}"
+
+    def patterns(self, year: str | None = None) -> list[tuple[dict[str, str], str]]:
+        """Each glob with the listed values that are filled in. Wildcards whose values are not listed are left."""
+        document, files = self._document, self._document.sample(self._sample).files
+        listed = document.wildcards | ({"year": document.years} if document.years else {})
+        found: dict[tuple[str, str], dict[str, str]] = {}
+        for chosen in itertools.product(*listed.values()):
+            values = dict(zip(listed, chosen, strict=True))
+            if year and values.get("year", year) != year:
+                continue
+            keyed = {key for keys, _ in leaves(files) for key in keys}
+            for _, pattern in leaves(choose(files, self._sample, values, self._place)):
+                used = {
+                    name: value
+                    for name, value in values.items()
+                    if name == "year" or f"{{{name}}}" in pattern or keyed & set(listed[name]) or document.is_toy
+                }
+                for name, value in used.items():
+                    pattern = pattern.replace(f"{{{name}}}", value)
+                found[category_of(used), pattern] = used
+        return [(values, pattern) for (_, pattern), values in found.items()]
+
+    def _matches(self, values: dict[str, str], pattern: str) -> Iterator[Source]:
+        if self._document.is_toy:
+            parts = values_of(category_of(values)).values()
+            home = folder("scratch", self._scratch, self._sample, *parts)
+            for index in range(self._document.toy.files):
+                yield Source(category_of(values), os.path.join(home, f"beauty2darkmatter_{index}.root"))
+            return
+        from contrib.storage import access
+
+        shown = location = self._config.resolve(pattern)
+        base = os.path.dirname(self._config.file)
+        if base and location.startswith(base + "/"):  # the analysis file's own folder is no pattern
+            location = glob.escape(base) + location.removeprefix(base)
+        entries = access.glob(_WILDCARD.sub("*", location))
+        if not entries:
+            is_folder = "://" not in shown and os.path.isdir(shown)
+            advice = f" That is a folder: write {pattern.rstrip('/')}/*.root." if is_folder else ""
+            raise UserError(f"{self._place}: no file matches {shown}.{advice}")
+        expression = _pattern_expression(location) if _WILDCARD.search(location) else None
+        for entry in entries:
+            if expression is None:
+                yield Source(category_of(values), entry.location)
+            elif match := expression.fullmatch(entry.location):
+                found = {name[1:]: value for name, value in match.groupdict().items()}
+                yield Source(category_of(values | found), entry.location)
+
+    def sources(self, year: str | None = None) -> list[Source]:
+        found: dict[str, Source] = {}
+        for values, pattern in self.patterns(year):
+            for source in self._matches(values, pattern):
+                if (first := found.setdefault(source.path, source)) != source:
+                    raise UserError(
+                        f"{self._place}: {source.path} would count twice, as {first.category} and {source.category}. "
+                        "Put each wildcard, such as {year}, in the path."
+                    )
+        chosen = [source for source in found.values() if not year or values_of(source.category)["year"] == year]
+        if not chosen:
+            raise UserError(f"{self._place}: no file is given{f' for {year}' if year else ''}.")
+        return chosen
+
+    def categories(self) -> list[str]:
+        return sorted({source.category for source in self.sources()}, key=natural_order)
+
+    def years(self) -> list[str]:
+        return self._document.years or list(dict.fromkeys(values_of(name)["year"] for name in self.categories()))
+
+
+def check_keys(value: Varying, known: set[str], place: str) -> None:
+    """A mistyped year would otherwise fall to `default` without a word."""
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if key not in known and "default" in value:
+            advice = did_you_mean(key, known) or f" Here a key is one of: {', '.join(sorted(known))}."
+            raise UserError(f"{place}: {key!r} is not a sample, a year or a wildcard's value.{advice}")
+        check_keys(inner, known, place)

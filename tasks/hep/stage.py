@@ -1,0 +1,106 @@
+"""What every stage has: its analysis, its variation, its place on disk, and care for other people's files."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import luigi
+from luigi.task import flatten
+
+from contrib import Task, UserError, folder
+from contrib.engine.journal import Journal
+from contrib.engine.naming import file_name
+from tasks.hep import records
+from tasks.hep.analysis import NOMINAL, Analysis, load
+from tasks.hep.schema import Document
+
+S = TypeVar("S", bound="Step")
+
+
+class Step(Task):
+    """Whatever `run()` takes from the analysis file must be named in `derived_settings()`."""
+
+    config = luigi.Parameter(default="", description="The analysis file; without one, a toy is generated and analysed")
+    variation: Any = NOMINAL
+    is_final = False
+    """Its outputs are results, or lie where real samples might."""
+
+    @property
+    def analysis(self) -> Analysis:
+        return load(self.config)
+
+    @property
+    def document(self) -> Document:
+        return self.analysis.documents[self.variation]
+
+    @property
+    def place(self) -> str:
+        return self.analysis.place(self.variation)
+
+    @property
+    def generated(self) -> bool:
+        return self.document.is_toy
+
+    @property
+    def mark(self) -> str:
+        return records.TOY_MARK if self.generated else records.MARK
+
+    @property
+    def label(self) -> str:
+        """What stands above a plot."""
+        return " ".join(filter(None, [self.document.label, "Toy samples" if self.generated else ""]))
+
+    def file(self, *parts: str) -> luigi.LocalTarget:
+        return luigi.LocalTarget(self.analysis.scratch(self.variation, *parts))
+
+    def stage(self, cls: type[S], **values: Any) -> S:
+        """A stage of this variation, or of an earlier one in which it has the same settings and inputs."""
+        variation = values.pop("variation", self.variation)
+        own = cls(config=self.config, variation=variation, **values)
+        if variation == NOMINAL:
+            return own
+        shared, key = self.analysis.shared, (cls, variation, *values.values())
+        if key not in shared:
+            twins = (cls(config=self.config, variation=name, **values) for name in self.analysis.documents)
+            shared[key] = next(twin for twin in twins if twin.variation == variation or _same(own, twin)).variation
+        return cls(config=self.config, variation=shared[key], **values)
+
+    def is_precious(self, path: str) -> bool:
+        return self.is_final
+
+    def is_replaceable(self, path: str) -> bool:
+        """Whether a toy may write here. Of intermediates, any that a task made can be made again."""
+        if self.is_precious(path):
+            return has_mark(path, records.TOY_MARK)
+        return has_mark(path, records.MARK) or file_name(path) in Journal(folder("state")).makers()
+
+    def check(self) -> None:
+        for path in _existing_files(self.output()) if self.generated else ():
+            if not self.is_replaceable(path):
+                raise UserError(
+                    f"{path} was not made by a toy run, so a toy will not replace it. "
+                    "Give your analysis with --config, or run the toy in another folder."
+                )
+
+
+class Stage(Step):
+    variation = luigi.Parameter(default=NOMINAL)
+
+
+def has_mark(path: str, mark: str) -> bool:
+    with open(path, "rb") as file:
+        return mark.encode() in file.read(4096)
+
+
+def _existing_files(outputs: Any) -> Iterator[str]:
+    for target in flatten(outputs):
+        if os.path.isfile(target.path):
+            yield target.path
+        yield from (os.path.join(top, name) for top, _, names in os.walk(target.path) for name in names)
+
+
+def _same(own: Step, twin: Step) -> bool:
+    try:
+        return own.derived_settings() == twin.derived_settings() and own.requires() == twin.requires()
+    except UserError:  # the other variation has no such year, sample or network
+        return False
