@@ -73,6 +73,30 @@ def concatenate(blocks: Sequence[Any]) -> Block:
     return np.concatenate(blocks)
 
 
+def head(block: Block, rows: int) -> Block:
+    if isinstance(block, Lists):
+        offsets = block.offsets[: rows + 1]
+        return Lists(offsets, head(block.content, int(offsets[-1])), block.kind)
+    if isinstance(block, Records):
+        return Records(block.names, tuple(head(field, rows) for field in block.fields), min(rows, block.rows))
+    return block[:rows]
+
+
+def outline(block: Block) -> object:
+    """Its nesting and names, without the types of its numbers."""
+    if isinstance(block, Lists):
+        return block.kind, outline(block.content)
+    return [block.names, *map(outline, block.fields)] if isinstance(block, Records) else None
+
+
+def cast_like(block: Any, model: Block) -> Block:
+    if isinstance(model, Lists):
+        return Lists(block.offsets, cast_like(block.content, model.content), block.kind)
+    if isinstance(model, Records):
+        return Records(block.names, tuple(map(cast_like, block.fields, model.fields)), block.rows)
+    return np.asarray(block, model.dtype)
+
+
 def to_awkward(block: Block) -> Any:
     import awkward as ak
 

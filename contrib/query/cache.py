@@ -1,20 +1,19 @@
 """Decompressed columns, file descriptions and compiled loops, in a folder of capped size.
 
-An entry's name is the digest of all that it depends on, so it is never updated, only added and evicted. The cache
+An entry's name is the digest of all that it depends on, so it never goes stale. The cache
 is an aid: if it is damaged, full or read-only, a query is slower and still right.
 """
 
 import contextlib
 import json
-import mmap
 import os
 import struct
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from blake3 import blake3
@@ -22,11 +21,9 @@ from xxhash import xxh3_64_intdigest as checksum
 
 from contrib.query.arrays import Array
 
-T = TypeVar("T")
 FORMAT = 1
 _HEADER = struct.Struct("<QQ")
 """The checksum of the rest, and the number of arrays. The arrays' sizes follow, then each, padded to 8 bytes."""
-_SMALL = 1 << 16
 _lock = threading.Lock()
 _room: dict[tuple[str, int], int] = {}
 """How much this process may add to a folder before it measures the folder again."""
@@ -42,9 +39,6 @@ class Cache:
         name = blake3(repr(key).encode(errors="backslashreplace")).hexdigest(16)
         return os.path.join(self.folder, f"v{FORMAT}", name[0], name)
 
-    def holds(self, key: Sequence[object]) -> bool:
-        return bool(self.limit) and os.path.exists(self._path(key))
-
     def get(self, key: Sequence[object]) -> list[Array] | None:
         """The bytes of each array stored under the key."""
         if not self.limit:
@@ -52,11 +46,8 @@ class Cache:
         try:
             with open(path := self._path(key), "rb", buffering=0) as file:
                 status = os.fstat(file.fileno())
-                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-                mapped = status.st_size > _SMALL
-                data = np.frombuffer(
-                    mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) if mapped else file.read(), "u1"
-                )
+                data = np.empty(status.st_size, np.uint8)
+                file.readinto(data.data)
         except OSError:
             return None
         with contextlib.suppress(OSError):
@@ -88,13 +79,11 @@ class Cache:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
 
-    def remember(self, key: Sequence[object], compute: Callable[[], T]) -> T:
-        """A value that JSON can hold."""
-        if (found := self.get(key)) is not None:
-            value: T = json.loads(found[0].tobytes())
-        else:
-            self.put(key, [np.frombuffer(json.dumps(value := compute()).encode(), np.uint8)])
-        return value
+    def get_json(self, key: Sequence[object]) -> Any:
+        return None if (found := self.get(key)) is None else json.loads(found[0].tobytes())
+
+    def put_json(self, key: Sequence[object], value: object) -> None:
+        self.put(key, [np.frombuffer(json.dumps(value).encode(), np.uint8)])
 
     def _reserve(self, size: int) -> bool:
         if size > self.limit // 4:

@@ -2,7 +2,7 @@
 
 from contrib.errors import did_you_mean
 from contrib.query import sequences, vectors
-from contrib.query.nodes import Mismatch, Node, describe, rebuilt, record
+from contrib.query.nodes import Mismatch, Node, describe, needed, rebuilt, record
 
 
 def stored(value: Node, name: str) -> Node | None:
@@ -35,7 +35,8 @@ def _names(value: Node) -> list[str]:
     if value.op == "either":
         return [name for name in _names(value.args[1]) if name in _names(value.args[2])]
     if value.op == "vector":
-        return list(dict.fromkeys(["pt", "eta", "phi", "mass", *_other_names(value)]))
+        own = zip(("pt", "eta", "phi", "mass"), value.args, strict=False)
+        return [name for name, part in own if all(x.op != "unknown" for x in needed(part))] + _other_names(value)
     return list(value.data.readable() if value.op == "object" else value.data or ())
 
 

@@ -37,15 +37,16 @@ class Chunk(dict[str, Any]):
 class Bytes:
     """A local or remote file, which several threads can read at once."""
 
-    def __init__(self, location: str) -> None:
-        self.location, self.remote, self._lock = location, "://" in location, threading.Lock()
+    def __init__(self, path: str, location: str) -> None:
+        """`location` is what messages call it."""
+        self.path, self.location, self.remote, self._lock = path, location, "://" in path, threading.Lock()
         if self.remote:
             from contrib.storage import access
 
-            self.stream: BinaryIO = access.open_binary(location)
+            self.stream: BinaryIO = access.open_binary(path)
         else:
             try:
-                self.stream = open(location, "rb", buffering=0)  # noqa: SIM115
+                self.stream = open(path, "rb", buffering=0)  # noqa: SIM115
             except OSError as error:
                 raise UserError(f"{location}: {(error.strerror or '').lower()}.") from None
         self.size = self.stream.seek(0, os.SEEK_END)
@@ -83,6 +84,14 @@ class Table:
     def row_bytes(self, name: str) -> float:
         """About how much memory a column takes for each row."""
         raise NotImplementedError
+
+    def _narrowed(self, names: Sequence[str]) -> "Table | None":
+        return None
+
+    def narrowed(self, names: Sequence[str]) -> "Table | None":
+        """If there is one, a small table that can `read` these columns, be pickled, and outlive this one."""
+        with _as_user_error(self.file):
+            return self._narrowed(names)
 
     def parts(self) -> list[tuple[int, int]]:
         """Ranges that can be read independently. They are the same for every query, so cached columns fit any."""
@@ -138,9 +147,9 @@ def _as_user_error(file: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_table(path_or_url: str | os.PathLike[str], tree: str | None = None) -> Iterator[Table]:
+def open_table(path_or_url: str | os.PathLike[str], tree: str | None = None, shown: str = "") -> Iterator[Table]:
     """The named tree, or with None the only one. Parquet files hold one table, and ignore the name."""
-    source = Bytes(os.fspath(path_or_url))
+    source = Bytes(os.fspath(path_or_url), shown or os.fspath(path_or_url))
     with source.stream:
         with _as_user_error(source.location):
             table = _table(source, tree)

@@ -82,14 +82,14 @@ def _function(source: str, types: Sequence[str], cache: Cache) -> Any:
 
 class Kernel:
     def __init__(self, clauses: Sequence[Node], output: Node) -> None:
-        self._loops, self._output = loops.Loops(clauses, output), output
+        self._loops, self._output = loops.fuse(clauses, output), output
         arrays = self._loops.arrays
         self._constants = {at: np.array(key, type) for at, (role, key, type) in enumerate(arrays) if role == "constant"}
         self._function: Any = None
 
     def load(self, cache: Cache) -> None:
         types = [type.replace("bool", "uint8") for _, _, type in self._loops.arrays]
-        self._function = _function(self._loops.source, types, cache)
+        self._function = self._function or _function(self._loops.source, types, cache)
 
     def _row_bytes(self, role: str) -> int:
         return sum(np.dtype(type).itemsize for own, _, type in self._loops.arrays if own == role)

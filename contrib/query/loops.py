@@ -18,8 +18,13 @@ MAX_LOOPS = 18
 """Python compiles at most 20 nested loops."""
 MAX_INDENT = 90
 MAX_LINES = 6000
+MAX_PASSES = 100
 _CHEAP_CALLS = ("fabs", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")
 _NUMPY_CALLS = ("floor", "ceil", "trunc", "rint")
+_Early = dict[tuple[Any, ...], dict[Node, None]]
+"""By a block's path, the nodes to compute before it."""
+_PLACEHOLDERS: dict[str, Any] = {"fold": collections.defaultdict(str), "table": ("0", collections.defaultdict(str))}
+"""Stand for results in a pass that will be repeated."""
 
 
 @dataclass
@@ -27,10 +32,19 @@ class _Scope:
     parent: "_Scope | None"
     indent: int
     loops: int
+    path: tuple[Any, ...] = ()
+    """What opened this block and each one round it. It names the block from one pass to the next."""
+    guarded: bool = False
+    """Reads within it may be in bounds only because of its condition."""
     bound: set[int] = field(default_factory=set)
     names: dict[Node, Any] = field(default_factory=dict)
     deferred: dict[Node, tuple[str, Any]] = field(default_factory=dict)
+    written: dict[Node, "_Scope"] = field(default_factory=dict)
+    """Where the code of a node that belongs to this scope was first written."""
     prelude: list[str] = field(default_factory=list)
+
+    def chain(self) -> list["_Scope"]:
+        return [*self.parent.chain(), self] if self.parent else [self]
 
 
 def _is_costly(item: Node) -> bool:
@@ -46,8 +60,18 @@ def _zero(type: str) -> str:
     return "False" if type == "bool" else f"{type}(0)"
 
 
+def fuse(clauses: Sequence[Node], output: Node) -> "Loops":
+    """Code that several blocks need is written once, before the first. Each pass finds more of it."""
+    early: _Early = {}
+    for _ in range(MAX_PASSES):
+        if not (loops := Loops(clauses, output, early)).incomplete:
+            return loops
+    raise Mismatch("the query's parts depend on each other in too many ways. Split it up.")
+
+
 class Loops:
-    def __init__(self, clauses: Sequence[Node], output: Node) -> None:
+    def __init__(self, clauses: Sequence[Node], output: Node, early: _Early) -> None:
+        self._early, self.incomplete = early, False
         self.arrays: list[tuple[str, Any, str]] = []
         """The pointer arguments: what each is for ("input", "constant", "table" or "output"), which, and its type."""
         self.failures: list[str] = []
@@ -58,6 +82,8 @@ class Loops:
             self._stored[cell.args[0]].add(cell.data)
         self._numbers, self._lines = itertools.count(), list[str | list[str]]()
         self._root = self._scope = _Scope(None, 1, 0)
+        self._purpose: Node = output
+        """What the code being written is for."""
         self._lines.append(self._root.prelude)
         count = self._counter()
         with self._block("for row in range(first, last):", loop=True):
@@ -95,10 +121,12 @@ class Loops:
         return self._pointers[role, key, type]
 
     @contextlib.contextmanager
-    def _block(self, header: str, *, loop: bool = False) -> Iterator[None]:
+    def _block(self, header: str, owner: object = None, *, loop: bool = False, guarded: bool = False) -> Iterator[None]:
+        outer, path = self._scope, (*self._scope.path, (self._purpose, owner))
+        for item in list(self._early.get(path, ())) if header != "else:" else ():
+            self._value(item)
         self._line(header)
-        outer = self._scope
-        self._scope = _Scope(outer, outer.indent + 1, outer.loops + loop)
+        self._scope = _Scope(outer, outer.indent + 1, outer.loops + loop, path, guarded)
         if self._scope.loops > MAX_LOOPS or self._scope.indent > MAX_INDENT:
             raise Mismatch(f"more than {MAX_LOOPS} loops or {MAX_INDENT} conditions are nested, which is the limit.")
         self._lines.append(self._scope.prelude)
@@ -127,7 +155,7 @@ class Loops:
                 yield
             return
         position, (begin, end) = self._name(), map(self._value, clause.args[1:])
-        with self._block(f"for {position} in range({begin}, {end}):", loop=True):
+        with self._block(f"for {position} in range({begin}, {end}):", clause, loop=True):
             self._bind(clause.args[0], position)
             if all(later.op == "where" for later in rest):
                 for variable, name in (state or {}).items():
@@ -154,6 +182,7 @@ class Loops:
                 self._store(part, count)
         elif output.op == "seq":
             offsets, inner = self._pointer("output", None, INT), self._counter()
+            self._purpose = output
             self._write(output.args[:-1], output.args[-1], inner)
             self._line(f"{offsets}[{count} + 1] = {inner}")
         else:
@@ -174,7 +203,10 @@ class Loops:
             values.append(item.data)
             home.names[item] = name
             return name
-        if not _is_costly(item):
+        outer, self._purpose = self._purpose, item
+        if (_is_costly(item) or item.op in ("if", "and", "or", "member")) and self._moves_up(item, home):
+            self.incomplete, result = True, _PLACEHOLDERS.get(item.op, "0")
+        elif not _is_costly(item):
             result = self._compute(item)
         elif item not in home.deferred and home.loops == self._scope.loops:
             result = self._fill(item, self._storage(item))
@@ -188,8 +220,25 @@ class Loops:
             with self._block(f"if not {flag}:"):
                 result = self._fill(item, storage)
                 self._line(f"{flag} = True")
-        self._scope.names[item] = result
+        self._purpose, self._scope.names[item] = outer, result
         return result
+
+    def _moves_up(self, item: Node, home: _Scope) -> bool:
+        """If its code is written already, in another block, have the next pass put it before both where that is safe."""
+        first, second = home.written.setdefault(item, self._scope).chain(), self._scope.chain()
+        shared = sum(a is b for a, b in zip(first, second, strict=False))
+        if shared == len(first):
+            return False
+        apart = first[shared:] + second[shared:]
+        certain = len(first) == len(second) == shared + 1 and first[-1].path == second[-1].path and self._in_branch()
+        harmless = not item.risky and (item.free <= ROW.free or not any(scope.guarded for scope in apart))
+        if not (certain or harmless) or item in (before := self._early.setdefault(first[shared].path, {})):
+            return self.incomplete and (certain or harmless)
+        before[item] = None
+        return True
+
+    def _in_branch(self) -> bool:
+        return self._scope.path[-1][1] == "branch"
 
     def _storage(self, item: Node) -> tuple[list[tuple[str, str]], dict[Any, str]]:
         """The variables, with their types, and the arrays that hold a costly node's result."""
@@ -265,13 +314,13 @@ class Loops:
                 if _can_speculate(term):
                     self._line(f"{result} = {result} {'&' if op == 'and' else '|'} {self._value(term)}")
                 else:
-                    with self._block(f"if {'' if op == 'and' else 'not '}{result}:"):
+                    with self._block(f"if {'' if op == 'and' else 'not '}{result}:", term):
                         self._line(f"{result} = {self._value(term)}")
             return result
         if op == "if":
             test, result = self._value(args[0]), self._name()
             for header, branch in ((f"if {test}:", args[1]), ("else:", args[2])):
-                with self._block(header):
+                with self._block(header, "branch", guarded=bool(item.data)):
                     self._line(f"{result} = {self._value(branch)}")
             return result
         if op == "call":

@@ -6,6 +6,8 @@ import functools
 import inspect
 import itertools
 import math
+import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -31,15 +33,18 @@ _UNARY: dict[type[ast.AST], Callable[[Node], Node]] = {
     ast.USub: lambda x: operators.binary("*", const(-1), x),
     ast.UAdd: lambda x: scalars.widened(x)[0],
 }
+_lock = threading.Lock()
 _signature = functools.cache(inspect.signature)
 
 
 @contextlib.contextmanager
 def limited() -> Iterator[None]:
-    """Bound the work of lowering one query."""
+    """Bound the work of lowering one query. Nodes are shared, so one thread lowers at a time."""
     token = nodes.budget.set(itertools.count())
     try:
-        yield
+        with _lock:
+            sys.setrecursionlimit(max(sys.getrecursionlimit(), 10 * nodes.MAX_CHAIN))
+            yield
     finally:
         nodes.budget.reset(token)
 
@@ -281,8 +286,4 @@ def _subscript(owner: Node, key: Node) -> Node:
             return sequences.select(key, lambda position: _subscript(owner, position))
         pairs = sequences.zipped(record(None, [sequences.sequence(owner), key]))
         return sequences.select(sequences.where(pairs, lambda pair: pair.args[1]), lambda pair: pair.args[0])
-    if owner.op == "record" and is_fixed(key):
-        if not -len(owner.args) <= scalars.integer(key).data < len(owner.args):
-            raise Mismatch(f"the index is out of range for {len(owner.args)} elements.")
-        return owner.args[int(key.data)]
     return sequences.element_at(owner, key)

@@ -6,6 +6,7 @@ A node with a `type` (a NumPy dtype's name) is a number:
     load, begin, end  an element of a column; where the list at an index begins and ends
     require           its second argument, or a failure unless the first is true
     part, cell, rows  a result of a `fold`; a value in a `table`; the table's length
+    unknown           a coordinate that a vector lacks; a query that needs it is refused
     cast, if, and, or, call, member, and Python's operators
 A `seq` is a comprehension: `for` and `where` clauses, then the element. A `fold` reduces such clauses to numbers,
 and a `table` stores numbers for each of their iterations. The rest (`record`, `object`, `vector`, `either`,
@@ -20,6 +21,7 @@ from typing import Any
 
 BOOL, INT, FLOAT = "bool", "int64", "float64"
 MAX_NODES = 200_000
+MAX_CHAIN = 1000
 
 blame: ContextVar[Any] = ContextVar("blame", default=lambda: "")
 """Gives the start of a message about the part of the query being lowered."""
@@ -33,7 +35,7 @@ class Mismatch(Exception):
 
 
 class Node:
-    __slots__ = ("__weakref__", "args", "bound", "data", "free", "loops", "op", "risky", "type")
+    __slots__ = ("__weakref__", "args", "bound", "data", "depth", "free", "loops", "op", "risky", "type")
     op: str
     args: tuple["Node", ...]
     type: str
@@ -42,8 +44,9 @@ class Node:
     free: frozenset[int]
     """The numbers of the variables that it depends on."""
     risky: bool
-    """It may fail, or read out of bounds, if computed where the query would not have."""
+    """It may fail if computed where the query would not have."""
     loops: bool
+    depth: int
 
 
 def node(op: str, *args: Node, type: str = "", data: Any = None, bound: tuple[Node, ...] = ()) -> Node:
@@ -53,8 +56,11 @@ def node(op: str, *args: Node, type: str = "", data: Any = None, bound: tuple[No
         made.op, made.args, made.type, made.data, made.bound = op, args, type, data, bound
         own = frozenset([data] if op == "var" else [])
         made.free = own.union(*(arg.free for arg in args)).difference(variable.data for variable in bound)
-        made.risky = op == "require" or (op == "if" and bool(data)) or any(arg.risky for arg in args)
+        made.risky = op == "require" or any(arg.risky for arg in args)
         made.loops = op in ("fold", "table") or any(arg.loops for arg in args)
+        made.depth = 1 + max((arg.depth for arg in args), default=0)
+        if made.depth > MAX_CHAIN:
+            raise Mismatch(f"more than {MAX_CHAIN:,} operations depend on each other in a chain, which is the limit.")
         _interned[key] = made
     if (spent := budget.get(None)) and next(spent) > MAX_NODES:
         raise Mismatch(f"the query expands to more than {MAX_NODES:,} operations, which is the limit.")

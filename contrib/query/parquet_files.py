@@ -54,11 +54,21 @@ def _buffers(array: Any, fields: list[str], column: Column, name: str) -> Buffer
             return Buffers(np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], (*offsets, edges - edges[0]))
         elif hasattr(array.type, "value_type"):
             if not pa.types.is_fixed_size_list(array.type):
-                edges = array.offsets.to_numpy()
+                edges = _numbers(array.offsets)
                 offsets.append((edges - edges[0] if edges[0] else edges).astype(OFFSET, copy=False))
             array = array.flatten()
         else:
-            return Buffers(array.to_numpy(zero_copy_only=False).astype(column.dtype, copy=False), tuple(offsets))
+            return Buffers(_numbers(array).astype(column.dtype, copy=False), tuple(offsets))
+
+
+def _numbers(array: Any) -> Array:
+    """`to_numpy` imports pandas, so it is left for nulls, which it makes NaN."""
+    if array.null_count or not len(array):
+        return np.asarray(array.to_numpy(zero_copy_only=False) if len(array) else ())
+    if pa.types.is_boolean(array.type):
+        bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+        return bits[array.offset : array.offset + len(array)].view(bool)
+    return np.from_dlpack(array)
 
 
 class ParquetTable(Table):
@@ -67,7 +77,7 @@ class ParquetTable(Table):
         if data.size < 12 or data.read(data.size - 4, data.size) != b"PAR1":
             raise UserError(f"{self.file}: the file is truncated: its Parquet footer is missing.")
         # Arrow reads its own files without the interpreter's lock, and takes a lock round any other.
-        self._stream = pa.PythonFile(data.stream, "r") if data.remote else pa.OSFile(data.location)
+        self._stream = pa.PythonFile(data.stream, "r") if data.remote else pa.OSFile(data.path)
         opened = pq.ParquetFile(self._stream)
         self._metadata = opened.metadata
         self.entries = self._metadata.num_rows

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from contrib.errors import UserError
-from contrib.query.arrays import Array, Block, Buffers
+from contrib.query.arrays import Array, Block, Buffers, Lists, Records
 from contrib.query.cache import Cache
 from contrib.query.events import Group, Lengths
-from contrib.query.nodes import ROW, Node, needed, record
-from contrib.query.vectorised import Failure, Frame, Inputs
+from contrib.query.nodes import ROW, Mismatch, Node, needed, record
+from contrib.query.vectorised import Failure, Frame, Inputs, is_whole_list
 
 _WIDE = 12
 """Past this many picked columns, gathering them afterwards beats compiling a loop that copies each."""
@@ -35,12 +35,20 @@ def _only_picks(value: Node) -> bool:
     return all(map(_only_picks, value.args)) if value.op == "record" else value.op == "load" and not value.loops
 
 
+def _empty(value: Node) -> Block:
+    if value.op == "seq":
+        return Lists(np.zeros(1, np.int64), _empty(value.args[-1]), value.data)
+    return Records(value.data, tuple(map(_empty, value.args)), 0) if value.op == "record" else np.empty(0, value.type)
+
+
 class Program:
     """`output` for each iteration of `clauses`, which run within the loop over events."""
 
     def __init__(self, clauses: Sequence[Node], output: Node, event: Group) -> None:
-        self.clauses, self.output, self.schema = tuple(clauses), output, event.schema
+        self.clauses, self.output, self.schema = tuple(clauses), output, event.schema.frozen()
         used = needed(*clauses, output)
+        for unknown in (item for item in used if item.op == "unknown"):
+            raise Mismatch(unknown.data)
         reads = [item.data for item in used if item.op == "load"]
         self._lengths: dict[Lengths, list[str]] = {item.data[0]: [] for item in used if item.op == "begin"}
         self._lengths |= {item.data[0]: [] for item in used if item.op == "end"}
@@ -58,12 +66,23 @@ class Program:
         )
         self._positions = [ROW, *(clause.args[0] for clause in clauses if clause.op == "for")]
         self._gathers = picks and len(self.columns) > _WIDE and sum(x.op == "load" for x in needed(output)) > _WIDE
+        self.empty = _empty(output)
+        if self.compiled:
+            from contrib.query.kernels import Kernel
+
+            self._kernel = Kernel(self.clauses, record(None, self._positions) if self._gathers else self.output)
 
     @functools.cached_property
-    def _kernel(self) -> Any:
-        from contrib.query.kernels import Kernel
-
-        return Kernel(self.clauses, record(None, self._positions) if self._gathers else self.output)
+    def counters(self) -> dict[str, str]:
+        """For each field that is a whole jagged branch, the field that is its counter branch, if one is."""
+        named = dict(zip(self.output.data or (), self.output.args, strict=False)) if self.output.op == "record" else {}
+        flat = {f"counter {x.data[0]}": name for name, x in named.items() if x.op == "load" and x.args == (ROW,)}
+        spans = {name: x.args[0].args[1:] for name, x in named.items() if x.op == "seq" and len(x.args) == 2}
+        return {
+            name: flat[begin.data[0].owner]
+            for name, (begin, end) in spans.items()
+            if is_whole_list(begin, end) and begin.args == (ROW,) and begin.data[0].owner in flat
+        }
 
     def prepare(self, cache: Cache) -> None:
         """Compile the loops, or load them from the cache."""
@@ -98,7 +117,7 @@ class Program:
                 yield Frame(inputs, rows, {ROW: slice(0, rows)}).collect(self.clauses, self.output)
                 return
             for block in self._kernel.run(inputs, rows):
-                if self._gathers:
+                if self._gathers and isinstance(block, Records):
                     positions = dict(zip(self._positions, block.fields, strict=True))
                     block = Frame(inputs, block.rows, positions).collect((), self.output)
                 yield block

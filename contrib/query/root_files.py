@@ -1,24 +1,19 @@
 """TTrees and RNTuples, through uproot."""
 
-import bisect
 import functools
 import math
 import queue
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import uproot
 from uproot.source.chunk import Chunk, Source
-from uproot.source.cursor import Cursor
 
 from contrib.errors import UserError, did_you_mean
-from contrib.query.arrays import OFFSET, Array, Buffers, buffers_of, column_of_form, number_type
+from contrib.query.arrays import Buffers, buffers_of, column_of_form
+from contrib.query.baskets import Branches, BranchReader, Layout, layout_of, plain_numbers, read_branches
 from contrib.query.files import Bytes, Table
 from contrib.query.schema import Column, Schema
-
-# Twice as fast as zlib. `uproot.ZLIB.library` would also change the bytes of the files that this process writes.
-uproot.compression._decompress_ZLIB.library = "deflate"
 
 
 def _source_class(data: Bytes) -> type:
@@ -43,11 +38,8 @@ def _source_class(data: Bytes) -> type:
         def _chunk(self, start: int, stop: int, found: bytes) -> Chunk:
             return Chunk(self, start, stop, uproot.source.futures.TrivialFuture(found))
 
-        def each(self, ranges: list[tuple[int, int]]) -> Iterator[Chunk]:
-            return (self._chunk(*span, found) for span, found in zip(ranges, data.read_all(ranges), strict=True))
-
         def chunks(self, ranges: list[tuple[int, int]], notifications: queue.Queue[Chunk]) -> list[Chunk]:
-            chunks = list(self.each(ranges))
+            chunks = [self._chunk(*span, found) for span, found in zip(ranges, data.read_all(ranges), strict=True)]
             for chunk in chunks:
                 notifications.put(chunk)
             return chunks
@@ -78,7 +70,7 @@ def open_root(data: Bytes, tree: str | None) -> Table:
         advice = f" Did you mean {near[0]!r}?" if len(near) == 1 else did_you_mean(name, trees)
         raise UserError(f"{file}: no tree {tree!r}." + (advice or f" It holds: {', '.join(trees)}."))
     found = directory[tree]
-    return (_Tree if isinstance(found, uproot.TTree) else _NTuple)(found, file, tree)
+    return _Tree(found, data, tree) if isinstance(found, uproot.TTree) else _NTuple(found, file, tree)
 
 
 def _leaves(parent: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, str | None]]]:
@@ -99,10 +91,11 @@ def _field(form: Any, name: str) -> Any:
 
 
 class _Tree(Table):
-    def __init__(self, tree: Any, file: str, name: str) -> None:
-        self.file, self.tree, self.entries = file, name, int(tree.num_entries)
+    def __init__(self, tree: Any, data: Bytes, name: str) -> None:
+        self.file, self.tree, self.entries, self._data = data.location, name, int(tree.num_entries), data
         self._branches = dict(_leaves(tree))
-        self.schema = Schema(self._branches, self._describe, file)
+        self._layouts: dict[str, Layout | None] = {}
+        self.schema = Schema(self._branches, self._describe, self.file)
 
     def _describe(self, name: str) -> Column | None:
         branch, field = self._branches[name]
@@ -112,7 +105,7 @@ class _Tree(Table):
             return None
         column = column_of_form(_field(form, field) if field else form)
         if column and column.dims[:1] == (None,) and not column.text and branch.count_branch is not None:
-            return column._replace(counter=branch.count_branch.name) if _numbers(branch) else column
+            return column._replace(counter=branch.count_branch.name) if plain_numbers(branch) else column
         return column
 
     def _boundaries(self) -> Iterable[int]:
@@ -123,98 +116,37 @@ class _Tree(Table):
     def row_bytes(self, name: str) -> float:
         return float(self._branches[name][0].member("fTotBytes")) / max(1, self.entries)
 
+    def _layout(self, name: str) -> Layout | None:
+        if name not in self._layouts:
+            branch, field = self._branches[name]
+            self._layouts[name] = None if field else layout_of(branch, self.schema.require(name))
+        return self._layouts[name]
+
+    def _narrowed(self, names: Sequence[str]) -> Table | None:
+        layouts = {name: layout for name in names if (layout := self._layout(name))}
+        return Branches(self._data, layouts) if len(layouts) == len(names) else None
+
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        readers = {name: _Baskets(*self._branches[name], self.schema.require(name), name) for name in names}
-        for first in range(start, stop, step):
-            counted: dict[str, Array] = {}
-            yield {name: reader.read(first, min(first + step, stop), counted) for name, reader in readers.items()}
+        readers = {
+            name: BranchReader(self._data, layout)
+            if (layout := self._layout(name))
+            else _ObjectReader(*self._branches[name], self.schema.require(name), name)
+            for name in names
+        }
+        return read_branches(readers, start, stop, step)
 
 
-def _numbers(branch: Any) -> tuple[np.dtype[Any], int | None] | None:
-    """For a branch of plain numbers: their stored type, and if it is jagged the bytes before each entry's."""
-    kind, header = branch.interpretation, None
-    if type(kind) is uproot.AsJagged:
-        kind, header = kind.content, kind.header_bytes
-    if type(kind) is uproot.AsDtype and number_type(kind.from_dtype.base) == kind.to_dtype.base.name:
-        return kind.from_dtype, header
-    return None
+class _ObjectReader(NamedTuple):
+    """A branch that needs uproot's interpretation: text, nested vectors, packed floats, a list of leaves."""
 
+    branch: Any
+    field: str | None
+    column: Column
+    name: str
 
-class _Baskets:
-    """Reads one branch forwards. Plain numbers go from the decompressed baskets to the chunk in a single pass."""
-
-    def __init__(self, branch: Any, field: str | None, column: Column, name: str) -> None:
-        self._branch, self._field, self._column, self._name = branch, field, column, name
-        self._layout = None if field else _numbers(branch)
-        self._last: tuple[int, Any] = (-1, None)
-
-    @functools.cached_property
-    def _edges(self) -> list[int]:
-        return [int(edge) for edge in self._branch.entry_offsets]
-
-    def _baskets(self, start: int, stop: int) -> Iterator[tuple[Any, int, int]]:
-        """Each basket that holds some of the entries, and which of its own those are."""
-        branch, edges = self._branch, self._edges
-        numbers = range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop))
-        seeks, sizes, free = branch.member("fBasketSeek"), branch.member("fBasketBytes"), branch._num_normal_baskets
-        wanted = [number for number in numbers if number < free and number != self._last[0]]
-        chunks = branch.file.source.each([(int(seeks[at]), int(seeks[at]) + int(sizes[at])) for at in wanted])
-        for number in numbers:
-            if number >= free:
-                self._last = number, branch.basket(number)
-            elif number != self._last[0]:
-                chunk, context, file = next(chunks), {"basket_num": number}, branch.file
-                basket = uproot.models.TBasket.Model_TBasket.read(
-                    chunk, Cursor(chunk.start), context, file, file, branch
-                )
-                self._last = number, basket
-            yield self._last[1], max(start - edges[number], 0), min(stop, edges[number + 1]) - edges[number]
-        if stop == edges[numbers.stop]:
-            self._last = (-1, None)
-
-    def read(self, start: int, stop: int, counted: dict[str, Array]) -> Buffers:
-        """`counted` holds this chunk's offsets by counter branch, since one set serves a whole collection."""
-        if self._layout is None:
-            array = self._branch.array(entry_start=start, entry_stop=stop, array_cache=None)
-            return buffers_of(array[self._field] if self._field else array, self._column, self._name)
-        stored, header = self._layout
-        pieces, size = [], stored.itemsize
-        shared = counted.get(self._column.counter)
-        offsets, row = shared if shared is not None or header is None else np.zeros(stop - start + 1, OFFSET), 0
-        for basket, first, last in self._baskets(start, stop):
-            if header is None:
-                pieces.append(basket.data[first * size : last * size])
-                continue
-            if basket.byte_offsets is None:  # ROOT may leave them out where a counter gives them
-                self._layout = None
-                return self.read(start, stop, counted)
-            edges = basket.byte_offsets[first : last + 1]
-            pieces.append(_without_headers(basket.data[edges[0] : edges[-1]], edges, header))
-            if shared is None and offsets is not None:
-                if (edges[1:] < edges[:-1] + header).any():
-                    raise ValueError(f"the entry offsets of {self._name} go backwards")
-                own = offsets[row : row + len(edges)]
-                before = int(own[0])
-                np.subtract(edges, int(edges[0]) - before * size, out=own)
-                if header:
-                    own -= np.arange(0, header * len(own), header, dtype=OFFSET)
-                own //= size
-                row += last - first
-        content = np.concatenate([piece.view(stored.base) for piece in pieces], dtype=self._column.dtype)
-        if offsets is not None and self._column.counter:
-            counted[self._column.counter] = offsets
-        return Buffers(content, () if offsets is None else (offsets,))
-
-
-def _without_headers(data: Array, edges: Array, header: int) -> Array:
-    """Drop the size and version that a std::vector has before each entry's numbers."""
-    if not header:
-        return data
-    unit = np.dtype(np.uint16 if header % 2 == 0 and not (edges & 1).any() else np.uint8)
-    kept, starts = np.ones(len(data) // unit.itemsize, bool), (edges[:-1] - edges[0]).astype(np.intp) // unit.itemsize
-    for position in range(header // unit.itemsize):
-        kept[position:][starts] = False
-    return data.view(unit)[kept].view(np.uint8)
+    def read(self, start: int, stop: int, counted: object) -> Buffers:
+        array = self.branch.array(entry_start=start, entry_stop=stop, array_cache=None)
+        return buffers_of(array[self.field] if self.field else array, self.column, self.name)
 
 
 class _NTuple(Table):

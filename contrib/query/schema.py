@@ -43,6 +43,16 @@ class Schema(Mapping[str, Column | None]):
     def __len__(self) -> int:
         return len(self._names)
 
+    def frozen(self) -> "Schema":
+        """The types found so far, with no hold on the file."""
+        frozen = Schema(self._names, self.described.__getitem__, self.file)
+        frozen.described = self.described
+        return frozen
+
+    def agrees_with(self, other: "Schema") -> bool:
+        """Whether the other has the same names, and the same types as far as these are found."""
+        return [*self] == [*other] and all(other[name] == column for name, column in self.described.items())
+
     def with_column(self, name: str, column: Column) -> "Schema":
         return Schema([*self, name], lambda asked: column if asked == name else self[asked], self.file)
 

@@ -240,7 +240,10 @@ def choose(source: Node, count: int) -> Node:
     row = variable()
     element = at(row)
     costly = [x for x in dict.fromkeys(_numbers(element)) if row.data in x.free and x.op not in ("load", "cast", "var")]
-    table = node("table", node("for", row, ZERO, length), record(None, []), record(None, costly), bound=(row,))
+    # No costly part may fail here, where the query might not have asked for it.
+    costly = [x for x in costly if not x.risky]
+    used = scalars.conditional(compare("<", length, const(count)), ZERO, length)
+    table = node("table", node("for", row, ZERO, used), record(None, []), record(None, costly), bound=(row,))
 
     def stored(number: Node) -> Node:
         return node("cell", table, row, type=number.type, data=costly.index(number)) if number in costly else number
@@ -332,6 +335,8 @@ def _checked(valid: Node, cause: str, positions: Sequence[Node], element: Callab
 def end(value: Node, *, last: bool) -> Node:
     """First() or Last(). Of a sorted sequence it is a search, with no sorting."""
     cause = "the sequence is empty"
+    if value.op == "record" and value.data is None and value.args:
+        return value.args[-1 if last else 0]
     source = value.args[0] if value.op == "sorted" else sequence(value)
     if value.op != "sorted" and len(source.args) == 2:
         length, at = _indexed(source)
@@ -342,7 +347,7 @@ def end(value: Node, *, last: bool) -> Node:
     state = [variable(item.type) for item in (*positions, *keys)]
     if keys:
         ahead = _precedes(keys, state[len(positions) :], value.data)
-        clauses.append(node("where", scalars.either(negate(found), negate(ahead) if last else ahead)))
+        clauses.append(node("where", scalars.either(negate(ahead) if last else ahead, negate(found))))
     start = [FALSE, *(scalars.cast(ZERO, item.type) for item in state)]
     found, *kept = _fold(clauses, [found, *state], start, [TRUE, *positions, *keys], FALSE if last or keys else found)
 
@@ -354,6 +359,10 @@ def end(value: Node, *, last: bool) -> Node:
 
 def element_at(source: Node, position: Node) -> Node:
     position = scalars.integer(position)
+    if source.op == "record" and is_fixed(position):
+        if not -len(source.args) <= position.data < len(source.args):
+            raise Mismatch(f"the index is out of range for {len(source.args)} elements.")
+        return source.args[int(position.data)]
     if is_fixed(position) and position.data in (0, -1) and (source.op == "sorted" or len(sequence(source).args) > 2):
         return end(source, last=position.data == -1)
     length, at = _indexed(source)

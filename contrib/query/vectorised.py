@@ -25,6 +25,10 @@ class Failure(Exception):
         self.cause, self.row = cause, row
 
 
+def is_whole_list(begin: Node, end: Node) -> bool:
+    return begin.op == "begin" and end.op == "end" and (begin.args, begin.data) == (end.args, end.data)
+
+
 class Frame:
     """The iterations of some clauses, all at once. A variable that counts up by one is a slice, and costs nothing."""
 
@@ -60,8 +64,7 @@ class Frame:
 
     def _expand(self, loop: Node) -> tuple["Frame", Array]:
         position, begin, end = loop.args
-        whole = begin.op == "begin" and end.op == "end" and (begin.args, begin.data) == (end.args, end.data)
-        if whole and isinstance(run := self._position(begin.args[0]), slice):
+        if is_whole_list(begin, end) and isinstance(run := self._position(begin.args[0]), slice):
             offsets = self._inputs[begin.data[0]][run.start : run.stop + 1]
             positions: Any = slice(int(offsets[0]), int(offsets[-1]))
             offsets = offsets - offsets[0] if offsets[0] else offsets

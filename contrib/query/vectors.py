@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from contrib.query.nodes import Mismatch, Node, const, describe, node, record
+from contrib.query.nodes import FLOAT, Mismatch, Node, blame, const, describe, node, record
 from contrib.query.scalars import arithmetic, call, delta_phi, negative, norm, real
 
 _COORDINATES = ("pt", "eta", "phi", "mass", "px", "py", "pz", "e")
@@ -16,6 +16,10 @@ SPELLINGS = {
     "pz": ("pz", "Pz", "PZ", "z"),
     "e": ("e", "E", "energy", "PE", "Energy", "t"),
 }
+_SYSTEMS = (
+    *(("pt", "eta", "phi", "mass"), ("pt", "eta", "phi", "e")),
+    *(("px", "py", "pz", "e"), ("px", "py", "pz", "mass")),
+)
 _NO_FIELDS = record([], [])
 
 
@@ -65,12 +69,19 @@ def from_fields(owner: Node, field: Callable[[str], Node | None]) -> Node:
     def find(name: str) -> Node | None:
         return next((value for value in map(field, SPELLINGS[name]) if value is not None), None)
 
-    for system in (("pt", "eta", "phi", "mass"), ("pt", "eta", "phi", "e"), ("px", "py", "pz", "e")):
+    for system in _SYSTEMS:
         if len(given := {name: value for name in system if (value := find(name))}) == 4:
             return _complete(given, owner)
-    if len(given := {name: value for name in ("px", "py", "pz", "mass") if (value := find(name))}) == 4:
-        return _complete(given, owner)
+    # Missing momentum has no eta, and some collections have no mass. Each is an error only where it is needed.
+    for system in (_SYSTEMS[0], _SYSTEMS[3]):
+        some = {name: find(name) for name in system}
+        if sum(some.get(name) is not None for name in ("pt", "phi", "px", "py")) == 2:
+            return _complete({name: value or _unknown(name) for name, value in some.items()}, owner)
     raise Mismatch("a four-vector needs pt, eta and phi, or px, py and pz; and mass or energy.")
+
+
+def _unknown(name: str) -> Node:
+    return node("unknown", type=FLOAT, data=f"{blame.get()()}this needs {name}, which the four-vector does not have.")
 
 
 def _cartesian(vector: Node) -> tuple[Node, ...]:

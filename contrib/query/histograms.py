@@ -1,0 +1,91 @@
+"""Histograms, filled part by part, so that the rows are never held."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from contrib.errors import UserError
+from contrib.query import fields, sequences
+from contrib.query.arrays import Records, leaves
+from contrib.query.nodes import Mismatch, Node, describe, record
+from contrib.query.sinks import Shape, Sink
+
+MAX_BINS = 4_000_000
+_FORMS = "an axis is `bins, low, high`, a list of edges, or one from hist.axis"
+
+
+def _axis(given: Any) -> Any:
+    import hist
+
+    if hasattr(given, "traits") and not isinstance(given, hist.axis.StrCategory):
+        return given
+    try:
+        if isinstance(given, tuple) and len(given) == 3:
+            if not isinstance(given[0], int) or not 0 < given[0] <= MAX_BINS or not given[1] < given[2]:
+                raise ValueError(f"it needs 1 to {MAX_BINS:,} bins, and a low edge below the high one")
+            return hist.axis.Regular(*given)
+        return hist.axis.Variable([float(edge) for edge in given])
+    except (TypeError, ValueError, OverflowError) as error:
+        raise UserError(f"AsHist: {given!r:.60}: {error if isinstance(error, ValueError) else _FORMS}.") from None
+
+
+def _axes(given: Sequence[Any]) -> list[Any]:
+    bare = len(given) == 3 and all(isinstance(item, int | float) for item in given)
+    return [_axis(item) for item in ([tuple(given)] if bare else given)]
+
+
+class Histograms(Sink):
+    """One histogram with an axis for each column, or given a dict of axes, one histogram for each column named."""
+
+    def __init__(self, axes: Sequence[Any] = (), weight: str | None = None) -> None:
+        import hist
+
+        self._weight, self._several = weight, len(axes) == 1 and isinstance(axes[0], Mapping)
+        groups = {name: [_axis(axis)] for name, axis in axes[0].items()} if self._several else {"": _axes(axes)}
+        if not groups or not all(groups.values()):
+            raise UserError(f"AsHist needs an axis: {_FORMS}.")
+        if sum(math.prod(axis.extent for axis in group) for group in groups.values()) > MAX_BINS + 2:
+            raise UserError(f"AsHist: more than {MAX_BINS:,} bins, which is the limit.")
+        storage = hist.storage.Weight() if weight else hist.storage.Double()
+        self._empty = {name: hist.Hist(*group, storage=storage) for name, group in groups.items()}
+
+    def output(self, element: Node) -> Node:
+        """For each histogram, its coordinates and weight. Those that are lists give an entry for each element."""
+        names = [name for name in element.data or () if name != self._weight] if element.op == "record" else []
+        weight = [fields.attribute(element, self._weight)] if self._weight else []
+        groups = []
+        for name, histogram in self._empty.items():
+            wanted = [name] if self._several else [axis.name for axis in histogram.axes]
+            if self._several or (all(wanted) and (names or element.op in ("object", "vector", "either"))):
+                values = [fields.attribute(element, name) for name in wanted]
+            elif element.op == "record":
+                values = [fields.attribute(element, name) for name in names] if element.data else list(element.args)
+            else:
+                values = [element]
+            if len(values) != histogram.ndim:
+                raise Mismatch(f"there are {histogram.ndim} axes, but each row holds {len(values)} value(s).")
+            groups.append(sequences.broadcast(_numbers, *values, *weight))
+        return record(None, map(fields.plain, groups))
+
+    def fold(self, blocks: Iterator[Records]) -> Iterator[list[Any]]:
+        filled = [histogram.copy() for histogram in self._empty.values()]
+        for block in blocks:
+            for histogram, group in zip(filled, block.fields, strict=True):
+                values = list(leaves(group))
+                weight = values.pop() if self._weight else None
+                histogram.fill(*values, weight=weight)
+        yield filled
+
+    def finish(self, shape: Shape, parts: Iterator[list[Any]]) -> Any:
+        totals = {name: histogram.copy() for name, histogram in self._empty.items()}
+        for part in parts:
+            for name, histogram in zip(totals, part, strict=True):
+                totals[name] += histogram
+        return totals if self._several else totals[""]
+
+
+def _numbers(*values: Node) -> Node:
+    for value in values:
+        if not value.type:
+            raise Mismatch(f"a histogram takes numbers, but this is {describe(value)}.")
+    return record(None, values)

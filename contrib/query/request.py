@@ -1,0 +1,153 @@
+"""A whole query: its steps, and what is made of the rows. It is read from func_adl's syntax tree, or from text."""
+
+import ast
+import inspect
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from contrib.errors import UserError, did_you_mean
+from contrib.query.lowering import free_names
+from contrib.query.syntax import Text
+
+MAX_STEPS = 200
+STEPS = ("Select", "SelectMany", "Where")
+REDUCTIONS = {"Count": "Where", "First": "Where", **dict.fromkeys(("Sum", "Min", "Max", "Any", "All"), "Select")}
+"""Each gives one value, and may take a lambda that stands for a step before it."""
+
+if TYPE_CHECKING:
+    from contrib.query.sinks import Sink
+
+
+def _columns(columns: Any = ()) -> None: ...
+def _parquet(filename: Any, columns: Any = ()) -> None: ...
+def _tree(filename: Any, treename: Any = "Events", columns: Any = ()) -> None: ...
+def _hist(*axes: Any, weight: Any = None) -> None: ...
+
+
+_RESULTS: dict[str, Any] = {
+    **dict.fromkeys(("AsAwkwardArray", "AsPandasDF"), _columns),
+    **dict.fromkeys(("AsParquetFile", "AsParquetFiles"), _parquet),
+    "AsROOTTTree": _tree,
+    "AsHist": _hist,
+}
+
+
+class Step(NamedTuple):
+    operator: str
+    text: Text
+
+
+@dataclass(frozen=True)
+class Request:
+    steps: tuple[Step, ...] = ()
+    limit: int | None = None
+    result: str = ""
+    """The operator that ends the query, if any."""
+    options: tuple[tuple[str, Any], ...] = ()
+
+    def then(self, operator: str, *arguments: Any, **named: Any) -> "Request":
+        """This query with one more operator. Lambdas are given as `Text`."""
+        if self.result:
+            raise UserError(f"{operator} cannot follow {self.result}, which ends a query.")
+        if operator in _RESULTS:
+            try:
+                options = inspect.signature(_RESULTS[operator]).bind(*arguments, **named).arguments
+            except TypeError as error:
+                raise UserError(f"{operator}: {error}.") from None
+            if not isinstance(options.get("filename", ""), str | os.PathLike) or options.get("filename") == "":
+                raise UserError(f"{operator} needs the name of a file to write.")
+            return Request(self.steps, self.limit, operator.replace("Files", "File"), tuple(options.items()))
+        if operator == "Take":
+            if named or len(arguments) != 1 or not isinstance(count := arguments[0], int) or count < 0:
+                raise UserError("Take needs a number of rows, 0 or more.")
+            return Request(self.steps, count if self.limit is None else min(count, self.limit))
+        if named or len(arguments) not in ((1,) if operator in STEPS else (0, 1)):
+            raise UserError(f"{operator} takes one lambda.")
+        if operator in REDUCTIONS:
+            before = self.then(REDUCTIONS[operator], *arguments) if arguments else self
+            before = before.then("Take", 1) if operator == "First" else before
+            return Request(before.steps, before.limit, operator)
+        if self.limit is not None and operator != "Select":
+            raise UserError(f"{operator} cannot follow Take. Put it first.")
+        if len(self.steps) >= MAX_STEPS:
+            raise UserError(f"The query has more than {MAX_STEPS} steps, which is the limit.")
+        text: Text = arguments[0]
+        text = Text(text.text, text.place or f"step {len(self.steps) + 1}, {operator}", text.python)
+        free_names(text, text.tree())
+        return Request((*self.steps, Step(operator, text)), self.limit)
+
+    @property
+    def filename(self) -> str:
+        """The file that the query itself names, if any."""
+        return str(dict(self.options).get("filename", ""))
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        """The kinds of file that can hold the result, the usual one first."""
+        if self.result in (*REDUCTIONS, "AsHist"):
+            return (".root", ".json") if self.result == "AsHist" else (".json",)
+        return {"AsParquetFile": (".parquet",), "AsROOTTTree": (".root",)}.get(self.result, (".parquet", ".root"))
+
+    def into(self, path: str) -> "Request":
+        """The same query, with its rows written to this file. Histograms and single values are left to the caller."""
+        if not self.filename and not path.lower().endswith(self.endings):
+            raise UserError(f"{path}: this result needs a name that ends in {' or '.join(self.endings)}.")
+        if self.result in (*REDUCTIONS, "AsHist"):
+            return self
+        result = self.result if self.filename else "AsROOTTTree" if path.lower().endswith(".root") else "AsParquetFile"
+        return Request(self.steps, self.limit, result, tuple((dict(self.options) | {"filename": path}).items()))
+
+    def sink(self) -> "Sink":
+        from contrib.query import histograms, sinks, writers
+
+        if self.result in REDUCTIONS:
+            return sinks.First() if self.result == "First" else sinks.Reduction(self.result)
+        kinds: dict[str, Any] = {"AsPandasDF": writers.DataFrame, "AsHist": histograms.Histograms}
+        kinds |= {"AsParquetFile": writers.ParquetFile, "AsROOTTTree": writers.RootFile}
+        made: Sink = kinds.get(self.result, sinks.Rows)(**dict(self.options))
+        return made
+
+
+def parse_query(query: str, place: str = "") -> Request:
+    """`Where(...).Select(...)`, func_adl's `Select(Where(EventDataset(), ...), ...)`, or what one Select takes."""
+    whole = Text(query.strip().removeprefix("."), place)
+    known = [*STEPS, *REDUCTIONS, *_RESULTS, "Take"]
+
+    def argument(item: ast.expr, operator: str) -> Any:
+        if operator in (*STEPS, *REDUCTIONS):
+            start, stop = vars(item)["span"]
+            return Text(
+                item.value if isinstance(item, ast.Constant) and isinstance(item.value, str) else whole.text[start:stop]
+            )
+        try:
+            return ast.literal_eval(item)
+        except (ValueError, TypeError):
+            raise whole.error(f"{operator} takes only constants.", item) from None
+
+    def chain(item: ast.expr) -> Request | None:
+        match item:
+            case ast.Name(id="ds" | "dataset") | ast.Call(func=ast.Name(id="EventDataset"), args=[]):
+                return Request()
+            case ast.Call(func=ast.Attribute(value=source, attr=name), args=given) if before := chain(source):
+                if name == "value":
+                    return before
+            case ast.Call(func=ast.Name(id=name), args=[source, *given]) if before := chain(source):
+                pass
+            case ast.Call(func=ast.Name(id=name), args=given) if name in known or not given or _is_function(given[0]):
+                # Sum(Jet_pt) is an event's own sum, as in any other expression.
+                if name in REDUCTIONS and given and not _is_function(given[0]):
+                    return None
+                before = Request()
+            case _:
+                return None
+        if name not in known:
+            raise whole.error(f"no operator {name!r} on a dataset.{did_you_mean(name, known)}", item.func)
+        named = {str(keyword.arg): argument(keyword.value, name) for keyword in item.keywords}
+        return before.then(name, *(argument(part, name) for part in given), **named)
+
+    return chain(whole.tree()) or Request().then("Select", whole)
+
+
+def _is_function(item: ast.expr) -> bool:
+    return isinstance(item, ast.Lambda) or (isinstance(item, ast.Constant) and isinstance(item.value, str))

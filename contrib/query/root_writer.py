@@ -1,0 +1,27 @@
+"""ROOT files whose bytes depend only on their content. uproot's own hold a UUID, the time and the file's name."""
+
+import contextlib
+import datetime
+import os
+import uuid
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import uproot
+
+_DATE = datetime.datetime(2000, 1, 1)
+_writing = ContextVar("writing", default=False)
+_date_code = uproot._util.datetime_to_code
+uproot._util.datetime_to_code = lambda date: _date_code(_DATE if _writing.get() else date)
+
+
+@contextlib.contextmanager
+def create(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """`uproot.recreate(path)`."""
+    token = _writing.set(True)
+    try:
+        with open(path, "w+b") as stream, uproot.recreate(stream, uuid_function=lambda: uuid.UUID(int=1)) as file:
+            yield file
+    finally:
+        _writing.reset(token)

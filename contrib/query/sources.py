@@ -1,0 +1,99 @@
+"""The files that a path, glob, folder, URL or `scope:name` stands for."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from contrib.engine.config import load_config
+from contrib.errors import UserError, did_you_mean
+from contrib.query.settings import query
+from contrib.storage import access, urls
+from contrib.storage.store import Entry
+
+_DATASET_NAME = re.compile(r"(?:rucio://)?([\w.-]+:[^/\s]\S*)")
+_WITH_TREE = re.compile(r"(.+\.root):([^:]+)")
+_DATA_FILE = re.compile(r"[^.].*\.(root(\.\d+)?|parquet|parq|pq)", re.IGNORECASE)
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+class DataFile(NamedTuple):
+    location: str
+    tree: str | None
+    stamp: str
+
+
+def as_list(source: Source) -> list[str]:
+    return [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]
+
+
+def resolve(sources: list[str], tree: str | None, catalogue: str | None = None) -> list[DataFile]:
+    """The files in order. One that several patterns match is read once; one named twice is read twice."""
+    if not sources:
+        raise UserError("No files were given.")
+    files, seen = [], set()
+    for source in sources:
+        for pattern, own_tree in _patterns(source, catalogue):
+            for entry in _entries(pattern):
+                identity = _identity(entry.location)
+                if (identity, tree or own_tree) not in seen or entry.location == pattern:
+                    files.append(DataFile(entry.location, tree or own_tree, entry.stamp))
+                seen.add((identity, tree or own_tree))
+    return files
+
+
+def refuse_input(target: str | None, files: Iterable[DataFile]) -> None:
+    """A result must not replace a file that it is made from."""
+    if target and _identity(target) in (_identity(file.location) for file in files):
+        raise UserError(f"{target} is also one of the query's inputs. Write the result elsewhere.")
+
+
+def _identity(location: str) -> str:
+    return location if urls.is_remote(location) else os.path.realpath(location)
+
+
+def _patterns(source: str, catalogue: str | None) -> Iterator[tuple[str, str | None]]:
+    source = os.path.expanduser(source.removeprefix("file://"))
+    if os.path.exists(source):
+        yield source, None
+    elif match := _WITH_TREE.fullmatch(source):
+        yield match[1], match[2]
+    elif match := _DATASET_NAME.fullmatch(source):
+        yield from _listed(match[1], catalogue or str(query().catalogue))
+    else:
+        yield source, None
+
+
+def _listed(name: str, path: str) -> Iterator[tuple[str, str | None]]:
+    if not os.path.exists(path := os.path.expanduser(path)):
+        raise UserError(f"{name} is not a file, and there is no catalogue {path} to look it up in.")
+    catalogue = load_config(path)
+    if name not in catalogue:
+        raise UserError(f"{path}: no dataset {name!r}.{did_you_mean(name, map(str, catalogue.peek()))}")
+    entry: Any = catalogue[name]
+    entry = dict(entry) if isinstance(entry, Mapping) else {"files": entry}
+    for key in entry.keys() - {"files", "tree"}:
+        raise UserError(f"{path}: {name}: unknown key {key!r}.{did_you_mean(str(key), ['files', 'tree'])}")
+    patterns, tree = entry.get("files"), entry.get("tree")
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    if not patterns or not isinstance(patterns, list) or not all(isinstance(x, str) for x in (*patterns, tree or "")):
+        raise UserError(f"{path}: {name}: expected a path, glob or URL, a list of them, or `files:` and `tree:`.")
+    return ((catalogue.resolve(pattern), tree) for pattern in patterns)
+
+
+def _entries(pattern: str) -> list[Entry]:
+    if found := access.glob(pattern):
+        return found
+    if urls.has_wildcards(pattern):
+        raise UserError(f"No file matches {pattern}.")
+    if access.stat(pattern) is None:
+        folder = os.path.dirname(pattern)
+        siblings = (
+            [os.path.join(folder, name) for name in os.listdir(folder or ".")] if os.path.isdir(folder or ".") else []
+        )
+        raise UserError(f"{pattern} does not exist.{did_you_mean(pattern, siblings)}")
+    found = [entry for entry in access.list_files(pattern) if _DATA_FILE.fullmatch(os.path.basename(entry.location))]
+    if not found:
+        raise UserError(f"{pattern} holds no .root or .parquet file.")
+    return found
