@@ -24,6 +24,7 @@ def pytest_collection_modifyitems(config, items):
 def _private_environment(tmp_path_factory):
     """No test finds the developer's own scheduler or settings, or asks a cloud for credentials."""
     os.environ.update(XDG_STATE_HOME=str(tmp_path_factory.mktemp("state")), AWS_EC2_METADATA_DISABLED="true")
+    os.environ["DOCKER_HOST"] = f"unix://{os.environ['XDG_STATE_HOME']}/no-docker"
     os.environ.pop("LUIGI_CONFIG_PATH", None)
 
 

@@ -1,1 +1,1 @@
-"""environments"""
+"""Running a task's commands in a container image or a conda environment."""

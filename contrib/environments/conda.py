@@ -1,0 +1,144 @@
+"""Conda environments: each is built once from its file, in the cache, and is known by the packages that it holds."""
+
+import functools
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from contrib.engine import sources, stamps
+from contrib.engine.artifacts import visible
+from contrib.engine.naming import digest, digest_of
+from contrib.engine.settings import folder
+from contrib.engine.yaml_text import parse_yaml
+from contrib.environments import building, memory
+from contrib.errors import UserError, did_you_mean
+
+FORMAT = 1
+_KEYS = ("name", "prefix", "channels", "dependencies", "variables")
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(?:file:)?(.+)").fullmatch
+_LOCAL = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?:[\w.-]+\s*@\s*)?(?:file:(?://)?)?([^\[]+).*").fullmatch
+_ACTIVATE = """\
+export CONDA_PREFIX="$0" CONDA_DEFAULT_ENV="$0" PATH="$0/bin:$PATH" PYTHONNOUSERSITE=1; unset PYTHONHOME
+for script in "$0"/etc/conda/activate.d/*.sh; do [ ! -e "$script" ] || . "$script"; done; exec "$@"\
+"""
+"""What `conda activate` does. It takes no time, and a node needs no conda for it."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    file: str
+    digest: str
+    """Of what the file asks for. Its name, comments and the order of its packages do not count."""
+    variables: dict[str, str]
+    texts: tuple[str, ...]
+
+    @property
+    def prefix(self) -> str:
+        return os.path.abspath(folder("cache", "conda", self.digest[:16]))
+
+    @property
+    def _marker(self) -> str:
+        """An environment cannot be built elsewhere and renamed, so this says that it is whole."""
+        return f"{self.prefix}/conda-meta/greenpipe-{FORMAT}"
+
+    def is_built(self) -> bool:
+        """It holds its own path in many files, so one that was moved or copied is of no use."""
+        return visible(self._marker) and sources.on_disk(self._marker) == os.fsencode(self.prefix)
+
+    def identity(self) -> str:
+        """With the cache gone, results stand until the environment is next built, and then only if it is the same."""
+        if not self.is_built():
+            return memory.recall(self.digest).identity or self.digest
+        patterns = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
+        packages = sorted(name for pattern in patterns for name in glob.glob(pattern, root_dir=self.prefix))
+        return memory.remember(memory.Sighting(self.digest, digest_of([self.digest, packages])))
+
+    def build(self) -> None:
+        if self.is_built():
+            return
+        tool = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), os.environ.get("CONDA_EXE"))
+        if not tool:
+            raise UserError(f"{self.file} needs micromamba, mamba or conda on {os.uname()[1]}. None is on PATH.")
+        with building.turn_to_make(self.prefix) as lock:
+            if self.is_built():
+                return
+            building.say(f"Building the conda environment of {self.file}")
+            shutil.rmtree(self.prefix, ignore_errors=True)
+            command = [tool, "env", "create", "--prefix", self.prefix, "--file", os.path.abspath(self.file)]
+            # pip would take a package in ~/.local for installed.
+            variables = {"CONDA_ALWAYS_YES": "true", "MAMBA_ALWAYS_YES": "true", "PYTHONNOUSERSITE": "1"}
+            building.run_tool(command, f"{self.file} could not be built", lock=lock, variables=variables)
+            if any(sources.on_disk(path) != sources.read(path) for path in self.texts):
+                raise UserError(f"{self.file} changed while it was being built. Run again.")
+            with open(self._marker, "wb") as marker:
+                marker.write(os.fsencode(self.prefix))
+
+    def activation(self) -> list[str]:
+        settings = [f"{name}={value}" for name, value in self.variables.items()]
+        return ["bash", "-c", _ACTIVATE, self.prefix, *(["env", *settings] if settings else [])]
+
+
+def _text(path: str, texts: list[str]) -> bytes:
+    texts.append(os.path.abspath(path))
+    if (content := sources.read(texts[-1])) is None:
+        raise UserError(f"{path}: no such file, and a conda environment needs it.")
+    return content
+
+
+def _pip_requirements(lines: list[str], home: str, texts: list[str]) -> Iterator[str]:
+    """Each line, with what it names on this machine: another list, a wheel, or a folder of source."""
+    for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
+        yield line
+        if include := _INCLUDE(line):
+            if os.path.abspath(path := os.path.join(home, include[1])) not in texts and "://" not in include[1]:
+                listed = _text(path, texts).decode("utf-8-sig", "replace").splitlines()
+                yield from _pip_requirements(listed, os.path.dirname(path), texts)
+        elif (local := _LOCAL(line)) and re.search(r"^\.|/|\.(whl|zip|gz)$", local[1]):
+            yield from _digests(os.path.join(home, local[1]))
+
+
+def _digests(path: str) -> Iterator[str]:
+    if os.path.isfile(path):
+        yield stamps.hash_file(path)
+    cache = os.path.abspath(folder("cache"))
+    for top, folders, files in os.walk(path):
+        ours = (name for name in folders if name[0] != "." and name != "build")
+        folders[:] = sorted(name for name in ours if os.path.abspath(f"{top}/{name}") != cache)
+        for name in sorted(files):
+            if name.endswith((".py", ".pyx", ".c", ".cpp", ".h", ".rs", "pyproject.toml", "setup.cfg")):
+                yield digest(os.fsencode(name) + (sources.read(os.path.abspath(f"{top}/{name}")) or b""))
+
+
+def _is_list_of_text(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+@functools.cache
+def environment(file: str) -> Environment:
+    if not file.endswith((".yml", ".yaml")):
+        raise UserError(f"conda = {file!r}: name an environment file, such as the one that `conda env export` writes.")
+    file, texts = os.path.expanduser(file), list[str]()
+    document = parse_yaml(_text(file, texts), file)
+    for key in document if isinstance(document, dict) else ():
+        if key not in _KEYS:  # conda would go on without it
+            raise UserError(f"{file}: the key {key!r} is unknown.{did_you_mean(str(key), _KEYS)}")
+    listed = document.get("dependencies") if isinstance(document, dict) else None
+    if not listed or not isinstance(listed, list):
+        raise UserError(f"{file}: expected `dependencies:` with a list of packages.")
+    packages = []
+    for item in listed:
+        if isinstance(item, dict) and list(item) == ["pip"] and _is_list_of_text(item["pip"]):
+            packages += [f"pip: {line}" for line in _pip_requirements(item["pip"], os.path.dirname(file), texts)]
+        elif isinstance(item, str):
+            packages.append(item)
+        else:
+            raise UserError(f"{file}: dependencies: {item!r} is not a package. Write it like `- numpy=2.1`.")
+    channels, variables = document.get("channels") or [], document.get("variables") or {}
+    if not _is_list_of_text(channels) or not isinstance(variables, dict):
+        raise UserError(f"{file}: `channels:` takes a list of names, and `variables:` lines of `NAME: value`.")
+    variables = {str(name): str(value) for name, value in variables.items()}
+    return Environment(file, digest_of([channels, sorted(packages), sorted(variables.items())]), variables, (*texts,))

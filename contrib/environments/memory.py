@@ -1,0 +1,41 @@
+"""What each image and environment was when last seen. It stands in while a registry or a cache is away."""
+
+import contextlib
+import os
+
+import msgspec
+
+from contrib.engine import attempt
+from contrib.engine.naming import digest_of
+from contrib.engine.settings import folder, greenpipe
+
+FORMAT = 1
+
+
+class Sighting(msgspec.Struct):
+    name: str
+    identity: str = ""
+    stat: str = ""
+    """Of a file, when it had that identity."""
+
+
+def _path(name: str) -> str:
+    return folder("state", "environments", f"{digest_of(name)}.{FORMAT}.json")
+
+
+def recall(name: str) -> Sighting:
+    with contextlib.suppress(OSError, msgspec.DecodeError), open(_path(name), "rb") as file:
+        return msgspec.json.decode(file.read(), type=Sighting)
+    return Sighting(name)
+
+
+def remember(seen: Sighting) -> str:
+    """Gives the identity back. Only a driver writes, and somebody who may only read the project writes nothing."""
+    if not attempt.current and not greenpipe().dry_run and recall(seen.name) != seen:
+        path = _path(seen.name)
+        with contextlib.suppress(PermissionError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(f"{path}.{os.getpid()}", "wb") as file:
+                file.write(msgspec.json.encode(seen))
+            os.replace(file.name, path)
+    return seen.identity
