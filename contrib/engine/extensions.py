@@ -16,6 +16,10 @@ class Extension:
         """The target for a URL, if its scheme is this extension's."""
         return None
 
+    def glob(self, pattern: str) -> list[str]:
+        """The URLs that match a pattern."""
+        return []
+
     def surround(self, tasks: list[luigi.Task], workers: int) -> AbstractContextManager[str]:
         """In the driver, round a whole run. It may do work first, and gives a failure of that, which fails the run."""
         return contextlib.nullcontext("")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 
 import luigi
 
+from contrib.engine import extensions
 from contrib.errors import UserError, did_you_mean
 
 T = TypeVar("T", bound=luigi.Task)
@@ -35,9 +36,7 @@ def natural_order(text: str) -> list[Any]:
 def _paths(search: str) -> list[str]:
     if "://" not in search:
         return glob.glob(search)
-    from contrib.storage import access
-
-    return [entry.location for entry in access.glob(search)]
+    return [found for extension in extensions.active for found in extension.glob(search)]
 
 
 def wildcards(pattern: str, /, **constraints: str) -> list[dict[str, str]]:

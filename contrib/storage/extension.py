@@ -28,6 +28,11 @@ class Storage(Extension):
 
         return RemoteTarget(url)
 
+    def glob(self, pattern: str) -> list[str]:
+        from contrib.storage import access
+
+        return [entry.location for entry in access.glob(pattern)]
+
     def run_started(self) -> None:
         self._close()
         self._wants_credentials = settings.storage().credentials.lower() not in ("auto", "none")

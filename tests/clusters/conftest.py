@@ -35,7 +35,9 @@ class ClusterFlow(Flow):
     def kill_job_at(self, gate):
         """As a failing node would: every process at once, with no word to anyone."""
         task = psutil.Process(self.reached(gate))
-        for process in [*(above for above in task.parents() if "contrib.clusters.pilot" in above.cmdline()), task][::-1]:
+        for process in [*(above for above in task.parents() if "contrib.clusters.pilot" in above.cmdline()), task][
+            ::-1
+        ]:
             process.send_signal(signal.SIGSTOP)
         for process in [*(above for above in task.parents() if "contrib.clusters.pilot" in above.cmdline()), task]:
             process.kill()

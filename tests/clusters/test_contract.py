@@ -131,7 +131,9 @@ def test_a_job_whose_code_has_changed_is_cancelled_before_its_task_starts_again(
     old = flow.reached("slow")
     running.process.kill()
     running.wait(ok=False)
-    flow.define(SLOW.replace('"first"', f'"second" + str(os.path.exists("/proc/{old}/cwd"))').replace('gate("slow")', ""))
+    flow.define(
+        SLOW.replace('"first"', f'"second" + str(os.path.exists("/proc/{old}/cwd"))').replace('gate("slow")', "")
+    )
     flow.run("Slow")
     assert flow.project.read("out/Slow") == "secondFalse"
     assert not flow.staged()
@@ -172,7 +174,11 @@ def test_stopping_a_run_cancels_its_jobs(on, way, how):
 
 @pytest.mark.parametrize(
     ("way", "command", "reason"),
-    [("slurm", "scancel", "was cancelled"), ("htcondor", "condor_rm", "was cancelled"), ("htcondor", "condor_hold", "held")],
+    [
+        ("slurm", "scancel", "was cancelled"),
+        ("htcondor", "condor_rm", "was cancelled"),
+        ("htcondor", "condor_hold", "held"),
+    ],
 )
 def test_a_job_that_someone_stops_fails_with_the_clusters_reason(on, way, command, reason):
     flow = on(way)

@@ -69,7 +69,10 @@ def test_the_submit_file_holds_the_settings_and_can_be_submitted_by_hand(on):
                 self.shell("echo $SLURM_JOB_PARTITION $SLURM_CPUS_PER_TASK $OMP_NUM_THREADS $SLURM_MEM_PER_NODE > {output}")
     """)
     project = flow.project
-    project.write("luigi.cfg", "[slurm]\npartition = submit\ngpu_partition = submit-gpu\noptions = --comment=hi\n[Train]\ncpus = 2")
+    project.write(
+        "luigi.cfg",
+        "[slurm]\npartition = submit\ngpu_partition = submit-gpu\noptions = --comment=hi\n[Train]\ncpus = 2",
+    )
     project.env["SBATCH_PARTITION"] = "submit"
     flow.run("Train")
     assert project.read("out/Train").split() == ["submit-gpu", "2", "2", "1536"]
@@ -157,7 +160,9 @@ def own_slurm(service, tmp_path_factory):
 @pytest.mark.slow
 def test_a_stopped_controller_is_waited_for(flow, own_slurm):
     home = own_slurm("start")
-    flow.define(MANY + """
+    flow.define(
+        MANY
+        + """
     class After(Step):
         cpus = 2
 
@@ -166,7 +171,8 @@ def test_a_stopped_controller_is_waited_for(flow, own_slurm):
 
         def run(self):
             write(self.output(), "after")
-    """)
+    """
+    )
     flow.project.env["SLURM_CONF"] = str(home / "slurm.conf")
     running = flow.start_and_hold("tiny", "After", "--cluster", "slurm")
     os.kill(int((home / "slurmctld.pid").read_text()), 15)

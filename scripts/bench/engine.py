@@ -1,0 +1,179 @@
+"""The engine beside make and Snakemake: three `cat` stages for each file and a merge, and a checkpoint's fan-out."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+from harness import REFERENCE, Timing, compare, fresh_folder, limit, main, peer, timed
+
+MERGE = "find c -name '*.txt' | sort | xargs cat"
+STAGES = f"""
+import os
+import luigi
+from contrib import File, Task
+
+class Stage(Task):
+    i = luigi.IntParameter()
+
+    def output(self):
+        return luigi.LocalTarget(f"{{self.task_family.lower()}}/{{self.i}}.txt")
+
+    def run(self):
+        self.shell("cat {{input}} > {{output}}")
+
+class A(Stage):
+    def requires(self):
+        return File(f"in/{{self.i}}.txt")
+
+class B(Stage):
+    def requires(self):
+        return A(self.i)
+
+class C(Stage):
+    def requires(self):
+        return B(self.i)
+
+class Merge(Task):
+    def requires(self):
+        return [C(i) for i in range(int(os.environ["N"]))]
+
+    def output(self):
+        return luigi.LocalTarget("merged.txt")
+
+    def run(self):
+        self.shell({MERGE + " > {output}"!r})
+"""
+MAKEFILE = f".SECONDARY:\nmerged.txt: $(patsubst in/%,c/%,$(wildcard in/*))\n\t{MERGE} > $@\n" + "".join(
+    f"{stage}/%: {source}/%\n\tcat $< > $@\n" for source, stage in itertools.pairwise(["in", *"abc"])
+)
+SPLIT = "cd {output} && seq $N | split -l 1 -a 5 -d"
+CHECKPOINT = f"""
+import os
+import luigi
+from contrib import Task, directory
+
+class Split(Task):
+    def output(self):
+        return directory("parts")
+
+    def run(self):
+        self.shell({SPLIT!r})
+
+class Copy(Task):
+    name = luigi.Parameter()
+
+    def requires(self):
+        return Split()
+
+    def output(self):
+        return luigi.LocalTarget(f"c/{{self.name}}.txt")
+
+    def run(self):
+        self.shell("cat {{input}}/{{name}} > {{output}}")
+
+class Merge(Task):
+    def requires(self):
+        return Split()
+
+    def output(self):
+        return luigi.LocalTarget("merged.txt")
+
+    def run(self):
+        yield [Copy(name) for name in sorted(os.listdir("parts"))]
+        self.shell({MERGE + " > {output}"!r})
+"""
+CHECKPOINT_SNAKEFILE = f"""
+import os
+def copies(wildcards):
+    return expand("c/{{name}}.txt", name=sorted(os.listdir(checkpoints.split.get().output[0])))
+rule merge:
+    input: copies
+    output: "merged.txt"
+    shell: {MERGE + " > {output}"!r}
+checkpoint split:
+    output: directory("parts")
+    shell: {"mkdir {output} && " + SPLIT!r}
+rule copy:
+    input: "parts/{{name}}"
+    output: "c/{{name}}.txt"
+    shell: "cat {{input}} > {{output}}"
+"""
+OURS = ["luigi", "--module", "flow", "Merge", "--workers", 2]
+
+
+class Work:
+    def __init__(self, name: str, files: int, *, inputs: bool = True) -> None:
+        self.folder, self._files, self._edits = fresh_folder(f"engine-{name}"), files, itertools.count()
+        (self.folder / "in").mkdir()
+        for index in range(files if inputs else 0):
+            (self.folder / f"in/{index}.txt").write_text(f"{index}\n")
+        (self.folder / "flow.py").write_text(STAGES if inputs else CHECKPOINT)
+        (self.folder / "Makefile").write_text(MAKEFILE)
+        snakefile = (REFERENCE / "peers/Snakefile").read_text() if inputs else CHECKPOINT_SNAKEFILE
+        (self.folder / "Snakefile").write_text(snakefile)
+
+    def reset(self) -> None:
+        for name in (*"abc", "parts", "logs", ".greenpipe", ".snakemake"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / "merged.txt").unlink(missing_ok=True)
+        for name in "abc":
+            (self.folder / name).mkdir()
+
+    def edit(self) -> None:
+        (self.folder / "in/7.txt").write_text(f"edit {next(self._edits)}\n")
+
+    def time(self, command: list[object], repeat: int = 1, before: object = None) -> Timing:
+        env = {"N": str(self._files), "PYTHONPATH": "."}
+        timing = timed(command, self.folder, env=env, repeat=repeat, before=before)
+        if "--dry-run" not in command:
+            assert len((self.folder / "merged.txt").read_text().splitlines()) == self._files
+        return timing
+
+
+def snakemake() -> list[object]:
+    program: Path = peer("workflows", "snakemake", "snakemake-executor-plugin-slurm", "law", "b2luigi", "htcondor")
+    return [
+        program / "snakemake",
+        "-c2",
+        "--scheduler",
+        "greedy",
+        "--max-jobs-per-timespan",
+        "100000/1s",
+        "--quiet",
+        "all",
+    ]
+
+
+def stages() -> None:
+    work, times = Work("stages", 1000), {}
+    floor = work.time(["make", "-s", "-j2"], 3, work.reset)
+    for name, command, cold in (("ours", OURS, 5), ("theirs", snakemake(), 1)):
+        times[name] = [work.time(command, cold, work.reset), work.time(command, 5), work.time(command, 5, work.edit)]
+    compare("1,000 files x 3 stages, cold", times["ours"][0].seconds, "make", floor.seconds, within=2)
+    for what, target, ours, theirs in zip(
+        ("cold", "nothing to do", "one change"), (15, 5, 5), *times.values(), strict=True
+    ):
+        compare(f"1,000 files x 3 stages, {what}", ours.seconds, "Snakemake", theirs.seconds, faster=target)
+
+
+def scaling() -> None:
+    small, large = (Work("scaling", files).time(OURS) for files in (1000, 10_000))
+    print(f"cold: 1,000 files {small.seconds:.3g} s; 10,000 files {large.seconds:.3g} s")
+    limit("10,000 files, the largest process", large.megabytes, "MB", 400)
+
+
+def dry_run() -> None:
+    work = Work("dry-run", 10_000)
+    ours, theirs = work.time([*OURS, "--dry-run"], 3), work.time([*snakemake(), "--dry-run"])
+    compare("dry run of 30,001 tasks", ours.seconds, "Snakemake", theirs.seconds, faster=10)
+
+
+def checkpoint() -> None:
+    work = Work("checkpoint", 10_000, inputs=False)
+    ours = work.time(OURS, 3, work.reset)
+    print(f"checkpoint fanning out to 10,000: {ours.seconds:.3g} s; now Snakemake, which takes minutes", flush=True)
+    compare("checkpoint", ours.seconds, "Snakemake", work.time(snakemake(), 1, work.reset).seconds, faster=10)
+
+
+if __name__ == "__main__":
+    main(stages, scaling, dry_run, checkpoint)
