@@ -153,7 +153,8 @@ class Local:
         report = decode_report(message)
         if isinstance(report, Outcome):
             self._finish(process, report)
-            self._rest(process, reusable=not report.cause)
+            # After very many items its heap is large, and stays so while it idles.
+            self._rest(process, reusable=not (report.cause or report.memoised))
             return
         self._reports.append(report)
         if isinstance(report, Needs):

@@ -118,7 +118,7 @@ class Attempt:
         outcome.scripts = self.shell.scripts() | (_imported_modules() if order.imports_by_name else {})
         if self._items:
             self._items.stage(order.tag, reads, outcome.scripts)
-            outcome.memoised, self._items = True, None  # an idle process would hold on to the table
+            outcome.memoised = True
         # A config file that is an input already counts, whole.
         inputs = {name for name, _ in order.inputs} if reads else ()
         outcome.reads = [
