@@ -6,6 +6,7 @@ The data is the reference stations, repeated under other ids. It takes 12 GB, an
 import collections
 import csv
 import io
+import random
 import re
 import statistics
 import subprocess
@@ -131,7 +132,7 @@ def large() -> None:
 
 
 def scan() -> None:
-    source, ours, floor = ten_gigabytes(), [], []
+    source, ours, floor = ten_gigabytes(), list[float](), list[float]()
     for _ in range(5):
         folder = fresh_folder("climate")
         floor.append(timed([sys.executable, REFERENCE / "peers/ghcn_read_floor.py", source], folder).seconds)
@@ -141,14 +142,20 @@ def scan() -> None:
 
 
 def nightly() -> None:
-    texts = [text[-15 * 270 :] for text in dly_texts()]
-    source = data("many", lambda: copied(texts, 1494, "dly"))
-    files = sorted(source.iterdir())
+    def contents() -> Files:
+        rng, listed = random.Random(0), []
+        for name, content in copied([text[-15 * 270 :] for text in dly_texts()], 1494, "dly"):
+            listed.append(f"{name[:11]} {rng.uniform(-60, 80):8.4f} {rng.uniform(-180, 180):9.4f}   10.0    {name}\n")
+            yield name, content
+        yield "ghcnd-stations.txt", "".join(listed).encode()
+
+    source = data("many", contents)
+    files = sorted(source.glob("*.dly"))
     work = f"{len(files):,} files"
     memory(work, source)
     folder = WORK / "climate"
     limit(f"{work}, nothing changed", timed(command(source), folder, repeat=5).seconds, "s", 2)
-    update = timed(command(source), folder, repeat=3, before=lambda: [file.touch() for file in files[::100]])
+    update = timed(command(source), folder, repeat=3, before=lambda: [*map(Path.touch, files[::100])])
     print(f"{work}, 1% changed: {update.seconds:.3g} s. {re.findall('Read .*', update.output)[0]}")
 
 

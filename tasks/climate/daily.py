@@ -7,6 +7,7 @@ from tasks.climate import columns
 from tasks.climate import memory as m
 from tasks.climate.listing import required_listing
 from tasks.climate.rows import Rows
+from tasks.climate.streams import Opener
 
 SCHEMA = pa.schema(
     [
@@ -21,6 +22,7 @@ SCHEMA = pa.schema(
 
 def read_observations(source: str) -> pa.Table:
     rows, files = Rows(None, everything=True), sorted(required_listing(source).sizes.items())
+    rows.open = Opener(files)
     batches = [_batch(rows, count) for path, size in files for count in rows.read(path, size) if count]
     return pa.Table.from_batches(batches, SCHEMA)
 

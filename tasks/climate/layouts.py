@@ -13,6 +13,8 @@ _LONGEST_PREAMBLE = 50
 _DLY_ROW = re.compile(rb"[\w-]{11}[^,;\t|]{6}\w{4}").match
 _SHIPPED_CSV_ROW = re.compile(rb"\w{11},\d{8},[\w,-]*\n").match
 _CSV_ROW = re.compile(r'\s*"?[\w-]{11}"? *([,;\t|])\s*"?\d').match
+_DAMAGED_ROW = re.compile(rb'\dTM(AX|IN)|[,;\t|][ "]*TM(AX|IN)[ "]*[,;\t|]', re.IGNORECASE).search
+"""A row of temperatures with a fault in it, which must not be skipped as a title."""
 _NAMES = (
     ("id", "station", "stationid", "ghcnid", "ghcndid"),
     ("date", "yearmonthday", "yyyymmdd"),
@@ -59,7 +61,7 @@ def layout_of(place: str, text: bytearray, size: int) -> Layout:
         if row := _CSV_ROW(said):
             columns = _without_header(row[1])
             return Layout(start + sum(len(line) + 1 for line in lines[:number]), number, newline, columns)
-        if _DLY_ROW(line) or re.search(rb"\d\W*TM(AX|IN)", line):  # no title looks like this, so it is never skipped
+        if _DLY_ROW(line) or _DAMAGED_ROW(line):
             break
     return Layout(start, 0, newline)
 

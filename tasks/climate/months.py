@@ -14,6 +14,7 @@ from contrib.errors import UserError
 from tasks.climate import memory as m
 from tasks.climate import native
 from tasks.climate.rows import Rows, address
+from tasks.climate.streams import Opener
 
 File = tuple[str, int]
 """A path and its size."""
@@ -172,6 +173,7 @@ def _locate(rows: Rows, files: Sequence[File], station: int, key: int, element: 
     def shown(reading: int) -> str:
         return f"{reading >> 1}{' with a quality flag' * (reading & 1)}"
 
+    rows.open = Opener(files)
     for path, size in files:
         for count in filter(None, rows.read(path, size)):
             heads, readings = rows.heads[:count], rows.readings[: count * rows.width].reshape(count, -1)

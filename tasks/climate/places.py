@@ -15,6 +15,7 @@ _LARGEST = 256 << 20
 _NO_ELEVATION = -999.9
 _COLUMNS = [slice(*bounds) for bounds in ((0, 11), (11, 20), (20, 30), (30, 37), (38, 40), (41, 71))]
 _ROW = re.compile(r'"?([\w-]{11})"?(?: *([,;\t])| ) *"?[-+]?\.?\d').match
+_COORDINATES = re.compile(r"\d\.\d+\W+\d+\.\d").search
 
 
 class Places(NamedTuple):
@@ -41,7 +42,7 @@ def read_places(path: str, stations: Sequence[str]) -> Places:
                 place = _parse(f"{path}, line {number}", line, row[2])
                 if repr(found.setdefault(row[1], place)) != repr(place):
                     raise UserError(f"{path}, line {number}: {row[1]} is listed again, with other details.")
-        elif line.strip(" \t,;") and (listed or line[:11] in wanted):  # what comes before the first row is a title
+        elif line.strip(" \t,;") and (listed or line[:11] in wanted or _COORDINATES(line)):  # or it is a title
             raise UserError(f"{path}, line {number}: {line[:40]!r} is not a station's id and coordinates.")
     if not listed or len(content) == _LARGEST:
         raise UserError(f"{path} is not a list of stations like NOAA's ghcnd-stations.txt.")

@@ -16,6 +16,7 @@ from contrib.errors import UserError
 from tasks.climate import memory
 from tasks.climate.listing import Listing, is_remote
 from tasks.climate.months import SUMMARY, File, Reducer, combine
+from tasks.climate.streams import Opener
 
 Memoise = Callable[[Mapping[str, str], Callable[[list[str]], Iterable[tuple[str, bytes]]]], dict[str, bytes]]
 Group = Sequence[File]
@@ -117,6 +118,7 @@ class _Work:
         reducer.rows.advance = self.progress.advance if self.progress else None
         if os.getcwd() != self.home:
             groups = [[(self._from_home(path), size) for path, size in group] for group in groups]
+        reducer.rows.open = Opener(file for group in groups for file in group)
         results = reducer.each_alone([file for (file,) in groups]) if self.alone else [*map(reducer.together, groups)]
         if self.progress:
             self.progress.advance(_bytes(groups), whole=True)

@@ -41,6 +41,7 @@ class Rows:
         self._numbers = self._state.data
         self._parsers: dict[bool, native.Function] = {}
         self.place, self.width = "", m.DAYS
+        self.open = streams.Opener(())
         self.advance: Callable[[int], None] | None = None
         """Told how far into a large file the reading has come."""
 
@@ -48,7 +49,7 @@ class Rows:
         """Yield the number of rows in each block, and None at the end of each member of an archive."""
         self.place = path
         try:
-            with streams.open_file(path) as file:
+            with self.open(path) as file:
                 fill = None
                 for self.place, fill in streams.texts(path, file, size):
                     for rows in self._blocks(fill):

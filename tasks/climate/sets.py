@@ -37,6 +37,8 @@ def station_sets(file: str, name: str, flags: Mapping[str, str]) -> list[Station
     if not file:
         return [_checked(name, given, "")]
     config = load_config(file)
+    if not config.peek():
+        raise UserError(f"{config.file} is empty. Name the data, with `source:` or with `NAME: PATH` under `sets:`.")
     shared, subfolder = _values(config, config.file, "sets", "name"), config.get("name")
     subfolder = "" if subfolder is None else _safe(str(subfolder), f"{config.file}: name")
     sets = config.get("sets")

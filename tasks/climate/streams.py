@@ -1,6 +1,7 @@
 """The text inside a file: decompressed, and for an archive member by member, with nothing unpacked to disk."""
 
 import bz2
+import collections
 import contextlib
 import io
 import lzma
@@ -8,7 +9,7 @@ import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from isal import igzip, igzip_threaded, isal_zlib
@@ -18,7 +19,7 @@ from tasks.climate.listing import is_data, is_remote
 
 Fill = Callable[[memoryview], int]
 """Reads into a buffer until that is full or the text has ended, and gives the number of bytes."""
-DAMAGE: tuple[type[Exception], ...] = (
+DAMAGE: tuple[Any, ...] = (
     OSError,
     EOFError,
     zlib.error,
@@ -27,7 +28,7 @@ DAMAGE: tuple[type[Exception], ...] = (
     tarfile.TarError,
     zipfile.BadZipFile,
 )
-_WORTH_A_THREAD = 8 << 20
+_WORTH_A_THREAD, _WORTH_STREAMING = 8 << 20, 2 << 20
 _DEEPEST = 4
 
 
@@ -45,6 +46,23 @@ def open_file(path: str) -> BinaryIO:
 
         return access.open_binary(path)
     return open(path, "rb", buffering=0)
+
+
+class Opener:
+    """Opens files in a known order. Small remote ones are fetched ahead, or each would wait for a round trip."""
+
+    def __init__(self, files: Iterable[tuple[str, int]]) -> None:
+        self._ahead = collections.deque(path for path, size in files if size < _WORTH_STREAMING and is_remote(path))
+        if self._ahead:
+            from contrib.storage import access
+
+            self._contents = access.read_many(list(self._ahead))
+
+    def __call__(self, path: str) -> BinaryIO:
+        if not self._ahead or self._ahead[0] != path:
+            return open_file(path)
+        self._ahead.popleft()
+        return io.BytesIO(next(self._contents))
 
 
 def _is_packed(start: bytes) -> bool:

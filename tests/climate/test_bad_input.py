@@ -110,6 +110,7 @@ PACKED = gzip.compress(WHOLE)
         ({"a.dly": b"Not found"}, r"a\.dly, line 1: 'Not found' is not a row"),
         ({"a.dly": HIGH.encode("utf-16")}, r"a\.dly, line 1: .* is not a row"),
         ({"a.dly": text([LOW]) + b"x" * (2 << 20)}, r"a\.dly, line 2: it is far too long"),
+        ({"a.csv": text([CSV.replace("20230201", "NaN"), CSV])}, r"a\.csv, line 1: .* is not a row"),
         ({"a.dly": b""}, "every file is empty"),
         ({"readme.txt": b"Hi"}, "holds no .dly"),
         ({"a.csv": b'"STATION","DATE","TMAX","TMIN"\n'}, r"a\.csv, line 1: this CSV lacks an ELEMENT"),

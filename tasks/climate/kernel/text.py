@@ -20,7 +20,7 @@ UPPER_CASE = ~0x20202020
 
 
 def part(function: Function) -> Function:
-    options = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
 
