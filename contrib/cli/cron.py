@@ -5,6 +5,7 @@ import click
 
 from contrib.cli._planning import LUIGI_ARGUMENTS, luigi_arguments, module_option, task_and_flags
 from contrib.engine import luigi_private
+from contrib.engine.secrecy import masked_arguments
 from contrib.engine.settings import folder, greenpipe
 from contrib.errors import UserError
 from contrib.watch import cron_entries, crontab, notify
@@ -36,6 +37,7 @@ def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], a
         name = cron_entries.name_for(task.get_task_family(), module, list(arguments))
         log = os.path.abspath(folder("logs", "cron", f"{name}.log"))
     entry = Entry(name, schedule, os.getcwd(), module, list(arguments), "" if scrontab else os.uname()[1], log)
+    entry.shown = shlex.join(["greenpipe", *masked_arguments(entry.command)])
     cron_entries.install(entry, variables)
     if scrontab:
         click.echo("\n".join(cron_entries.scrontab_lines(entry)))
@@ -60,7 +62,7 @@ def list_entries() -> None:
         else:
             when = f"{entry.schedule}  ({f'in the crontab of {entry.host}' if entry.host else 'for scrontab'})"
         last = entry.file("last").read_text().strip() if entry.file("last").exists() else "never"
-        click.echo(f"{entry.name}  {when}\n  runs: {shlex.join(['greenpipe', *entry.command])}")
+        click.echo(f"{entry.name}  {when}\n  runs: {entry.shown}")
         click.echo(f"  in:   {entry.folder}\n  last: {last}\n  log:  {entry.log}")
     for name in sorted(lines.keys() - {entry.name for entry in entries}):
         click.echo(f"{name}  {lines[name]}\n  Its script is not in {cron_entries.home()}.")

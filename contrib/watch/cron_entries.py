@@ -34,6 +34,8 @@ class Entry(msgspec.Struct):
     host: str
     """Where its line is in the crontab; empty for one that was printed for scrontab."""
     log: str
+    shown: str = ""
+    """Its command, without the values of private parameters."""
 
     @property
     def script(self) -> Path:

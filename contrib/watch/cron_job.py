@@ -7,7 +7,6 @@ import functools
 import logging
 import logging.handlers
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -62,9 +61,8 @@ def _notify_of_crash(entry: Entry, cause: str, seconds: float) -> None:
     """The run ended before it could speak for itself: the task module has a syntax error, say, or it was killed."""
     with contextlib.suppress(UserError):
         settings = notify.settings_from(notify.take_section())
-        if settings.urls and settings.when != "never":
-            report = RunReport(False, [entry.name], [], {"run": cause}, {"run": entry.log}, seconds)
-            notify.send(settings, notify.services(settings), report, shlex.join(["greenpipe", *entry.command]))
+        report = RunReport(False, [entry.name], [], {"run": cause}, {"run": entry.log}, seconds)
+        notify.send(notify.usable_urls(settings), settings.timeout, report, entry.shown)
 
 
 def run_entry(entry: Entry) -> int:
@@ -78,7 +76,7 @@ def run_entry(entry: Entry) -> int:
                 log.info("Skipped: the last run of this entry has not ended.")
                 return 0
             entry.file("receipt").unlink(missing_ok=True)
-            log.info("$ %s", shlex.join(["greenpipe", *entry.command]))
+            log.info("$ %s", entry.shown)
             code = _run(entry, lock.fileno(), log, last)
             ending = f"killed by signal {-code}" if code < 0 else f"failed with exit code {code}" if code else "ok"
             log.info("Ended: %s.", ending)

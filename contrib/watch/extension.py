@@ -20,30 +20,29 @@ class Notifications(Extension):
         self._section: dict[str, Any] = {}
         self._withheld: dict[str, str] = {}
         """Variables that are out of the environment while a run lasts, so that no task or job inherits them."""
-        self._services: dict[int, Any] | None = None
+        self._urls: dict[int, str] | None = None
 
     def run_started(self) -> None:
         # A program may call luigi.build again, with what an earlier run took still missing.
         os.environ.update({name: text for name, text in self._withheld.items() if name not in os.environ})
         self._section = notify.take_section() or self._section
-        self._settings, self._services = notify.Settings(), None
+        self._settings, self._urls = notify.Settings(), None
         self._settings = notify.settings_from(self._section)
         names = (RECEIPT, *self._settings.variables)
         self._withheld = {name: os.environ.pop(name) for name in names if name in os.environ}
 
-    def _open(self) -> dict[int, Any]:
-        if self._services is None:
-            wanted = self._settings.urls and self._settings.when != "never"
-            self._services = notify.services(self._settings) if wanted else {}
-        return self._services
+    def _usable(self) -> dict[int, str]:
+        if self._urls is None:
+            self._urls = notify.usable_urls(self._settings)
+        return self._urls
 
     def check(self, task: luigi.Task, cluster: str) -> None:
         """A mistyped URL is pointed out now, and not on the night when it is needed."""
-        self._open()
+        self._usable()
 
     def run_ended(self, report: RunReport) -> None:
-        if (not report.succeeded or (report.ran and self._settings.when == "always")) and self._open():
-            notify.send(self._settings, self._open(), report)
+        if not report.succeeded or (report.ran and self._settings.when == "always"):
+            notify.send(self._usable(), self._settings.timeout, report)
         os.environ.update(self._withheld)
         self._withheld = {}
         if receipt := os.environ.get(RECEIPT):

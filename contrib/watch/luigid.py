@@ -94,13 +94,16 @@ def start(port: int | None, unix_socket: str | None) -> tuple[Address, bool]:
             path = os.path.abspath(unix_socket or folder / "socket")
             if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
                 raise UserError(f"{path} is too long for a socket. Give a shorter one: --socket PATH.")
+            with socket.socket(socket.AF_UNIX) as trial:
+                if not trial.connect_ex(path):  # luigid would delete it
+                    raise UserError(f"Another program listens at {path}. Give another: --socket PATH.")
             url, listen = f"http+unix://{urllib.parse.quote(path, safe='')}", [f"--unix-socket={path}"]
         return _launch(folder, url, listen), True
 
 
 def _launch(folder: Path, url: str, listen: list[str]) -> Address:
     (folder / "luigi.cfg").write_text(_SETTINGS)
-    state = folder / f"luigi-{luigi.__version__}.pickle"
+    state = f"luigi-{luigi.__version__}.pickle"
     program = "from luigi.cmdline import luigid; luigid()"
     # It outlives this shell, so it gets none of the shell's secrets.
     environment = {name: os.environ[name] for name in ("HOME", "PATH", "LD_LIBRARY_PATH") if name in os.environ}
@@ -119,8 +122,7 @@ def _launch(folder: Path, url: str, listen: list[str]) -> Address:
             umask=0o077,
         )
         try:
-            _await_listening(process, folder / "log")
-            Central(url).check()
+            _await_answer(process, url, folder / "log")
         except BaseException:
             process.kill()
             raise
@@ -129,12 +131,13 @@ def _launch(folder: Path, url: str, listen: list[str]) -> Address:
     return address
 
 
-def _await_listening(process: subprocess.Popen[bytes], log: Path) -> None:
-    """Asking at its address would not tell it from a stranger who has just taken the port."""
+def _await_answer(process: subprocess.Popen[bytes], url: str, log: Path) -> None:
     deadline = time.monotonic() + _PATIENCE
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(psutil.Error):
-            if any(bound.laddr for bound in psutil.Process(process.pid).net_connections("all")):
+        with contextlib.suppress(psutil.Error, UserError):
+            # An answer alone would not tell it from a stranger who has just taken the port.
+            if url.startswith("http+unix") or psutil.Process(process.pid).net_connections("tcp"):
+                Central(url).check()
                 return
         time.sleep(0.05)
     last_words = log.read_text(errors="replace").strip().rpartition("\n")[2] or "it took too long"

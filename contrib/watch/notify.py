@@ -1,12 +1,12 @@
 """One message about a run, through apprise. The URLs hold passwords and tokens, so nothing here prints one."""
 
 import contextlib
+import json
 import logging
 import os
 import re
+import subprocess
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -113,8 +113,10 @@ def _warn(number: int, url: str, problem: str) -> None:
         print(f"Notification URL {number}{f' ({scheme[0]}...)' if scheme else ''} {problem}.", file=sys.stderr)
 
 
-def services(settings: Settings) -> dict[int, Any]:
-    """An apprise object for each URL that it understands, by number. Warns of the others."""
+def usable_urls(settings: Settings) -> dict[int, str]:
+    """Those that apprise understands, by number. Warns of the others."""
+    if not settings.urls or settings.when == "never":
+        return {}
     import apprise
 
     found = {}
@@ -123,32 +125,29 @@ def services(settings: Settings) -> dict[int, Any]:
             _warn(number, url, f"needs the variable {unset[1]}, which is not set")
             continue
         with _no_logging(), contextlib.suppress(Exception):
-            service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="greenpipe", async_mode=False))
-            if service.add(url):
-                found[number] = service
+            if apprise.Apprise().add(url):
+                found[number] = url
         if number not in found:
             _warn(number, url, "is not one that apprise understands")
     return found
 
 
-def send(settings: Settings, targets: dict[int, Any], report: RunReport, command: str = "") -> None:
+def send(urls: dict[int, str], timeout: float, report: RunReport, command: str = "") -> None:
     """Never raises, and takes no longer than the timeout."""
+    if not urls:
+        return
     title, body = compose(report, command)
-    delivered: set[int] = set()
-
-    def deliver(number: int) -> None:
-        kind = "success" if report.succeeded else "failure"
-        with contextlib.suppress(Exception):
-            if targets[number].notify(body=body, title=title, notify_type=kind, body_format="text"):
-                delivered.add(number)
-
-    threads = {number: threading.Thread(target=deliver, args=[number], daemon=True) for number in targets}
-    deadline = time.monotonic() + settings.timeout
-    with _no_logging():
-        for thread in threads.values():
-            thread.start()
-        for number, thread in threads.items():
-            thread.join(deadline - time.monotonic())
-            if number not in delivered:
-                problem = "did not answer in time" if thread.is_alive() else "could not be reached, or refused it"
-                _warn(number, settings.urls[number - 1], f"{problem}, so no message was sent there")
+    message = {"urls": urls, "title": title, "body": body, "kind": "success" if report.succeeded else "failure"}
+    delivered, problem = b"", "could not be reached, or refused it"
+    try:
+        courier = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "courier.py")]
+        delivered = subprocess.run(
+            courier, input=json.dumps(message).encode(), capture_output=True, timeout=timeout
+        ).stdout
+    except subprocess.TimeoutExpired as late:
+        delivered, problem = late.stdout or b"", "refused it, or did not answer in time"
+    except OSError as error:
+        problem = f"was not tried ({error.strerror})"
+    for number, url in urls.items():
+        if b"%d" % number not in delivered.split():
+            _warn(number, url, f"{problem}, so no message was sent there")

@@ -9,6 +9,8 @@ from contrib.engine.journal import Failure, Record, Usage
 
 _MB = 1 << 20
 _MEMORY_MARGIN = 1.25
+_JOB_OVERHEAD = 100 * _MB
+"""A job also holds the processes that start the task."""
 _TIME_MARGIN = 2
 _LEAST_MINUTES = 5
 _SHORTEST_JUDGED = 5
@@ -48,14 +50,14 @@ def _cores(used: list[Usage]) -> float:
 
 def _suggestion(entries: list[Record | Failure]) -> dict[str, str]:
     finished = [entry.usage for entry in entries if isinstance(entry, Record)]
-    memory = [_MEMORY_MARGIN * usage.peak_memory for usage in finished]
+    memory = [_MEMORY_MARGIN * usage.peak_memory + _JOB_OVERHEAD for usage in finished]
     seconds = [_TIME_MARGIN * usage.wall for usage in finished]
     # What a task that was stopped at a limit needs is unknown, except that it is more.
     for failure in (entry for entry in entries if isinstance(entry, Failure)):
         usage, cause = failure.usage, failure.cause.lower()
         if usage.memory and "memory" in cause:
             memory.append(2 * usage.memory)
-        if usage.walltime and ("time limit" in cause or "walltime" in cause or usage.wall >= usage.walltime):
+        if usage.walltime and ("walltime" in cause or usage.wall >= usage.walltime):
             seconds.append(2 * usage.walltime)
     lines = {"memory": _memory_text(max(memory))} if memory else {}
     lines |= {"walltime": _time_text(max(seconds))} if seconds else {}

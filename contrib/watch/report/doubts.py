@@ -16,6 +16,7 @@ from contrib.engine.artifacts import LocalArtifact
 from contrib.engine.code import scripts
 from contrib.engine.code.family import Codebase
 from contrib.engine.journal import Journal
+from contrib.watch import notify
 from contrib.watch.report.ledger import Ledger, Made
 
 
@@ -28,6 +29,7 @@ def stamp_now(journal: Journal, name: str, *, external: bool) -> str | None:
 def _task_classes(journal: Journal) -> dict[str, type[luigi.Task]]:
     """From the modules that this folder's runs have named. The report must also be had while those are broken."""
     sys.path.insert(0, os.getcwd())
+    notify.take_section()  # as a run does
     commands = (run.command for run in journal.runs.values())
     for name in dict.fromkeys(["tasks", *re.findall(r"--module[ =]([\w.]+)", " ".join(commands))]):
         with contextlib.suppress(Exception, SystemExit):

@@ -97,6 +97,9 @@ def _task_table(ledger: Ledger, doubts: dict[Made, str]) -> markupsafe.Markup:
 
 
 def _contents(journal: Journal, output: str, *, logs: bool) -> dict[str, Any]:
+    live = {holder.run: holder for run in runs_in(journal.folder) if run.is_alive() and (holder := run.read()[0])}
+    # A plain task stands as failed while it runs, in case it is killed.
+    journal.failures = {key: one for key, one in journal.failures.items() if not (one.unfinished and one.run in live)}
     ledger = Ledger(journal)
     doubts, unchecked = find_doubts(ledger)
     everything: list[Record | Failure] = [*(task.record for task in ledger.tasks.values()), *journal.failures.values()]
@@ -108,7 +111,7 @@ def _contents(journal: Journal, output: str, *, logs: bool) -> dict[str, Any]:
     shown, total = results.gather(ledger, doubts, file_name(output))
     families = {task.record.code: task.record.family for task in ledger.tasks.values()}
     return {
-        "live": [run.read()[0] for run in runs_in(journal.folder) if run.is_alive()],
+        "live": live.values(),
         "totals": sum(counts.values(), collections.Counter()),
         "cpu": sum(entry.usage.cpu for entry in measured),
         "graph": markupsafe.Markup(stages.picture(ledger, counts)),
