@@ -84,7 +84,9 @@ def _words(value: Any, spec: str) -> list[str]:
         local: Callable[[], str] | None = getattr(value, "local_path", None)
         return [local() if local else os.fspath(value.path)]  # type: ignore[attr-defined]
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        items = value.values() if isinstance(value, Mapping) else value
+        items = list(value.values() if isinstance(value, Mapping) else value)
+        if fetch := next((item.fetch_together for item in items if hasattr(type(item), "fetch_together")), None):
+            fetch(items)
         return [word for item in items for word in _words(item, spec)]
     return [os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else format(value, spec)]
 

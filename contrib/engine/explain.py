@@ -2,11 +2,11 @@
 
 import collections
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from contrib.engine.display import count
 from contrib.engine.drawing import Box, Edges
-from contrib.engine.graph import Kind, Node, State, upstream_of
+from contrib.engine.graph import Kind, Node, State
 from contrib.engine.journal import Journal
 
 _REASONS_SHOWN = 4
@@ -17,20 +17,18 @@ _WORST_FIRST = ["broken", "missing", "failed", "stale", "waiting", "up to date",
 
 def in_order(roots: Iterable[Node]) -> list[Node]:
     """Every node of a plan, each after those that it needs."""
-    nodes = list(upstream_of(roots))
-    above = {
-        node: {other for other in (*node.upstream, *node.after) if other.state is not State.UNSEEN} for node in nodes
-    }
-    below = collections.defaultdict(list)
-    for node in nodes:
-        for other in above[node]:
-            below[other].append(node)
-    ordered = [node for node in reversed(nodes) if not above[node]]
-    for node in ordered:
-        for other in below[node]:
-            above[other].discard(node)
-            if not above[other]:
-                ordered.append(other)
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while stack:
+        for other in stack[-1][1]:
+            if other not in seen and other.state is not State.UNSEEN:
+                seen.add(other)
+                stack.append((other, iter((*other.deps, *other.yielded, *other.after))))
+                break
+        else:
+            if node := stack.pop()[0]:
+                ordered.append(node)
     return ordered
 
 

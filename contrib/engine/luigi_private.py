@@ -38,6 +38,7 @@ def install(runner: Runner, flags: type[luigi.Config], check_module: Callable[[s
     luigi.interface._schedule_and_run = schedule_and_run
     _extend_parser(flags, check_module)
     _cache_parameters()
+    _make_tasks_quickly()
     _keep_secrets_out_of_summary()
 
 
@@ -88,6 +89,44 @@ def _cache_parameters() -> None:
 
     luigi.Task.get_params = classmethod(cached)  # type: ignore[assignment,method-assign]
     Register.__setattr__ = set_attribute  # type: ignore[assignment,method-assign]
+
+
+def _make_tasks_quickly() -> None:
+    """Making tasks is half of planning. Luigi checks the arguments twice, and hashes an id that is seldom needed."""
+    stock = luigi.Task.get_param_values.__func__  # type: ignore[attr-defined]
+    accepted: dict[tuple[Any, ...], list[str]] = {}
+    """For each form of call that Luigi has accepted and that leaves nothing to defaults: its arguments' names."""
+
+    def values(cls: type[luigi.Task], params: Any, args: Any, kwargs: Any) -> Any:
+        form = cls, id(params), len(args), *kwargs
+        if (names := accepted.get(form)) is None:
+            found = stock(cls, params, args, kwargs)
+            if len(args) + len(kwargs) == len(params) and params is cls.get_params():
+                accepted[form] = [name for name, parameter in params if parameter.positional][: len(args)]
+            return found
+        given = dict(zip(names, args, strict=True), **kwargs) if args else kwargs
+        return [
+            (name, tuple(value) if isinstance(value := parameter.normalize(given[name]), (list, set)) else value)
+            for name, parameter in params
+        ]
+
+    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
+        params = self.get_params()
+        self.param_kwargs = dict(self.get_param_values(params, args, kwargs))
+        for name, parameter in params:
+            setattr(self, name, self.param_kwargs[name])
+            parameter._warn_on_wrong_param_type(name, self.param_kwargs[name])
+        self.set_tracking_url = self.set_status_message = self.set_progress_percentage = None
+
+    def task_id(self: luigi.Task) -> str:
+        public = self.to_str_params(only_significant=True, only_public=True)
+        return str(luigi.task.task_id_str(self.get_task_family(), public))
+
+    when_asked = functools.cached_property(task_id)
+    when_asked.__set_name__(luigi.Task, "task_id")
+    replaced = {"get_param_values": classmethod(values), "__init__": initialise, "task_id": when_asked}
+    for name, member in (replaced | {"__hash__": lambda self: hash(self.task_id)}).items():
+        setattr(luigi.Task, name, member)
 
 
 def _keep_secrets_out_of_summary() -> None:

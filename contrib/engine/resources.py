@@ -83,7 +83,23 @@ def setting(task: luigi.Task, name: str) -> Any:
     return config.get(family, name) if config.has_option(family, name) else getattr(task, name, None)
 
 
+by_class: dict[type, Request | None] = {}
+"""What all tasks of a class ask for, or None where that varies. Each run starts it afresh."""
+_SOURCES = frozenset([*NAMES, "retry_count"])
+
+
 def request_of(task: luigi.Task) -> Request:
+    cls = type(task)
+    if not _SOURCES.isdisjoint(vars(task)):
+        return _read_request(task)
+    if cls not in by_class:
+        members = (getattr(cls, name, None) for name in _SOURCES)
+        varies = any(hasattr(member, "__get__") and member is not luigi.Task.retry_count for member in members)
+        by_class[cls] = None if varies else _read_request(task)
+    return by_class[cls] or _read_request(task)
+
+
+def _read_request(task: luigi.Task) -> Request:
     values = {}
     for name, parse in _PARSERS.items():
         if (value := setting(task, name)) is not None:

@@ -13,7 +13,7 @@ from typing import Any
 import luigi
 from luigi import Event
 
-from contrib.engine import explain, extensions, hooks, luigi_private, sources
+from contrib.engine import explain, extensions, hooks, luigi_private, resources, sources
 from contrib.engine.board import Board
 from contrib.engine.central import Central
 from contrib.engine.claims import Claim, Holder, OtherRun, command_line
@@ -50,6 +50,8 @@ def paused_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        if luigi_private.is_command():  # the plan lasts as long as the process
+            gc.freeze()
         if enabled:
             gc.enable()
 
@@ -57,6 +59,7 @@ def paused_collector() -> Iterator[None]:
 def open_plan(run: str = "") -> Plan:
     for extension in extensions.active:
         extension.run_started()
+    resources.by_class.clear()
     modules.load_outlines(folder("state", "outlines"))
     return Plan(Journal(folder("state")), run)
 
@@ -346,11 +349,15 @@ class Session:
     def history(self) -> luigi_private.History:
         """The run as Luigi's execution summary reads it."""
         history: luigi_private.History = []
-        for node in dict.fromkeys([*self._nodes, *self._ran]):
+        if self._settings.dry_run:
+            return history
+        # Like Luigi, it does not count what lies behind a task that was complete all along.
+        busy = [*(node for node in self._nodes if not node.complete), *self._ran]
+        for node in dict.fromkeys([*self._requested, *busy, *(other for node in busy for other in node.upstream)]):
             if node.state is State.BROKEN:
                 history.append((node.task, "UNKNOWN", False))
                 continue
-            complete = node.complete or node.state is State.UNSEEN  # it ran, and the last plan had no need to look
+            complete = node.complete or node.state is State.UNSEEN  # the last plan had no need to look at it
             if node in self._ran or not complete:
                 history.append((node.task, "PENDING", node.kind is not Kind.EXTERNAL))
             if complete or node.state is State.FAILED:

@@ -31,6 +31,29 @@ def test_the_functions_that_we_replace_keep_their_signatures():
     ]
 
 
+MAKE_TASKS = """
+import datetime, pickle, luigi
+class T(luigi.Task):
+    day = luigi.MonthParameter()
+    flag = luigi.BoolParameter(positional=False)
+    items = luigi.ListParameter(significant=False)
+    text = luigi.Parameter(default="x")
+day = datetime.date(2020, 3, 9)
+for _ in range(2):
+    luigi.task_register.Register.clear_instance_cache()
+    for task in T(day, [1], "y", flag=1), T(text=["a"], items=[{}], flag=0, day=day), T(day, [1]):
+        copy = pickle.loads(pickle.dumps(task))
+        print(task, task.task_id, task.param_kwargs, sorted(vars(task).keys() - {"_Task__hash"}), copy in {task})
+"""
+
+
+def test_tasks_are_made_just_as_stock_luigi_makes_them():
+    scripts = MAKE_TASKS, "import contrib" + MAKE_TASKS
+    stock, ours = (subprocess.check_output([sys.executable, "-Wignore", "-c", text], text=True) for text in scripts)
+    assert ours == stock
+    assert stock.count("2020-03") >= 6
+
+
 def test_every_way_in_goes_through_what_we_replace():
     assert "_schedule_and_run(" in inspect.getsource(luigi.interface._run)
     assert "_schedule_and_run(" in inspect.getsource(luigi.interface.build)
