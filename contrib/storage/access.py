@@ -22,8 +22,21 @@ from contrib.storage.stream import RemoteFile
 from contrib.storage.urls import has_wildcards, is_remote
 
 __all__ = [
-    *("Entry", "Missing", "download", "glob", "has_wildcards", "is_remote", "list_files", "local_copy", "local_path"),
-    *("open_binary", "read_bytes", "read_many", "read_ranges", "stat", "upload"),
+    "Entry",
+    "Missing",
+    "download",
+    "glob",
+    "has_wildcards",
+    "is_remote",
+    "list_files",
+    "local_copy",
+    "local_path",
+    "open_binary",
+    "read_bytes",
+    "read_many",
+    "read_ranges",
+    "stat",
+    "upload",
 ]
 
 

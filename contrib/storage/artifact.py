@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from contrib.engine import attempt, stamps
@@ -21,6 +22,7 @@ FORMAT = 1
 class RemoteArtifact(Artifact):
     tracked = True
     _local = _published = ""
+    _parts: Sequence[str] = ()
     _sum: tuple[list[Entry], Entry] | None = None
 
     @property
@@ -64,7 +66,7 @@ class RemoteArtifact(Artifact):
         assert attempt.current
         staged = copy.copy(self.target)
         home = attempt.current.cleanup.enter_context(scratch_folder())
-        self._local = staged.staged_at = os.path.join(home, urls.base_name(self.name))
+        self._local = staged.path = staged.staged_at = os.path.join(home, urls.base_name(self.name))
         if getattr(staged, "directory", False):
             os.mkdir(self._local)
         elif getattr(staged, "marker", False):
@@ -86,6 +88,7 @@ class RemoteArtifact(Artifact):
         if version != FORMAT:
             raise UserError(f"{self.name} was uploaded by another version of greenpipe. Run again.")
         if names is not None:
+            self._parts = names
             self._check_replaceable(names, journal)
         transfer.commit(self.name, tag, sent)
         entry, self._published = transfer.existing(self.name), tag
@@ -104,8 +107,11 @@ class RemoteArtifact(Artifact):
 
     def discard(self, tag: str) -> None:
         # S3 cannot tell one attempt's unfinished upload from the next one's, and a finished one leaves nothing.
-        if tag != self._published or not servers.store_for(self.name).is_flat:
+        if not servers.store_for(self.name).is_flat:
             transfer.discard(self.name, tag)
+        elif tag != self._published:
+            for part in ("", *self._parts):  # MinIO finds an upload only by its whole name
+                transfer.discard(self.name + part, tag)
 
 
 def _number(stamp: str) -> int:

@@ -61,6 +61,7 @@ class SFTPStore(RenamingStore):
                 except ValueError:
                     raise ServerError(f"{self.server} is not an address. Write sftp://user@host:port/path.") from None
                 self._system = _System(f"{user}{address.hostname}", port=port, skip_instance_cache=True)
+            assert self._system.ftp
             yield self._system.ftp
 
     def reconnect(self) -> None:

@@ -1,30 +1,32 @@
 """A Luigi target for a file or folder on a server."""
 
 import contextlib
+import functools
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import luigi
 from luigi.target import AtomicLocalFile
 
 from contrib.engine import attempt
+from contrib.engine.naming import digest_of
 from contrib.engine.scratch import scratch_folder
 from contrib.errors import UserError
-from contrib.storage import access, catalogue, transfer, urls
+from contrib.storage import access, catalogue, servers, transfer, urls
 from contrib.storage.artifact import RemoteArtifact
 
 
 class RemoteTarget(luigi.Target):
     staged_at: str | None = None
-    """While a task writes this output: the local path that is uploaded when `run()` returns."""
+    """While a task writes this output: the local path that is uploaded when `run()` returns. It is `path` too."""
 
     def __init__(self, url: str) -> None:
-        self.path = urls.tidy(url)
+        self.path = self.url = urls.tidy(url)
 
     def __repr__(self) -> str:
-        return self.path
+        return self.url
 
     def artifact(self, *, external: bool) -> RemoteArtifact:
         return RemoteArtifact(self.path, self)
@@ -45,10 +47,14 @@ class RemoteTarget(luigi.Target):
             raise UserError(f"{self.path}: local_path() is for use while a task runs. Use access.local_copy().")
         if self.path in running.order.outputs:
             raise UserError(f"{self.path}: a plain Luigi task writes it through open('w') or temporary_path().")
-        if self.path not in _copies:
-            _copies[self.path] = running.cleanup.enter_context(access.local_copy(self.path))
-            running.cleanup.callback(_copies.pop, self.path)
-        return _copies[self.path]
+        return _copies(running).of(self.path)
+
+    @staticmethod
+    def fetch_together(targets: Iterable[object]) -> None:
+        """Make the copies of a list of inputs side by side."""
+        if running := attempt.current:
+            wanted = {item.path for item in targets if isinstance(item, RemoteTarget) and not item.staged_at}
+            list(servers.several_at_once(_copies(running).of, wanted.difference(running.order.outputs), 8))
 
     def open(self, mode: str = "r") -> IO[Any]:
         """Text unless the mode has a "b". Reading streams; what is written appears once the file is closed."""
@@ -74,7 +80,26 @@ class RemoteTarget(luigi.Target):
             access.upload(path, self.path)
 
 
-_copies: dict[str, str] = {}
+class _Copies:
+    """Of one attempt's inputs. Neighbours on the server are neighbours here, so a tool finds a file's index."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._made: dict[str, str] = {}
+
+    def of(self, url: str) -> str:
+        if url not in self._made:
+            # Two URLs that differ only in their query, or in how a name is encoded, have one base name.
+            is_plain = url.endswith("/" + (name := urls.base_name(url)))
+            path = os.path.join(self._home, digest_of(url.rpartition("/")[0] if is_plain else [url])[:12], name)
+            access.download(url, path)
+            self._made[url] = path
+        return self._made[url]
+
+
+@functools.lru_cache(maxsize=1)
+def _copies(running: attempt.Attempt) -> _Copies:
+    return _Copies(running.cleanup.enter_context(scratch_folder()))
 
 
 class _Upload(AtomicLocalFile):

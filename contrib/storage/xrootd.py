@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fsspec_xrootd import XRootDFileSystem
-from XRootD import client
+from XRootD.client.env import EnvPutInt
+from XRootD.client.file import File
+from XRootD.client.filesystem import FileSystem
 from XRootD.client.flags import AccessMode, OpenFlags
 
 from contrib.errors import UserError
@@ -61,7 +63,7 @@ class XRootDStore(RenamingStore):
         seconds = storage().timeout
         patience = {"ConnectionWindow": min(seconds, 15), "ConnectionRetry": 1, "StreamErrorWindow": 0}
         for name, value in (patience | {"StreamTimeout": seconds}).items():
-            client.EnvPutInt(name, value)
+            EnvPutInt(name, value)
         self._system: XRootDFileSystem | None = None
 
     @property
@@ -73,7 +75,7 @@ class XRootDStore(RenamingStore):
                 )
             except ValueError:
                 raise ServerError(f"{self.server} is not the address of a server.") from None
-            system._myclient = client.FileSystem(self.server)  # its own would turn roots:// into root://
+            system._myclient = FileSystem(self.server)  # its own would turn roots:// into root://
             self._system = system
         return self._system
 
@@ -103,7 +105,7 @@ class XRootDStore(RenamingStore):
 
     def _opened(self, url: str, flags: int, mode: int = 0) -> Any:
         """fsspec-xrootd keeps files open after use, and would go on reading one that has since been replaced."""
-        file = client.File()
+        file = File()
         _checked(file.open(f"{self.server}/{_path(url)}", flags, mode))
         return file
 

@@ -1,11 +1,17 @@
 """Each server as a `Place`: a folder of the test's own, with a way to see and change it that avoids our code."""
 
+import contextlib
 import os
 import shutil
+import socket
+import subprocess
+import tempfile
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+from support.relay import Relay
 
 from contrib.storage import catalogue, servers
 
@@ -73,8 +79,12 @@ class BucketPlace:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
         return [item["Key"] for page in pages for item in page.get("Contents", ())]
 
+    def _uploads(self, key):
+        return self.client.list_multipart_uploads(Bucket=self.bucket, Prefix=key).get("Uploads", ())
+
     def everything(self):
-        uploads = self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", ())
+        # With no prefix, MinIO gives the uploads of every bucket.
+        uploads = [upload for key in {other["Key"] for other in self._uploads("")} for upload in self._uploads(key)]
         return sorted([*self._keys(), *(f".upload of {upload['Key']}" for upload in uploads)])
 
     def close(self):
@@ -87,7 +97,7 @@ class BucketPlace:
 def place_on(service, project, monkeypatch):
     made = []
 
-    def make(scheme):
+    def make(scheme, service=service):
         name = f"test-{uuid.uuid4().hex[:12]}"
         if scheme == "s3":
             place = BucketPlace(name, service("minio"))
@@ -103,6 +113,7 @@ def place_on(service, project, monkeypatch):
         project.env.update(place.env)
         for variable, value in place.env.items():
             monkeypatch.setenv(variable, value)
+        project.env["PLACE"] = place.url
         made.append(place)
         return place
 
@@ -110,6 +121,70 @@ def place_on(service, project, monkeypatch):
     project.close()
     for place in made:
         place.close()
+
+
+@pytest.fixture
+def relay_to(project, service):
+    """Puts a relay between the project's runs and a place."""
+    with contextlib.ExitStack() as cleanup:
+
+        def make(place):
+            if place.url.startswith("sftp"):
+                env = service("sshd")
+                port, config = env["SSH_TEST_PORT"], Path(env["SSH_TEST_CONFIG"]).read_text()
+            else:
+                port = urlsplit(place.env.get("AWS_ENDPOINT_URL", place.url)).port
+            relay = cleanup.enter_context(contextlib.closing(Relay(port)))
+            for name in project.env.keys() & {"PLACE", "AWS_ENDPOINT_URL"}:
+                project.env[name] = project.env[name].replace(f":{port}", f":{relay.port}")
+            if place.url.startswith("sftp"):
+                key = Path(env["SSH_TEST_KNOWN_HOSTS"]).read_text().partition(" ")[2]
+                hosts = project.write("known_hosts", f"[127.0.0.1]:{relay.port} {key}")
+                project.write("ssh_config", f"Port {relay.port}\nUserKnownHostsFile {hosts}\n{config}")
+                project.write("luigi.cfg", "[storage]\nssh_config = ssh_config\n")
+            return relay
+
+        yield make
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class OwnServers:
+    """Instances of the services that only this test uses, and that it may therefore stop."""
+
+    def __init__(self):
+        self.home, self.spare_port = Path(tempfile.mkdtemp(dir="/var/tmp")), free_port()
+        self.home.chmod(0o755)
+        self.env = {"GREENPIPE_SERVICES": str(self.home)}
+        self.env |= {f"{name}_PORT": str(free_port()) for name in ("MINIO", "XROOTD", "SSHD")}
+        self.running = set()
+
+    def do(self, name, verb):
+        subprocess.run(
+            [Path(__file__).parents[2] / "scripts/services" / name, verb], env=os.environ | self.env, check=True
+        )
+        self.running.add(name) if verb == "start" else self.running.discard(name)
+
+    def __call__(self, name):
+        self.do(name, "start")
+        return dict(line.split("=", 1) for line in (self.home / name / "env").read_text().splitlines())
+
+
+@pytest.fixture
+def own_servers(service):
+    if os.geteuid():
+        pytest.skip("only root can start the servers")
+    service("xrootd"), service("sshd")
+    own = OwnServers()
+    (own.home / "minio").mkdir()
+    (own.home / "minio/program").symlink_to(service("minio")["MINIO_PROGRAM"])
+    yield own
+    for name in list(own.running):
+        own.do(name, "stop")
+    shutil.rmtree(own.home)
 
 
 def _settings(**values):

@@ -1,0 +1,147 @@
+"""Transfers that are killed or cut, servers that go away, and logins that are refused."""
+
+import os
+import random
+import signal
+import subprocess
+
+import pytest
+from support.project import wait_for
+
+DATA = random.Random(0).randbytes(3 << 20)
+COPY = """
+    class Copy(Task):
+        def requires(self):
+            return File(os.environ["PLACE"] + "/in")
+
+        def output(self):
+            return contrib.target(os.environ["PLACE"] + "/out")
+
+        def run(self):
+            gate("begun")
+            self.shell("cp {input} {output}")
+            gate("copied")
+"""
+
+
+def _visible(place):
+    return [name for name in place.everything() if not name.startswith(".")]
+
+
+@pytest.fixture
+def copying(flow, place):
+    place.write("in", DATA)
+    place.age()
+    flow.define(COPY)
+
+
+@pytest.mark.slow
+def test_an_upload_killed_midway_leaves_nothing_partial(flow, place, relay_to, copying, tmp_path):
+    place.write("out", b"the last result")
+    place.age()
+    relay = relay_to(place)
+    for victim in ("task", "driver"):
+        running = flow.start_and_hold("copied", "Copy")
+        relay.stall_after(len(DATA) // 2)
+        flow.release("copied")
+        assert relay.reached.wait(90)
+        assert place.read("out") == b"the last result"
+        assert len(place.everything()) > 2
+        os.kill(flow.reached("copied") if victim == "task" else running.process.pid, signal.SIGKILL)
+        relay.release()
+        running.wait(ok=False)
+        wait_for(lambda: not os.listdir(tmp_path / "tmp"))
+        assert (place.everything() if victim == "task" else _visible(place)) == ["in", "out"]
+        assert place.read("out") == b"the last result"
+    flow.run("Copy")
+    assert place.everything() == ["in", "out"]
+    assert place.read("out") == DATA
+
+
+@pytest.mark.slow
+def test_a_download_killed_midway_leaves_nothing(flow, place, relay_to, copying, tmp_path):
+    relay = relay_to(place)
+    relay.stall_after(len(DATA) // 2)
+    running = flow.start("Copy")
+    assert relay.reached.wait(90)
+    assert os.listdir(tmp_path / "tmp")
+    running.process.kill()
+    wait_for(lambda: not os.listdir(tmp_path / "tmp"))
+    assert place.everything() == ["in"]
+
+
+@pytest.mark.slow
+def test_connections_that_drop_in_both_directions_cost_no_attempt(flow, place, relay_to, copying):
+    relay = relay_to(place)
+    relay.cut_after(len(DATA) // 2)
+    running = flow.start_and_hold("copied", "Copy")
+    assert relay.reached.is_set()
+    relay.reached.clear()
+    relay.cut_after(len(DATA) // 2)
+    flow.release("copied")
+    running.wait()
+    assert relay.reached.is_set()
+    assert place.everything() == ["in", "out"]
+    assert place.read("out") == DATA
+
+
+@pytest.mark.server
+@pytest.mark.slow
+@pytest.mark.parametrize(("scheme", "name"), [("s3", "minio"), ("root", "xrootd")])
+def test_a_server_that_stops_during_a_run(flow, project, own_servers, place_on, scheme, name):
+    place = place_on(scheme, own_servers)
+    place.write("in", b"data")
+    place.age()
+    flow.define(COPY)
+    running = flow.start_and_hold("copied", "Copy", "--storage-retries", 1)
+    own_servers.do(name, "stop")
+    flow.release("copied")
+    text = running.wait(ok=False).text
+    assert "gave up after 2 tries" in text
+    assert "Traceback" not in text
+    [line] = flow.run("Copy", "--storage-retries", 0, ok=False).text.splitlines()
+    assert "gave up after one try" in line
+
+    running = flow.start("Copy", "--storage-retries", 20)
+    own_servers.do(name, "start")
+    running.wait()
+    assert place.everything() == ["in", "out"]
+
+
+MANY = """
+    class Many(Step):
+        def requires(self):
+            return [File(f"{os.environ['PLACE']}/{index}") for index in range(20)]
+"""
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "the login was refused (SignatureDoesNotMatch)"),
+        ({"AWS_SECRET_ACCESS_KEY": "", "AWS_ACCESS_KEY_ID": ""}, "no credentials were found"),
+        ({"PLACE": "s3://no-such-bucket"}, "there is no such bucket"),
+    ],
+)
+def test_s3_refusals_are_one_line(flow, project, place_on, changes, message):
+    place_on("s3")
+    project.env.update(changes)
+    flow.define(MANY)
+    [line] = flow.run("Many", ok=False).text.splitlines()
+    assert message in line
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("setting", "message"), [("IdentityFile", "the login was refused"), ("UserKnownHostsFile", "host key is unknown")]
+)
+def test_sftp_refusals_are_one_line(flow, project, place_on, service, setting, message):
+    place_on("sftp")
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", project / "IdentityFile"], check=True)
+    with open(service("sshd")["SSH_TEST_CONFIG"]) as file:
+        project.write("ssh_config", "".join(f"{setting} {setting}\n" if setting in line else line for line in file))
+    project.env.pop("SSH_AUTH_SOCK", None)
+    flow.define(MANY)
+    [line] = flow.run("Many", "--storage-ssh-config", "ssh_config", ok=False).text.splitlines()
+    assert message in line
