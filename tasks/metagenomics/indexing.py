@@ -22,11 +22,11 @@ class _Index(ToolTask):
         return databases.size_of(self.source)
 
     @property
-    def cpus(self) -> int:  # type: ignore[override]
+    def cpus(self) -> int:
         return 8 if self.database_bytes() > 1 << 20 else 1
 
     @property
-    def memory(self) -> str:  # type: ignore[override]
+    def memory(self) -> str:
         return f"{2 + 12 * self.database_bytes() // GB}GB"
 
     def requires(self) -> list[luigi.Task]:

@@ -62,7 +62,8 @@ def _tidy(kind: Kind, sample: str, table: pa.Table) -> tuple[pa.Table, pa.Chunke
 
 def join(kind: Kind, tables: Mapping[str, str], paths: Mapping[str, str], scratch: str) -> None:
     """Write the wide and tidy forms of `tables`, which has a file for each sample, to their `paths`."""
-    rows, spilled = _sorted_rows(list(tables.values())), []
+    rows = _sorted_rows(list(tables.values()))
+    spilled: list[pa.Table] = []
     with contextlib.ExitStack() as stack:
         writers: dict[str, pq.ParquetWriter] = {}
         for sample, path in tables.items():

@@ -23,9 +23,12 @@ RESULTS = (
 
 
 def _stages(config: str, name: str, lanes: Any) -> dict[str, luigi.Task]:
-    stages = {"clean": cleaning_of(config, name, lanes), "tables": HUMAnN(config=config, sample=name, lanes=lanes)}
-    profile = profiling_of(config, name, lanes)
-    return {**stages, "profile": profile} if profile else stages
+    stages = {
+        "clean": cleaning_of(config, name, lanes),
+        "profile": profiling_of(config, name, lanes),
+        "tables": HUMAnN(config=config, sample=name, lanes=lanes),
+    }
+    return {stage: task for stage, task in stages.items() if task}
 
 
 class AbundanceTables(Task):
@@ -35,7 +38,7 @@ class AbundanceTables(Task):
     samples = luigi.ListParameter(significant=False, description="They count through their results")
 
     @property
-    def memory(self) -> str:  # type: ignore[override]
+    def memory(self) -> str:
         return "2GB" if len(self.samples) < 20 else "8GB"
 
     def requires(self) -> dict[str, dict[str, luigi.Task]]:
@@ -93,13 +96,23 @@ class _Upload(Task):
                 shutil.copyfile(made.path, access.local_path(copy))
 
 
+class UploadReads(_Upload):
+    """Apart from the sample's tables, so that new tables do not send gigabytes again."""
+
+    sample = luigi.Parameter()
+    lanes = luigi.ListParameter(significant=False)
+
+    def requires(self) -> luigi.Task:
+        return cleaning_of(self.config, self.sample, self.lanes)
+
+
 class UploadSample(_Upload):
     sample = luigi.Parameter()
     lanes = luigi.ListParameter(significant=False)
 
     def requires(self) -> list[luigi.Task]:
-        stages = _stages(self.config, self.sample, self.lanes)
-        return [task for stage, task in stages.items() if stage != "profile" or isinstance(task, MetaPhlAn)]
+        stages = _stages(self.config, self.sample, self.lanes).values()
+        return [task for task in stages if isinstance(task, MetaPhlAn | HUMAnN)]
 
 
 class UploadTables(_Upload):
@@ -135,5 +148,5 @@ class Metagenomics(luigi.WrapperTask):
         tables = AbundanceTables(config=study.file, samples=found)
         if not study.upload:
             return [tables]
-        each = [UploadSample(config=study.file, sample=name, lanes=lanes) for name, lanes in found]
+        each = [upload(study.file, name, lanes) for name, lanes in found for upload in (UploadReads, UploadSample)]
         return [tables, *each, UploadTables(config=study.file, samples=found)]

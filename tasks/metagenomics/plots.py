@@ -96,7 +96,7 @@ def _bars(
         starts = stops
     if count <= _MOST_NAMED:
         axes.set_yticks(range(count), [name if len(name) <= 40 else f"{name[:18]}…{name[-20:]}" for name in values])
-        for row in np.flatnonzero(wholes == 0):
+        for row in np.flatnonzero(wholes == 0).tolist():
             axes.text(50, row, "none found", ha="center", va="center", color="#666666")
         if margin:
             axes.secondary_yaxis("right").set_yticks(range(count), margin)

@@ -1,57 +1,77 @@
 """MetaPhlAn's taxonomic profiles."""
 
+import contextlib
 import os
 import re
+from typing import NamedTuple
 
 from contrib.errors import UserError
 
 KNOWN_TO_HUMANN = ("v3", "vJun23")
 """HUMAnN 3.9 takes a profile only from a database with one of these in its name."""
-EMPTY = "#No reads were left to profile.\n#clade_name\tNCBI_tax_id\trelative_abundance\n"
+_HEADER = "#clade_name\tNCBI_tax_id\trelative_abundance\tadditional_species\n"
+EMPTY = f"#No reads were left to profile.\n{_HEADER}"
 
 
-def _lines(path: str) -> list[str]:
+class _Row(NamedTuple):
+    clade: str
+    tax_id: str
+    percent: float
+    additional_species: str
+
+
+def _read(path: str) -> tuple[list[str], list[_Row]]:
+    """Its comments and its rows."""
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        return [line.rstrip() for line in file if line.strip()]
+        lines = [line.strip() for line in file if line.strip()]
+    return [line for line in lines if line[0] == "#"], [_row(line, path) for line in lines if line[0] != "#"]
 
 
-def keep_profile(made: str, destination: str) -> None:
-    """Copy MetaPhlAn's output without its command line, which names temporary folders."""
-    lines = _lines(made) if os.path.exists(made) else []
-    if not any(line.startswith("#clade_name") for line in lines):
-        raise UserError("MetaPhlAn exited 0 without writing a profile. Is its database whole?")
-    with open(destination, "w") as file:
-        file.writelines(f"{line}\n" for line in lines if "--input_type" not in line)
+def _row(line: str, path: str) -> _Row:
+    clade, *cells = line.split("\t")
+    tax_id, number, *others = cells if len(cells) > 1 else ["", "".join(cells)]
+    with contextlib.suppress(ValueError):
+        if 0 <= float(number) <= 100.01:
+            return _Row(clade, tax_id, float(number), next((cell for cell in others if "s__" in cell), ""))
+    raise UserError(f"{path} is not a MetaPhlAn profile: the row {line[:60]!r} has no percentage.")
+
+
+def rewrite(source: str, destination: str) -> None:
+    """Copy a profile in the one form that HUMAnN reads correctly.
+
+    It takes the last column but one for the abundance, so with no tab at the end of a row it takes the taxon's id.
+    MetaPhlAn's command line is left out, because it names temporary folders.
+    """
+    comments, rows = _read(source) if os.path.exists(source) else ([], [])
+    if not rows:
+        raise UserError("its taxonomic profile has no rows. If MetaPhlAn made it, is its database whole?")
+    with open(destination, "w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in comments if "--input_type" not in line and "#clade_name" not in line)
+        file.write(_HEADER)
+        file.writelines("\t".join(map(str, row)) + "\n" for row in rows)
 
 
 def species_of(path: str) -> dict[str, float]:
     """Percentages, by HUMAnN's name for each species (g__Genus.s__Species), and UNCLASSIFIED if estimated."""
     found: dict[str, float] = {}
-    for line in _lines(path):
-        if line.startswith("#"):
-            continue
-        clade, *cells = line.split("\t")
-        try:
-            percent = float(cells[1] if len(cells) > 1 else cells[0])
-        except (IndexError, ValueError):
-            percent = -1
-        if not 0 <= percent <= 100.01:
-            raise UserError(f"{path} is not a MetaPhlAn profile: the row {line[:60]!r} has no percentage.")
-        ranks = clade.split("|")
-        if ranks[-1].startswith("s__") or clade.upper() in ("UNCLASSIFIED", "UNKNOWN"):
+    for row in _read(path)[1]:
+        ranks = row.clade.split("|")
+        if ranks[-1].startswith("s__") or row.clade.upper() in ("UNCLASSIFIED", "UNKNOWN"):
             name = ".".join(ranks[-2:]) if ranks[-1].startswith("s__") else "UNCLASSIFIED"
-            found[name] = found.get(name, 0) + percent
+            found[name] = found.get(name, 0) + row.percent
     return found
 
 
 def check_given(path: str, pangenomes: set[str]) -> None:
     """HUMAnN exits 0, with no species rows, when it has a pangenome for none of a profile's species."""
-    species, lines = species_of(path), _lines(path)
-    if not any(line.startswith("#") and mark in line for line in lines for mark in KNOWN_TO_HUMANN):
+    species, (comments, rows) = species_of(path), _read(path)
+    if not any(mark in line for line in comments for mark in KNOWN_TO_HUMANN):
         raise UserError(f"{path}: HUMAnN 3.9 needs a profile whose first line names a v3 or vJun23 database.")
-    named = {name.lower() for line in lines for name in re.findall(r"s__[^|,\s]+", line)}
+    named = {
+        name.lower() for row in rows for name in re.findall(r"s__[^|,\s]+", f"{row.clade} {row.additional_species}")
+    }
     # HUMAnN has its own table from MetaPhlAn 4's genome bins to species, so those are judged after it has run.
-    if not named & pangenomes and not any("|t__" in line for line in lines):
+    if not named & pangenomes and not any("|t__" in row.clade for row in rows):
         raise UserError(
             f"{path}: the nucleotide database has none of its species ({next(iter(species), 'it has none')})."
         )

@@ -175,7 +175,7 @@ class MetaPhlAn(_Profiler):
             database=os.path.abspath(self.database),
             index=databases.metaphlan_index(self.database, self.study.metaphlan_index),
         )
-        profiles.keep_profile(f"{work}/profile.tsv", self.output().path)
+        profiles.rewrite(f"{work}/profile.tsv", self.output().path)
 
 
 def profiling_of(config: str, sample: str, lanes: Any) -> luigi.Task | None:
@@ -214,6 +214,9 @@ class HUMAnN(_Profiler):
     def process(self, work: Path) -> None:
         if reads := self.merged_reads(work):
             given = {key: os.path.abspath(access.local_path(item)) for key, item in self.input()["flags"].items()}
+            if profile := given.get("taxonomic_profile"):
+                given["taxonomic_profile"] = f"{work}/profile.tsv"
+                profiles.rewrite(profile, given["taxonomic_profile"])
             with self.tool_log(work) as log:
                 # The order in which HUMAnN adds numbers follows Python's hashes.
                 self.shell(

@@ -28,7 +28,7 @@ class ToolTask(Task):
         return self.study.options(self.tool)
 
     @property
-    def container(self) -> str | None:  # type: ignore[override]
+    def container(self) -> str | None:
         return self.study.image(self.tool)
 
     def database_bytes(self) -> int:
@@ -38,12 +38,12 @@ class ToolTask(Task):
         return 0
 
     @property
-    def cpus(self) -> int:  # type: ignore[override]
+    def cpus(self) -> int:
         # With a small database the time goes to single-threaded Python, so a core does more on another sample.
         return 8 if self.database_bytes() > GB // 2 else 1
 
     @property
-    def memory(self) -> str:  # type: ignore[override]
+    def memory(self) -> str:
         return f"{2 + min(30, round(2 * self.database_bytes() / GB)) + self.working_bytes() // GB}GB"
 
     def check(self) -> None:
