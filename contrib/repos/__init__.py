@@ -4,25 +4,28 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from contrib.repos.api import Store
+    from contrib.repos.api import JobsFailed, Store
 
-__all__ = ["Store", "commits_of"]
+__all__ = ["JobsFailed", "Store", "commit_of", "commits_of"]
+
+
+def commit_of(url: str) -> str:
+    """The commit that this run reads for a repo:// URL or pattern."""
+    from contrib.repos import views
+
+    return views.commit_of(url)
 
 
 def commits_of(locations: Iterable[str]) -> dict[str, str]:
     """The commit that this run reads for each `repo@ref` among these paths, URLs or patterns."""
-    urls = [location for location in locations if location.startswith("repo://")]
-    if not urls:
-        return {}
-    from contrib.repos import reading
-
-    return reading.commits_of(urls)
+    places = {location.split("/")[2] for location in locations if location.startswith("repo://")}
+    return {place: commit_of(f"repo://{place}") for place in sorted(places)}
 
 
 def __getattr__(name: str) -> Any:
     # Every run imports this package, and few of them need SQLite.
-    if name != "Store":
+    if name not in ("JobsFailed", "Store"):
         raise AttributeError(name)
-    from contrib.repos.api import Store
+    from contrib.repos import api
 
-    return Store
+    return getattr(api, name)

@@ -8,7 +8,7 @@ from contrib.errors import UserError
 from contrib.repos import records
 from contrib.repos.addresses import checked_name, joined, new_id, split_path
 from contrib.repos.database import Database
-from contrib.repos.globs import Glob, has_wildcards
+from contrib.repos.globs import named
 from contrib.repos.objects import Entry
 from contrib.repos.propagation import add_commit, end_job, head_of, movers, set_head
 from contrib.repos.records import UNFINISHED, Commit
@@ -35,6 +35,11 @@ def create_repo(db: Database, repo: str, description: str) -> None:
 
 
 @_change
+def update_repo(db: Database, repo: str, description: str) -> None:
+    db.rows("UPDATE repos SET description = ? WHERE name = ?", description, records.repo(db, repo).name)
+
+
+@_change
 def delete_repo(db: Database, repo: str, force: bool) -> None:
     if records.pipelines(db, "name = ?", records.repo(db, repo).name):
         raise UserError(f"{repo} is a pipeline's output. Use `delete pipeline {repo}`.")
@@ -52,7 +57,7 @@ def _let_go(db: Database, repo: str, branch: str | None, force: bool) -> None:
             stop_pipeline(db, pipeline.name)
 
 
-def _check_not_output(db: Database, repo: str, branch: str) -> None:
+def check_not_output(db: Database, repo: str, branch: str) -> None:
     if any(pipeline.spec.output_branch == branch for pipeline in records.pipelines(db, "name = ?", repo)):
         raise UserError(f"{repo}@{branch} is a pipeline's output branch, which only its jobs can change.")
 
@@ -63,7 +68,7 @@ def _ensure_branch(db: Database, repo: str, branch: str) -> None:
 
 
 def _set_trigger(db: Database, repo: str, branch: str, trigger: Trigger) -> None:
-    _check_not_output(db, repo, branch)
+    check_not_output(db, repo, branch)
     _ensure_branch(db, repo, trigger.branch)
     seen = records.readable(db, head_of(db, repo, trigger.branch))
     statement = "UPDATE branches SET trigger = ?, tested = ? WHERE repo = ? AND name = ?"
@@ -76,7 +81,7 @@ def create_branch(db: Database, repo: str, branch: str, head: str, trigger: str)
     commit = records.existing(db, repo, head) if head else None
     _ensure_branch(db, repo, branch)
     if commit and commit.id != head_of(db, repo, branch):
-        _check_not_output(db, repo, branch)
+        check_not_output(db, repo, branch)
         set_head(db, repo, branch, commit.id)
     if trigger:
         _set_trigger(db, repo, branch, decode_trigger(trigger))
@@ -84,7 +89,7 @@ def create_branch(db: Database, repo: str, branch: str, head: str, trigger: str)
 
 @_change
 def delete_branch(db: Database, repo: str, branch: str, force: bool) -> None:
-    _check_not_output(db, repo, records.branch(db, repo, branch).name)
+    check_not_output(db, repo, records.branch(db, repo, branch).name)
     _let_go(db, repo, branch, force)
     for other in records.branches(db, "repo = ?", repo):
         if other.trigger and other.trigger.branch == branch:
@@ -101,10 +106,12 @@ def delete_branch(db: Database, repo: str, branch: str, force: bool) -> None:
 def start_commit(db: Database, repo: str, branch: str, id: str, parent: str, description: str) -> None:
     records.repo(db, repo)
     if branch:
-        _check_not_output(db, repo, checked_name(branch, "branch"))
+        check_not_output(db, repo, checked_name(branch, "branch"))
     before = records.existing(db, repo, parent).id if parent else head_of(db, repo, branch)
     if before and not (last := records.commit(db, before)).finished:
-        raise UserError(f"{repo}@{parent or branch} is at {before}, and {records.why_unreadable(last)}. Finish it first.")
+        raise UserError(
+            f"{repo}@{parent or branch} is at {before}, and {records.why_unreadable(last)}. Finish it first."
+        )
     tree = records.root_of(records.readable(db, before)).stamp
     add_commit(db, Commit(id, repo, branch, before, tree, time.time(), None, description, None, ""))
 
@@ -139,31 +146,34 @@ def delete_commit(db: Database, repo: str, ref: str) -> None:
         db.rows("DELETE FROM commits WHERE id = ?", id)
 
 
-def edit_files(db: Database, repo: str, ref: str, description: str, edit: Callable[[Entry], Entry]) -> None:
-    """Change the open commit, or else make one finished commit."""
+def edit_files(db: Database, repo: str, ref: str, description: str, edit: Callable[[Entry], Entry]) -> str:
+    """Change the open commit, or else make one finished commit. Gives its id."""
+    check_not_output(db, repo, ref)
     head = head_of(db, repo, ref)
     if whole := records.is_branch(ref) and (not head or records.commit(db, head).finished is not None):
         start_commit(db, repo, ref, new_id(), "", description)
     commit = _open_commit(db, repo, ref)
     statement = "UPDATE commits SET tree = ?, finished = ?, description = ? WHERE id = ?"
-    db.rows(statement, edit(commit.root).stamp, time.time() if whole else None, description or commit.description, commit.id)
+    db.rows(
+        statement, edit(commit.root).stamp, time.time() if whole else None, description or commit.description, commit.id
+    )
+    return commit.id
 
 
 @_change
-def put_file(db: Database, repo: str, ref: str, tree: str, append: bool, description: str) -> None:
-    edit_files(db, repo, ref, description, lambda root: db.trees.overlaid(root, Entry.from_stamp(tree), append=append))
+def put_file(db: Database, repo: str, ref: str, tree: str, append: bool, description: str) -> str:
+    return edit_files(
+        db, repo, ref, description, lambda root: db.trees.overlaid(root, Entry.from_stamp(tree), append=append)
+    )
 
 
 @_change
-def delete_file(db: Database, repo: str, ref: str, path: str) -> None:
+def delete_file(db: Database, repo: str, ref: str, path: str) -> str:
     def without(root: Entry) -> Entry:
-        doomed = [split_path(path)] if db.trees.find(root, split_path(path)) else []
-        if not doomed and has_wildcards(path):
-            doomed = [parts for parts, _, _ in Glob(path).matches(db.trees, root)]
-        if not doomed:
+        if not (doomed := named(db.trees, root, path)):
             raise UserError(f"{repo}@{ref} has no file {joined(split_path(path))}.")
         by_folder: dict[tuple[str, ...], dict[str, None]] = {}
-        for parts in doomed:
+        for parts, _ in doomed:
             if not parts:
                 return db.trees.replaced(root, (), None)
             by_folder.setdefault(parts[:-1], {})[parts[-1]] = None
@@ -173,7 +183,7 @@ def delete_file(db: Database, repo: str, ref: str, path: str) -> None:
         return root
 
     records.existing(db, repo, ref)
-    edit_files(db, repo, ref, "", without)
+    return edit_files(db, repo, ref, "", without)
 
 
 # Pipelines and jobs
@@ -189,7 +199,9 @@ def _connect(db: Database, spec: Spec) -> None:
     _ensure_branch(db, *spec.output)
     output = records.branch(db, *spec.output)
     if output.trigger or (output.head and not records.commit(db, output.head).epoch):
-        raise UserError(f"{output.repo}@{output.name} has commits or a trigger of its own, so no pipeline can write it.")
+        raise UserError(
+            f"{output.repo}@{output.name} has commits or a trigger of its own, so no pipeline can write it."
+        )
     for leaf in spec.input.leaves():
         _ensure_branch(db, *leaf.source)
         if leaf.trigger and leaf.trigger != records.branch(db, *leaf.source).trigger:
@@ -202,25 +214,26 @@ def _has_own_commits(db: Database, repo: str) -> bool:
 
 
 @_change
-def create_pipeline(db: Database, pipeline: str, spec: str) -> None:
+def create_pipeline(db: Database, pipeline: str, spec: str, home: str) -> None:
     if records.pipelines(db, "name = ?", pipeline):
         raise UserError(f"The pipeline {pipeline} already exists. Use `update pipeline`.")
     if _has_own_commits(db, pipeline):
         raise UserError(f"The repo {pipeline} already holds data. Give the pipeline another name.")
     if not records.repos(db, "name = ?", pipeline):
         create_repo(db, pipeline, f"Output repo for pipeline {pipeline}.")
-    statement = "INSERT INTO pipelines (name, version, spec, created, salt, epoch) VALUES (?, 1, ?, ?, ?, ?)"
-    db.rows(statement, pipeline, spec, time.time(), new_id(), new_id())
+    statement = "INSERT INTO pipelines (name, version, spec, created, salt, epoch, home) VALUES (?, 1, ?, ?, ?, ?, ?)"
+    db.rows(statement, pipeline, spec, time.time(), new_id(), new_id(), home)
     _connect(db, decode_spec(spec))
 
 
 @_change
-def update_pipeline(db: Database, pipeline: str, spec: str, reprocess: bool) -> None:
+def update_pipeline(db: Database, pipeline: str, spec: str, home: str, reprocess: bool) -> None:
     if not records.pipelines(db, "name = ?", pipeline):
-        create_pipeline(db, pipeline, spec)
+        create_pipeline(db, pipeline, spec, home)
         return
     _kill_jobs(db, pipeline, "the pipeline was updated")
-    db.rows("UPDATE pipelines SET version = version + 1, spec = ?, epoch = ? WHERE name = ?", spec, new_id(), pipeline)
+    statement = "UPDATE pipelines SET version = version + 1, spec = ?, home = ?, epoch = ? WHERE name = ?"
+    db.rows(statement, spec, home, new_id(), pipeline)
     if reprocess:
         db.rows("UPDATE pipelines SET salt = ? WHERE name = ?", new_id(), pipeline)
         db.rows("DELETE FROM results WHERE pipeline = ?", pipeline)

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from contrib.errors import UserError
-from contrib.repos.objects import Objects, sync_folder
+from contrib.repos.objects import StoredObjects, sync_folder
 from contrib.repos.settings import DATABASE, has_store
 from contrib.repos.trees import Trees
 
@@ -35,6 +35,10 @@ CREATE TABLE branches (
 );
 CREATE TABLE readable_heads (serial INTEGER PRIMARY KEY, repo TEXT NOT NULL, branch TEXT NOT NULL, head TEXT);
 CREATE INDEX readable_heads_by_branch ON readable_heads (repo, branch, serial);
+CREATE TABLE views (
+    run TEXT NOT NULL, repo TEXT NOT NULL, branch TEXT NOT NULL, head TEXT NOT NULL, tree TEXT NOT NULL,
+    written REAL NOT NULL, PRIMARY KEY (run, repo, branch)
+);
 CREATE TABLE provenance (
     output TEXT NOT NULL REFERENCES commits (id) ON DELETE CASCADE, repo TEXT NOT NULL, branch TEXT NOT NULL,
     input TEXT NOT NULL REFERENCES commits (id) ON DELETE CASCADE, PRIMARY KEY (output, repo, branch)
@@ -42,7 +46,7 @@ CREATE TABLE provenance (
 CREATE INDEX provenance_by_input ON provenance (input);
 CREATE TABLE pipelines (
     name TEXT PRIMARY KEY REFERENCES repos, version INTEGER NOT NULL, spec TEXT NOT NULL, created REAL NOT NULL,
-    salt TEXT NOT NULL, epoch TEXT NOT NULL, stopped INTEGER NOT NULL DEFAULT 0, scripts TEXT
+    salt TEXT NOT NULL, epoch TEXT NOT NULL, stopped INTEGER NOT NULL DEFAULT 0, home TEXT NOT NULL, code TEXT
 );
 CREATE TABLE jobs (
     serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, pipeline TEXT NOT NULL REFERENCES pipelines ON DELETE CASCADE,
@@ -81,14 +85,19 @@ def locked(path: str, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
+def pipeline_lock(store: str, pipeline: str) -> str:
+    """Whoever runs one of a pipeline's jobs holds this."""
+    return os.path.join(store, "locks", f"pipeline-{pipeline}")
+
+
 def create_store(folder: str) -> None:
     """Make an empty store, unless there is one. The database appears whole or not at all."""
     if has_store(folder):
         return
-    ours = {"blobs", "incoming", "locks", "running", ".gitignore", DATABASE, f"{DATABASE}-journal"}
+    ours = {"blobs", "incoming", "locks", "work", ".gitignore", DATABASE, f"{DATABASE}-journal"}
     if os.path.isdir(folder) and not ours.issuperset(os.listdir(folder)):
         raise UserError(f"{folder} holds other files. Set [repos] store to a new or empty folder.")
-    for name in ("locks", "blobs", "incoming", "running"):
+    for name in ("locks", "blobs", "incoming", "work"):
         os.makedirs(os.path.join(folder, name), exist_ok=True)
     with locked(os.path.join(folder, "locks", "objects"), fcntl.LOCK_EX):
         if has_store(folder):
@@ -117,13 +126,15 @@ class Database:
         self._held = False
         address = f"file:{quote(os.path.join(folder, DATABASE))}?mode={'ro' if read_only else 'rw'}"
         with self._explaining():
-            self._connection = sqlite3.connect(address, _PATIENCE, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(
+                address, _PATIENCE, isolation_level=None, uri=True, check_same_thread=False
+            )
         if (found := self.value("PRAGMA user_version")) != FORMAT:
             raise UserError(f"{folder} is a store of format {found}, and this greenpipe reads format {FORMAT}.")
         # With a rollback journal, only EXTRA makes the journal's removal, and so the commit, outlast a power cut.
         self.rows("PRAGMA synchronous = EXTRA")
         self.rows("PRAGMA foreign_keys = ON")
-        self.objects = Objects(self)
+        self.objects = StoredObjects(self)
         self.trees = Trees(self.objects)
 
     def close(self) -> None:

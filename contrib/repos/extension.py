@@ -1,5 +1,64 @@
 """How this package joins a run. Every run imports this module, so it imports little."""
 
-from contrib.engine.extensions import Extension
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
 
-extension = Extension()
+import luigi
+from luigi.task import flatten
+
+from contrib.engine.extensions import Extension
+from contrib.engine.settings import greenpipe
+from contrib.repos.settings import PIN, has_store, store_folder
+
+
+def _run_jobs(store: str, workers: int) -> str:
+    from contrib.repos import records, runner
+    from contrib.repos.browsing import to_stderr
+    from contrib.repos.database import Database
+
+    settings = greenpipe()
+    with contextlib.closing(Database(store)) as db:
+        if not settings.dry_run:
+            say = (lambda text: None) if settings.quiet else to_stderr
+            return "\n".join(runner.Runner(db, {"workers": workers}, say, nested=True).run_all())
+        problems: list[str] = []
+        pending = [(job.pipeline, "it is pending") for job in records.jobs(db, records.UNFINISHED)]
+        for pipeline, why in [*pending[::-1], *runner.outdated(db, problems)]:
+            print(f"A job of {pipeline} would run first: {why}.")
+        return "\n".join(problems)
+
+
+class Repos(Extension):
+    def target(self, url: str) -> luigi.Target | None:
+        if not url.startswith("repo://"):
+            return None
+        from contrib.repos.targets import RepoTarget
+
+        return RepoTarget(url)
+
+    @contextlib.contextmanager
+    def surround(self, tasks: list[luigi.Task], workers: int) -> Iterator[str]:
+        """A task with `runs_data_jobs` has pending jobs run first, so that it reads their outputs."""
+        if not has_store(store := store_folder()):
+            yield ""
+            return
+        from contrib.repos import views
+
+        wanted = any(getattr(task, "runs_data_jobs", False) for task in tasks)
+        problems = _run_jobs(store, workers) if wanted else ""
+        with views.pinned(store):
+            yield problems
+
+    def check(self, task: luigi.Task, cluster: str) -> None:
+        if targets := sys.modules.get("contrib.repos.targets"):
+            for target in flatten(task.output()):
+                if isinstance(target, targets.RepoTarget):
+                    targets.views.check_writable(target.path)
+
+    def job_environment(self) -> dict[str, str]:
+        return {PIN: os.environ[PIN]} if PIN in os.environ else {}
+
+
+extension = Repos()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from contrib.errors import UserError
-from contrib.repos.addresses import MAX_DEPTH, Parts, joined
+from contrib.repos.addresses import MAX_DEPTH, Parts, joined, split_path
 from contrib.repos.objects import Entry
 from contrib.repos.trees import EMPTY, Trees
 
@@ -69,3 +69,10 @@ class Glob:
                 yield parts, entry, match
             if entry.is_folder and len(parts) < self._depth:
                 stack += [((*parts, name), inner) for name, inner in reversed(trees.children(entry).items())]
+
+
+def named(trees: Trees, root: Entry, path: str) -> list[tuple[Parts, Entry]]:
+    """What lies at a path or, if nothing does, what it matches as a glob."""
+    if entry := trees.find(root, parts := split_path(path)):
+        return [(parts, entry)]
+    return [found[:2] for found in Glob(path).matches(trees, root)] if has_wildcards(path) else []

@@ -47,28 +47,23 @@ def sync_folder(path: str) -> None:
 
 
 class Objects:
-    """What is added becomes durable with the next transaction."""
+    """A place for new content. Large files are drafted in `drafts`, which is on the store's file system."""
 
-    def __init__(self, database: "Database") -> None:
-        self._database = database
-        self._pending: dict[bytes, bytes] = {}
-        self._pending_bytes = 0
+    def __init__(self, store: str, drafts: str) -> None:
+        self.store, self._drafts = store, drafts
         self._unsynced: set[str] = set()
-        self.written = 0
-        """How many objects have left memory: until something refers to them, they need `holding_objects`."""
 
     def path(self, digest: bytes) -> str:
-        name = digest.hex()
-        return f"{self._database.folder}/blobs/{name[:2]}/{name}"
+        raise NotImplementedError
 
     def add_small(self, content: bytes) -> bytes:
-        digest = blake3(content).digest()
-        self._pending[digest] = content
-        self._pending_bytes += len(content)
-        if self._pending_bytes > _BATCH_BYTES:
-            with self._database.writing():
-                self.flush()
-        return digest
+        raise NotImplementedError
+
+    def small(self, digest: bytes) -> bytes:
+        raise NotImplementedError
+
+    def blocks(self, entry: Entry) -> Iterator[bytes]:
+        raise NotImplementedError
 
     def add(self, read: Callable[[int], bytes]) -> Entry:
         start = b""
@@ -80,7 +75,7 @@ class Objects:
 
     def add_large(self, read: Callable[[int], bytes], start: bytes = b"") -> Entry:
         """Safe in any thread. It hashes the very bytes that it writes, so a source may change meanwhile."""
-        draft = os.path.join(self._database.folder, "incoming", os.urandom(16).hex())
+        draft = os.path.join(self._drafts, os.urandom(16).hex())
         hasher, size, sent = blake3(), 0, 0
         try:
             with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o444)) as file:
@@ -95,15 +90,45 @@ class Objects:
                 os.fsync(file.fileno())
             if size <= SMALL:
                 raise UserError("A file shrank while it was being stored. Try again once nothing writes to it.")
-            path = self.path(hasher.digest())
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            os.replace(draft, path)
+            self.adopt(draft, hasher.digest())
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft)
-        self._unsynced.update((os.path.dirname(path), os.path.dirname(os.path.dirname(path))))
-        self.written += 1
         return Entry(hasher.digest(), size)
+
+    def adopt(self, file: str, digest: bytes) -> None:
+        """Move in a large file that is already synced."""
+        folder = os.path.dirname(self.path(digest))
+        os.makedirs(folder, exist_ok=True)
+        os.replace(file, self.path(digest))
+        self._unsynced.update((folder, os.path.dirname(folder)))
+
+    def concatenate(self, first: Entry, second: Entry) -> Entry:
+        blocks = (block for entry in (first, second) for block in self.blocks(entry) if block)
+        return self.add(lambda _: next(blocks, b""))
+
+
+class StoredObjects(Objects):
+    """What is added becomes durable with the next transaction."""
+
+    def __init__(self, database: "Database") -> None:
+        super().__init__(database.folder, os.path.join(database.folder, "incoming"))
+        self._database = database
+        self._pending: dict[bytes, bytes] = {}
+        self._pending_bytes = 0
+
+    def path(self, digest: bytes) -> str:
+        name = digest.hex()
+        return f"{self._database.folder}/blobs/{name[:2]}/{name}"
+
+    def add_small(self, content: bytes) -> bytes:
+        digest = blake3(content).digest()
+        self._pending[digest] = content
+        self._pending_bytes += len(content)
+        if self._pending_bytes > _BATCH_BYTES:
+            with self._database.writing():
+                self.flush()
+        return digest
 
     def flush(self) -> None:
         """Inside a transaction."""
@@ -114,11 +139,12 @@ class Objects:
             statement = """INSERT INTO objects VALUES (?, ?)
                 ON CONFLICT (digest) DO UPDATE SET content = excluded.content WHERE content != excluded.content"""
             self._database.for_each(statement, self._pending.items())
-            self.written += len(self._pending)
             self._pending, self._pending_bytes = {}, 0
 
     def _fault(self, digest: bytes, state: str) -> UserError:
-        return UserError(f"Object {digest.hex()[:16]} in {self._database.folder} is {state}. Run `greenpipe data fsck`.")
+        return UserError(
+            f"Object {digest.hex()[:16]} in {self._database.folder} is {state}. Run `greenpipe data fsck`."
+        )
 
     def small(self, digest: bytes) -> bytes:
         content = self._pending.get(digest)
@@ -150,7 +176,3 @@ class Objects:
                 yield block
         if hasher.digest() != entry.digest:
             raise self._fault(entry.digest, "damaged")
-
-    def concatenate(self, first: Entry, second: Entry) -> Entry:
-        blocks = (block for entry in (first, second) for block in self.blocks(entry) if block)
-        return self.add(lambda _: next(blocks, b""))

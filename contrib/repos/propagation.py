@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from contrib.errors import UserError
 from contrib.repos import records
-from contrib.repos.addresses import new_id
+from contrib.repos.addresses import is_id, new_id
 from contrib.repos.database import Database
 from contrib.repos.records import Branch, Commit, Pipeline
 from contrib.repos.trees import EMPTY
@@ -27,14 +27,19 @@ def changing(db: Database) -> Iterator[None]:
         _signal_stopped_jobs(db)
 
 
+def work_folder(store: str, name: str) -> str:
+    """Where the tasks of a job, or one attempt at another task, leave their parcels."""
+    return os.path.join(store, "work", name)
+
+
 def running_marker(store: str, job: str) -> str:
     """A file that exists while a job should go on. Datums watch it, so that they need not query the database."""
-    return os.path.join(store, "running", job)
+    return os.path.join(work_folder(store, job), "running")
 
 
 def _signal_stopped_jobs(db: Database) -> None:
-    for job in os.listdir(running_marker(db.folder, "")):
-        if not records.jobs(db, "id = ? AND state = 'running'", job):
+    for job in filter(is_id, os.listdir(work_folder(db.folder, ""))):
+        if not records.jobs(db, f"id = ? AND {records.UNFINISHED}", job):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(running_marker(db.folder, job))
 
@@ -72,7 +77,9 @@ def head_of(db: Database, repo: str, branch: str) -> str | None:
 
 
 def set_head(db: Database, repo: str, branch: str, head: str | None) -> None:
-    statement = "INSERT INTO branches (repo, name, head) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET head = excluded.head"
+    statement = (
+        "INSERT INTO branches (repo, name, head) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET head = excluded.head"
+    )
     db.rows(statement, repo, branch, head)
 
 
@@ -101,7 +108,9 @@ def _test_trigger(db: Database, branch: Branch) -> None:
 def _follow_inputs(db: Database, pipeline: Pipeline) -> None:
     heads = {source: head for source in pipeline.spec.sources if (head := head_of(db, *source))}
     last = head_of(db, *pipeline.spec.output)
-    if not heads or (last and records.commit(db, last).epoch == pipeline.epoch and records.inputs_of(db, last) == heads):
+    if not heads or (
+        last and records.commit(db, last).epoch == pipeline.epoch and records.inputs_of(db, last) == heads
+    ):
         return
     output, job = new_id(), new_id()
     add_commit(db, Commit(output, *pipeline.spec.output, last, EMPTY.stamp, time.time(), None, "", pipeline.epoch, ""))
@@ -116,12 +125,12 @@ def _release_jobs(db: Database) -> None:
         WHERE output = output_commit AND commits.finished IS NULL)"""
     while jobs := records.jobs(db, unblocked):
         for job in jobs:
-            db.due.add(job.id)
             inputs = [records.commit(db, id) for id in records.inputs_of(db, job.output_commit).values()]
             if failed := next((commit for commit in inputs if commit.failure), None):
                 end_job(db, job, "failure", f"its input {failed.repo}@{failed.id} failed")
             else:
                 db.rows("UPDATE jobs SET state = 'starting' WHERE id = ?", job.id)
+                db.due.add(job.id)
 
 
 def end_job(db: Database, job: records.Job, state: str, reason: str = "", tree: str = EMPTY.stamp) -> None:

@@ -12,6 +12,7 @@ from contrib.repos.spec import Spec, Trigger, decode_spec, decode_trigger
 from contrib.repos.trees import EMPTY
 
 _REF = re.compile(r"([^.^~]+)(?:(\^+|~+)|[\^~]([0-9]{1,9})|\.([1-9][0-9]{0,8}))?").fullmatch
+NOW = 1 << 62
 UNFINISHED = "state IN ('held', 'starting', 'running')"
 """A job is held, and not listed, until all its input commits are finished."""
 
@@ -65,8 +66,10 @@ class Pipeline(NamedTuple):
     epoch: str
     """Part of every output's provenance: a new one gives a job on the same inputs."""
     stopped: bool
-    scripts: str | None
-    """A digest of the scripts that its last job ran."""
+    home: str
+    """The folder that the paths in its spec start from. A relative one starts from the store's parent."""
+    code: str | None
+    """A digest of the transform, scripts and image that its last job ran."""
 
 
 class Job(NamedTuple):
@@ -167,7 +170,7 @@ def readable(db: Database, id: str | None) -> Commit | None:
     return next((found for found in ancestry(db, id) if found.is_readable), None)
 
 
-def head_at(db: Database, repo_name: str, name: str, moment: int = 1 << 62) -> str | None:
+def head_at(db: Database, repo_name: str, name: str, moment: int = NOW) -> str | None:
     """The commit that a branch read as at a moment, which is a serial number of `readable_heads`."""
     query = "SELECT head FROM readable_heads WHERE repo = ? AND branch = ? AND serial <= ? ORDER BY serial DESC LIMIT 1"
     head: str | None = db.value(query, repo_name, name, moment)

@@ -5,6 +5,8 @@ import os
 import luigi
 
 DATABASE = "store.sqlite"
+PIN = "GREENPIPE_REPOS_PIN_1"
+"""The variable that tells a run's tasks, on any node, which store they read and as of when."""
 
 
 class repos(luigi.Config):

@@ -1,7 +1,6 @@
 """Folders as Merkle trees. A large folder is split by its names' hashes, so that one change rewrites little."""
 
 import functools
-import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -93,27 +92,20 @@ class Trees:
             yield from self.files(inner, (*parts, name))
 
     def differences(
-        self, old: Entry | None, new: Entry | None, parts: Parts = ()
+        self, old: Entry | None, new: Entry | None, parts: Parts = (), *, shallow: bool = False
     ) -> Iterator[tuple[Parts, Entry | None, Entry | None]]:
-        """Each file that was added, removed or changed."""
+        """Each file that was added, removed or changed; with `shallow`, each file or folder at the top."""
         if old == new:
+            return
+        if shallow and parts:
+            yield parts, old, new
             return
         files = [entry if entry and not entry.is_folder else None for entry in (old, new)]
         if any(files):
             yield parts, files[0], files[1]
         before, after = (self.children(entry) if entry and entry.is_folder else {} for entry in (old, new))
         for name in sorted(before.keys() | after.keys()):
-            yield from self.differences(before.get(name), after.get(name), (*parts, name))
-
-    def copy_out(self, entry: Entry, path: str, mode: int = 0o666) -> None:
-        """Write a copy, never a link: nothing done to it can reach the store."""
-        if entry.is_folder:
-            os.makedirs(path, exist_ok=True)
-            for name, inner in self.children(entry).items():
-                self.copy_out(inner, f"{path}/{name}", mode)
-            return
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.writelines(self._objects.blocks(entry))
+            yield from self.differences(before.get(name), after.get(name), (*parts, name), shallow=shallow)
 
     # Making trees
 

@@ -1,17 +1,22 @@
 """Garbage collection and fsck."""
 
+import contextlib
 import graphlib
 import json
 import os
+import shutil
+import time
 from collections.abc import Callable, Iterator
 
 from contrib.errors import UserError
 from contrib.repos import records
-from contrib.repos.addresses import Parts, joined
+from contrib.repos.addresses import Parts, is_id, joined
 from contrib.repos.database import Database
 from contrib.repos.objects import Entry
-from contrib.repos.propagation import head_of
+from contrib.repos.propagation import head_of, work_folder
 from contrib.repos.records import UNFINISHED
+
+_LEFTOVERS_KEPT = 30 * 86400
 
 
 def _roots(db: Database) -> dict[str, str]:
@@ -19,6 +24,8 @@ def _roots(db: Database) -> dict[str, str]:
     with db.reading():
         requests = [(json.loads(text), id) for text, id in db.rows("SELECT arguments, within FROM requests")]
         return {
+            **dict(db.rows("SELECT tree, 'what a run wrote to ' || repo FROM views")),
+            **dict(db.rows("SELECT log, 'a log of job ' || job FROM attempted WHERE log != ''")),
             **dict(db.rows("SELECT tree, 'the output of a datum of ' || pipeline FROM results")),
             **{arguments["tree"]: f"transaction {id}" for arguments, id in requests if "tree" in arguments},
             **dict(db.rows("SELECT tree, repo || '@' || id FROM commits")),
@@ -59,6 +66,7 @@ def collect_garbage(db: Database) -> tuple[int, int]:
         raise UserError("Garbage cannot be collected inside a transaction.")
     with db.holding_objects(alone=True):
         with db.writing():
+            db.rows("DELETE FROM views WHERE written < ?", time.time() - _LEFTOVERS_KEPT)
             # A running job has already counted on the results that it found.
             db.rows("""DELETE FROM results WHERE job NOT IN (SELECT id FROM jobs)
                 AND pipeline NOT IN (SELECT pipeline FROM jobs WHERE state = 'running')""")
@@ -73,7 +81,18 @@ def collect_garbage(db: Database) -> tuple[int, int]:
                 for path in {f"{top}/{file}" for file in files} - kept:
                     sizes.append(os.path.getsize(path))
                     os.unlink(path)
+        _sweep_work(db)
     return len(sizes), sum(sizes)
+
+
+def _sweep_work(db: Database) -> None:
+    """Remove the parcels that killed commands left. A task's may wait for days for its driver to come back."""
+    for name in os.listdir(work_folder(db.folder, "")):
+        path = work_folder(db.folder, name)
+        with contextlib.suppress(FileNotFoundError):
+            is_old = time.time() - os.path.getmtime(path) > _LEFTOVERS_KEPT
+            if not records.jobs(db, f"id = ? AND {UNFINISHED}", name) if is_id(name) else is_old:
+                shutil.rmtree(path, ignore_errors=True)
 
 
 def check(db: Database) -> list[str]:
@@ -108,7 +127,8 @@ _MUST_BE_EMPTY = {
         "its state disagrees with its output commit"
     ),
     """SELECT 'job ' || j.id FROM jobs j WHERE state != 'killed' AND (state = 'held') != EXISTS (
-        SELECT 1 FROM provenance JOIN commits c ON c.id = input WHERE output = output_commit AND c.finished IS NULL)""": (
+        SELECT 1 FROM provenance JOIN commits c ON c.id = input
+        WHERE output = output_commit AND c.finished IS NULL)""": (
         "its state disagrees with its input commits"
     ),
 }

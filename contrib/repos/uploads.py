@@ -2,8 +2,10 @@
 
 import functools
 import io
+import json
 import os
 import stat
+import sys
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
@@ -12,9 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 from contrib.errors import UserError
 from contrib.repos.addresses import Parts, check_depth, check_file_name, joined, split_path
-from contrib.repos.database import Database
-from contrib.repos.objects import SMALL, Entry
-from contrib.repos.trees import Draft, folder_in
+from contrib.repos.objects import SMALL, Entry, Objects
+from contrib.repos.trees import Draft, Trees, folder_in
 
 Source = str | os.PathLike[str] | bytes | BinaryIO
 _THREADS = 4
@@ -29,6 +30,20 @@ def read_source(location: str) -> bytes:
     return access.read_bytes(location)
 
 
+def listed_sources(location: str) -> list[str]:
+    """The paths and URLs in a list, one on each line. `-` is standard input."""
+    data = sys.stdin.buffer.read() if location == "-" else read_source(location)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise UserError(f"{location}: not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise UserError(f"{location}: not a list of paths and URLs. To store the file itself, use -f.")
+    if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise UserError(f"{location} lists no file.")
+    return lines
+
+
 def _own_path(location: str) -> str:
     if "://" not in location:
         return os.path.normpath(location)
@@ -36,10 +51,10 @@ def _own_path(location: str) -> str:
 
 
 class Upload:
-    """Use it inside `holding_objects`."""
+    """With the store's own objects, use it inside `holding_objects`."""
 
-    def __init__(self, db: Database, *, append: bool = False) -> None:
-        self._db, self._append = db, append
+    def __init__(self, objects: Objects, *, append: bool = False) -> None:
+        self._objects, self._trees, self._append = objects, Trees(objects), append
         self._draft: Draft = {}
         self._pool = ThreadPoolExecutor(_THREADS)
         self._large: list[tuple[Draft, str, Future[Entry]]] = []
@@ -52,7 +67,15 @@ class Upload:
 
     def tree(self) -> Entry:
         self._collect()
-        return self._db.trees.stored(self._draft)
+        return self._trees.stored(self._draft)
+
+    def only(self, path: str) -> Entry:
+        """Store one local file or folder, and give its own entry."""
+        if os.path.isdir(path):
+            self.add_local(path, ())
+            return self.tree()
+        with open(path, "rb", buffering=0) as file:
+            return self._objects.add(file.read)
 
     def _collect(self) -> None:
         for folder, name, future in self._large:
@@ -66,7 +89,7 @@ class Upload:
                 if len(sources) > 1 or not split_path(target):
                     raise UserError("Data from standard input or memory goes alone, to a path: repo@branch:/file.")
                 stream = io.BytesIO(source) if isinstance(source, bytes) else source
-                self.add_entry(split_path(target), self._db.objects.add(stream.read))
+                self.add_entry(split_path(target), self._objects.add(stream.read))
                 continue
             location = os.fspath(source)
             if not location:
@@ -84,7 +107,7 @@ class Upload:
                     if stat.S_ISREG(os.fstat(opened.fileno()).st_mode):
                         self.add_local(location, file)
                     else:
-                        self.add_entry(file, self._db.objects.add(opened.read))
+                        self.add_entry(file, self._objects.add(opened.read))
             elif recursive:
                 self.add_local(location, folder)
             else:
@@ -101,10 +124,10 @@ class Upload:
             places = {url: file}
         for location, parts in places.items():
             with access.open_binary(location) as stream:
-                self.add_entry(parts, self._db.objects.add(stream.read))
+                self.add_entry(parts, self._objects.add(stream.read))
 
     def add_entry(self, parts: Parts, entry: Entry) -> None:
-        for inner, file in self._db.trees.files(entry, parts):
+        for inner, file in self._trees.files(entry, parts):
             if not inner:
                 raise UserError("A file needs a name. Give a path: repo@branch:/file.")
             check_depth(len(inner), joined(inner))
@@ -116,7 +139,7 @@ class Upload:
             other = folder[parts[-1]]
             if isinstance(other, dict) or not (self._append or other == entry):
                 raise UserError(f"Two of the sources would be stored as {joined(parts)}.")
-            entry = self._db.objects.concatenate(other, entry) if self._append else entry
+            entry = self._objects.concatenate(other, entry) if self._append else entry
         folder[parts[-1]] = entry
 
     def add_local(self, path: str, parts: Parts) -> None:
@@ -129,7 +152,7 @@ class Upload:
             self._add_file(path, folder_in(self._draft, parts[:-1]), parts)
 
     def _add_folder(self, path: str, parts: Parts, above: tuple[str, ...]) -> None:
-        if (real := os.path.realpath(path)) == os.path.realpath(self._db.folder):
+        if (real := os.path.realpath(path)) == os.path.realpath(self._objects.store):
             return
         if real in above:
             raise UserError(f"{path} is a symbolic link to a folder that contains it.")
@@ -154,10 +177,10 @@ class Upload:
                 folder[parts[-1]] = Entry(b"", size)
                 self._large.append((folder, parts[-1], self._pool.submit(self._add_large, path)))
             else:
-                self._place(folder, parts, self._db.objects.add(functools.partial(os.read, descriptor)))
+                self._place(folder, parts, self._objects.add(functools.partial(os.read, descriptor)))
         finally:
             os.close(descriptor)
 
     def _add_large(self, path: str) -> Entry:
         with open(path, "rb", buffering=0) as file:
-            return self._db.objects.add_large(file.read)
+            return self._objects.add_large(file.read)

@@ -1,0 +1,153 @@
+"""Files."""
+
+import sys
+from typing import Any
+
+import click
+
+from contrib.cli.data.printing import details, is_raw, printed, size, table
+from contrib.cli.data.verbs import changes, ignored, reads, verb
+from contrib.repos.api import Store
+from contrib.repos.browsing import File, explained
+from contrib.repos.uploads import Source, listed_sources
+
+_LARGEST_DIFF = 1 << 20
+_address = click.argument("address", metavar="REPO@REF[:PATH]")
+_append = click.option(
+    "-a", "--append", is_flag=True, help="Add to the end of existing files instead of replacing them."
+)
+_overwrite = ignored("-o", "--overwrite")
+
+
+@verb("put file")
+@_address
+@click.option("-f", "--file", "files", multiple=True, help="A path or URL; may repeat. By default, standard input.")
+@click.option("-i", "--input-file", help="A file, a URL or -, which lists a path or URL on each line.")
+@click.option("-r", "--recursive", is_flag=True, help="Put all that is in a folder.")
+@click.option("-m", "--message", default="", help="The commit's description.")
+@_append
+@_overwrite
+@ignored("-c", "--commit")
+@ignored("--compress")
+@ignored("-p", "--parallelism", is_flag=False)
+@click.option("--progress", is_flag=False, flag_value="true", hidden=True, expose_value=False)
+@changes
+def put_file(store: Store, address: str, files: tuple[str, ...], input_file: str | None, **options: Any) -> None:
+    """Store files: in the branch's open commit, or else all in one new commit."""
+    with explained():
+        names = [*files, *listed_sources(input_file)] if input_file is not None else files or ["-"]
+    sources: list[Source] = [sys.stdin.buffer if name == "-" else name for name in names]
+    store.put_file(address, *sources, **options)
+
+
+@verb("copy file")
+@click.argument("source", metavar="REPO@REF:PATH")
+@_address
+@_append
+@_overwrite
+@changes
+def copy_file(store: Store, source: str, address: str, append: bool) -> None:
+    """Copy a file or folder from any commit to a branch."""
+    store.copy_file(source, address, append=append)
+
+
+@verb("delete file")
+@_address
+@changes
+def delete_file(store: Store, address: str) -> None:
+    """Delete a file, a folder, or what a glob matches."""
+    store.delete_file(address)
+
+
+@verb("get file")
+@_address
+@click.option("-o", "--output", help="Where to write it; by default, standard output.")
+@click.option("-r", "--recursive", is_flag=True, help="Copy a whole folder into --output.")
+@ignored("-p", "--parallelism", is_flag=False)
+@click.option("--progress", is_flag=False, flag_value="true", hidden=True, expose_value=False)
+@reads
+def get_file(store: Store, address: str, output: str | None, recursive: bool) -> None:
+    """Print a file, or copy it out."""
+    if output:
+        store.download(address, output, recursive=recursive)
+    elif recursive:
+        raise click.UsageError("With --recursive, name a folder with --output.")
+    else:
+        with explained():
+            sys.stdout.buffer.writelines(store.stream(address))
+            sys.stdout.buffer.flush()
+
+
+def _row(file: File) -> tuple[str, str, str]:
+    return file.path, "dir" if file.entry.is_folder else "file", size(file.size)
+
+
+def _file(file: File) -> dict[str, Any]:
+    place = {"repo": file.repo, "commit": file.commit, "path": file.path}
+    return place | {"type": _row(file)[1], "size_bytes": file.size, "hash": file.entry.digest.hex()}
+
+
+@verb("list file")
+@_address
+@printed
+@reads
+def list_file(store: Store, address: str) -> None:
+    """List a folder, or what a glob matches."""
+    table("NAME|TYPE|SIZE", store.list_files(address), _row, _file)
+
+
+@verb("glob file")
+@click.argument("address", metavar="REPO@REF:GLOB")
+@printed
+@reads
+def glob_file(store: Store, address: str) -> None:
+    """List the files and folders that a glob would make datums of."""
+    table("NAME|TYPE|SIZE", store.glob_files(address), _row, _file)
+
+
+@verb("inspect file")
+@_address
+@printed
+@reads
+def inspect_file(store: Store, address: str) -> None:
+    """Show a file's size and BLAKE3 digest."""
+    details(_file(store.inspect_file(address)))
+
+
+def _lines(store: Store, file: File | None) -> list[bytes] | None:
+    """None for what is not short text."""
+    if file and (file.entry.is_folder or file.size > _LARGEST_DIFF):
+        return None
+    content = store.read(file.entry) if file else b""
+    return None if b"\0" in content else content.splitlines(keepends=True)
+
+
+@verb("diff file")
+@_address
+@click.argument("old", default="", metavar="[OLD]")
+@click.option("--name-only", is_flag=True, help="List the files that differ, without their lines.")
+@click.option("-s", "--shallow", is_flag=True, help="Do not look inside folders.")
+@printed
+@reads
+def diff_file(store: Store, address: str, old: str, name_only: bool, shallow: bool) -> None:
+    """Compare with OLD, or with the parent commit."""
+    import difflib
+
+    pairs = store.diff(address, old, shallow=shallow)
+    if name_only or is_raw():
+        sides = [(sign, file) for pair in pairs for sign, file in zip("-+", pair, strict=True) if file]
+        table(
+            "OP|NAME|TYPE|SIZE",
+            sides,
+            lambda side: (side[0], *_row(side[1])),
+            lambda side: {"op": side[0]} | _file(side[1]),
+        )
+        return
+    for pair in pairs:
+        names = [f"{file.repo}@{file.commit}:{file.path}".encode() if file else b"/dev/null" for file in pair]
+        before, after = (_lines(store, file) for file in pair)
+        if before is None or after is None or not (before or after):
+            click.echo(b"%b and %b differ" % tuple(names))
+            continue
+        for line in difflib.diff_bytes(difflib.unified_diff, before, after, names[0], names[1]):
+            click.echo(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n", nl=False)

@@ -1,0 +1,191 @@
+"""Repos, branches and commits."""
+
+import functools
+from typing import Any
+
+import click
+
+from contrib.cli.data.printing import ago, details, printed, size, stamp, table
+from contrib.cli.data.verbs import changes, reads, verb
+from contrib.repos.api import Store
+from contrib.repos.records import Branch, Commit, Repo
+
+_address = click.argument("address", metavar="REPO@REF")
+_description = click.option("-d", "--description", default="")
+_force = click.option("-f", "--force", is_flag=True, help="Stop the pipelines that read it.")
+_message = click.option("-m", "--message", "--description", default="", help="The commit's description.")
+
+
+@verb("create repo")
+@click.argument("name")
+@_description
+@changes
+def create_repo(store: Store, name: str, description: str) -> None:
+    """Create a repo, and the store if there is none."""
+    store.create_repo(name, description)
+
+
+@verb("update repo")
+@click.argument("name")
+@_description
+@changes
+def update_repo(store: Store, name: str, description: str) -> None:
+    """Set a repo's description."""
+    store.update_repo(name, description)
+
+
+@verb("delete repo")
+@click.argument("name")
+@_force
+@changes
+def delete_repo(store: Store, name: str, force: bool) -> None:
+    """Delete a repo with all its commits."""
+    store.delete_repo(name, force=force)
+
+
+def _repo(store: Store, repo: Repo) -> dict[str, Any]:
+    branches = [branch.name for branch in store.list_branches(repo.name)]
+    return repo._asdict() | {
+        "created": stamp(repo.created),
+        "size_bytes": store.size_of(repo.name),
+        "branches": branches,
+    }
+
+
+@verb("list repo")
+@printed
+@reads
+def list_repo(store: Store) -> None:
+    """List the repos."""
+    table(
+        "NAME|CREATED|SIZE (MASTER)|DESCRIPTION",
+        store.list_repos(),
+        lambda repo: (repo.name, ago(repo.created), size(store.size_of(repo.name)), repo.description),
+        functools.partial(_repo, store),
+    )
+
+
+@verb("inspect repo")
+@click.argument("name")
+@printed
+@reads
+def inspect_repo(store: Store, name: str) -> None:
+    """Show a repo."""
+    details(_repo(store, store.inspect_repo(name)))
+
+
+@verb("create branch")
+@click.argument("address", metavar="REPO@BRANCH")
+@click.option("--head", default="", help="The branch or commit to point it at.")
+@click.option("-t", "--trigger", help="Follow this branch whenever a condition holds.")
+@click.option("--trigger-size", help="Condition: it has grown by this much, such as 100MB.")
+@click.option("--trigger-commits", type=click.IntRange(1), help="Condition: it has this many new commits.")
+@click.option("--trigger-all", is_flag=True, help="Both conditions must hold.")
+@changes
+def create_branch(store: Store, address: str, head: str, trigger: str | None, **conditions: Any) -> None:
+    """Create a branch, or move one: `create branch edges@master --head dev`."""
+    given = {name.removeprefix("trigger_"): value for name, value in conditions.items() if value}
+    if given and not trigger:
+        raise click.UsageError("Name the branch to follow with --trigger.")
+    store.create_branch(address, head, trigger={"branch": trigger, **given} if trigger else None)
+
+
+@verb("delete branch")
+@click.argument("address", metavar="REPO@BRANCH")
+@_force
+@changes
+def delete_branch(store: Store, address: str, force: bool) -> None:
+    """Delete a branch. Its commits stay."""
+    store.delete_branch(address, force=force)
+
+
+def _branch(branch: Branch) -> dict[str, Any]:
+    return {
+        "repo": branch.repo,
+        "name": branch.name,
+        "head": branch.head,
+        "trigger": branch.trigger and str(branch.trigger),
+    }
+
+
+@verb("list branch")
+@click.argument("repo")
+@printed
+@reads
+def list_branch(store: Store, repo: str) -> None:
+    """List a repo's branches."""
+    table("BRANCH|HEAD|TRIGGER", store.list_branches(repo), lambda item: (item.name, item.head, item.trigger), _branch)
+
+
+@verb("inspect branch")
+@click.argument("address", metavar="REPO@BRANCH")
+@printed
+@reads
+def inspect_branch(store: Store, address: str) -> None:
+    """Show a branch."""
+    details(_branch(store.inspect_branch(address)))
+
+
+@verb("start commit")
+@click.argument("address", metavar="REPO[@BRANCH]")
+@click.option("-p", "--parent", default="", help="The parent, if not the branch's head.")
+@_message
+@changes
+def start_commit(store: Store, address: str, parent: str, message: str) -> None:
+    """Open a commit and print its id. No job starts until it is finished."""
+    click.echo(store.start_commit(address, parent=parent, message=message))
+
+
+@verb("finish commit")
+@_address
+@_message
+@changes
+def finish_commit(store: Store, address: str, message: str) -> None:
+    """Finish an open commit."""
+    store.finish_commit(address, message=message)
+
+
+@verb("delete commit")
+@_address
+@changes
+def delete_commit(store: Store, address: str) -> None:
+    """Delete a commit, and the commits and jobs that came from it."""
+    store.delete_commit(address)
+
+
+def _commit(store: Store, commit: Commit) -> dict[str, Any]:
+    return {
+        **{name: getattr(commit, name) for name in ("id", "repo", "branch", "parent", "description", "failure")},
+        "started": stamp(commit.started),
+        "finished": stamp(commit.finished),
+        "size_bytes": commit.root.size,
+        "provenance": [f"{other.repo}@{other.id}" for other in store.provenance(commit)],
+    }
+
+
+@verb("list commit")
+@click.argument("address", metavar="REPO[@REF]")
+@click.option("-f", "--from", "since", default="", help="Only the commits after this one.")
+@click.option("-n", "--number", type=click.IntRange(0), default=0, help="At most this many.")
+@printed
+@reads
+def list_commit(store: Store, address: str, since: str, number: int) -> None:
+    """List a repo's commits, or a branch's history."""
+    table(
+        "REPO|BRANCH|COMMIT|FINISHED|SIZE|DESCRIPTION",
+        store.list_commits(address, since=since, number=number),
+        lambda commit: (
+            *(commit.repo, commit.branch or None, commit.id, ago(commit.finished), size(commit.root.size)),
+            commit.description or commit.failure,
+        ),
+        functools.partial(_commit, store),
+    )
+
+
+@verb("inspect commit")
+@_address
+@printed
+@reads
+def inspect_commit(store: Store, address: str) -> None:
+    """Show a commit, with every commit that it derives from."""
+    details(_commit(store, store.inspect_commit(address)))

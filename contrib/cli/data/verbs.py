@@ -1,0 +1,102 @@
+"""The tree of verbs, and the flags and the store that its commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from contrib.repos import transactions
+from contrib.repos.api import Store
+from contrib.repos.browsing import to_stderr
+from contrib.repos.settings import has_store
+
+Function = Callable[..., None]
+_VERBS = {
+    "copy": "Copy files within the store.",
+    "create": "Create a repo, a branch or a pipeline.",
+    "delete": "Delete a repo, branch, commit, file, pipeline, job or transaction.",
+    "diff": "Compare files.",
+    "finish": "Finish a commit or a transaction.",
+    "get": "Read files.",
+    "glob": "Show what a glob matches.",
+    "inspect": "Show one thing in full.",
+    "list": "List things, the newest first.",
+    "put": "Store files.",
+    "resume": "Make a transaction the active one.",
+    "start": "Start a commit, a transaction or a stopped pipeline.",
+    "stop": "Stop a job, a pipeline or a transaction.",
+    "update": "Change a pipeline or a repo.",
+}
+_RUN_FLAGS = [
+    click.option("--defer", is_flag=True, help="Only record jobs, and leave them to Rebuild or `greenpipe data run`."),
+    click.option("--cluster", help="Where datums run: local, slurm, htcondor or ssh."),
+    click.option("--workers", type=click.IntRange(1), help="Local cores to use."),
+    click.option("--quiet", is_flag=True, help="Print only failures."),
+]
+
+
+def ignored(*names: str, is_flag: bool = True) -> Callable[[Function], Function]:
+    """A flag of pachctl's that changes no result."""
+    return click.option(*names, is_flag=is_flag, hidden=True, expose_value=False)
+
+
+@click.group()
+@click.option("--store", help="The store's folder; by default [repos] store in luigi.cfg, or ./repo-store.")
+@ignored("--no-color")
+def data(store: str | None) -> None:
+    """Versioned data and the pipelines that follow it, with pachctl's verbs."""
+    click.get_current_context().meta[__name__] = store
+
+
+for _verb, _text in _VERBS.items():
+    data.add_command(click.Group(_verb, help=_text))
+
+
+def _store(defer: bool = False, quiet: bool = False, **flags: Any) -> Store:
+    context = click.get_current_context()
+    folder = context.meta[__name__]
+    options = {name: value for name, value in {**flags, "quiet": quiet}.items() if value}
+    return context.with_resource(Store(folder, defer=defer, say=(lambda text: None) if quiet else to_stderr, **options))
+
+
+def reads(function: Function) -> Function:
+    """Pass the store as the first argument."""
+
+    @ignored("--no-color")
+    @functools.wraps(function)
+    def command(**arguments: Any) -> None:
+        function(_store(), **arguments)
+
+    return command
+
+
+def runs_jobs(function: Function) -> Function:
+    """The same, with the flags that say how jobs run."""
+
+    @functools.wraps(function)
+    def command(defer: bool, cluster: str | None, workers: int | None, quiet: bool, **arguments: Any) -> None:
+        function(_store(defer, quiet, cluster=cluster, workers=workers), **arguments)
+
+    return functools.reduce(lambda inner, flag: flag(inner), [ignored("--no-color"), *_RUN_FLAGS[::-1]], command)
+
+
+def changes(function: Function) -> Function:
+    """The same, for a change that joins the active transaction if there is one."""
+
+    @functools.wraps(function)
+    def command(store: Store, **arguments: Any) -> None:
+        store.queue = transactions.active(store.db) if has_store(store.folder) else None
+        function(store, **arguments)
+        if store.queue:
+            click.echo(f"Added to transaction: {store.queue}", err=True)
+
+    return runs_jobs(command)
+
+
+def verb(words: str) -> Callable[[Function], click.Command]:
+    """Add the command `put file`, say."""
+    action, _, noun = words.partition(" ")
+    group = data.commands[action] if noun else data
+    assert isinstance(group, click.Group)
+    return group.command(noun or action)

@@ -1,0 +1,245 @@
+"""The Python API. Each method that changes something is one atomic step, after which the jobs that it gave are run."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from contrib.errors import UserError
+from contrib.repos import changes, records, settings, transactions
+from contrib.repos.addresses import Address, new_id
+from contrib.repos.browsing import Browser, Path, explained, to_stderr
+from contrib.repos.database import create_store
+from contrib.repos.propagation import changing
+from contrib.repos.spec import Spec, Trigger, encoded
+from contrib.repos.uploads import Source, Upload, read_source
+
+SpecSource = Mapping[str, Any] | Path | bytes
+
+
+class JobsFailed(UserError):
+    """The change itself has been made."""
+
+
+class Store(Browser):
+    """For one thread. `options` are keywords of `luigi.build` for running datums, such as `workers` or `cluster`."""
+
+    def __init__(
+        self, folder: Path | None = None, *, defer: bool = False, say: Callable[[str], None] = to_stderr, **options: Any
+    ) -> None:
+        super().__init__(folder, say=say)
+        self.defer, self.options = defer or bool(settings.repos().defer), options
+        self.queue: str | None = None
+        """A transaction of the command line's, to which changes are added instead of being made."""
+
+    def create(self) -> None:
+        with explained():
+            create_store(self.folder)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The block's changes are made together or not at all, and give one job for each pipeline.
+
+        The block sees its own changes. Other writers wait for it.
+        """
+        self.create()
+        with self._step():
+            yield
+
+    @contextlib.contextmanager
+    def _step(self) -> Iterator[None]:
+        with changing(self.db):
+            yield
+        self.follow_up()
+
+    def follow_up(self) -> None:
+        """Run the jobs that the changes so far have given, unless they are deferred."""
+        db = self.db
+        if db.in_transaction or not db.due:
+            return
+        if self.defer:
+            db.due.clear()
+            return
+        from contrib.repos.runner import Runner
+
+        self._raise(Runner(db, self.options, self._say, nested=False).run_due, "The change is made, but:")
+
+    def _raise(self, run: Callable[[], list[str]], *heading: str) -> None:
+        with explained():
+            if problems := run():
+                raise JobsFailed("\n".join([*heading, *problems]))
+
+    def _record(self, change: Callable[..., Any], **arguments: Any) -> Any:
+        with explained():
+            if self.queue:
+                transactions.add(self.db, self.queue, transactions.Request(change.__name__, arguments))
+                return None
+            with changing(self.db):
+                return change(self.db, **arguments)
+
+    def _apply(self, change: Callable[..., Any], **arguments: Any) -> Any:
+        result = self._record(change, **arguments)
+        self.follow_up()
+        return result
+
+    def run_jobs(self) -> None:
+        """Run pending jobs, and a new one for each pipeline whose last job failed or whose script or image changed."""
+        from contrib.repos.runner import Runner
+
+        if self.db.in_transaction:
+            raise UserError("Jobs cannot run inside a transaction.")
+        self._raise(Runner(self.db, self.options, self._say, nested=False).run_all)
+
+    # Repos, branches and commits
+
+    def create_repo(self, repo: str, description: str = "") -> None:
+        self.create()
+        self._apply(changes.create_repo, repo=repo, description=description)
+
+    def update_repo(self, repo: str, description: str) -> None:
+        self._apply(changes.update_repo, repo=repo, description=description)
+
+    def delete_repo(self, repo: str, *, force: bool = False) -> None:
+        self._apply(changes.delete_repo, repo=repo, force=force)
+
+    def create_branch(self, address: str, head: str = "", *, trigger: Mapping[str, Any] | None = None) -> None:
+        """Create or move a branch. `trigger` has `branch`, `size`, `commits` and `all`, as in a spec."""
+        repo, branch, _ = Address.of_commit(address)
+        try:
+            condition = encoded(Trigger(**trigger)) if trigger else ""
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{address}: {error}.") from None
+        self._apply(
+            changes.create_branch, repo=repo, branch=branch, head=head.removeprefix(f"{repo}@"), trigger=condition
+        )
+
+    def delete_branch(self, address: str, *, force: bool = False) -> None:
+        repo, branch, _ = Address.of_commit(address)
+        self._apply(changes.delete_branch, repo=repo, branch=branch, force=force)
+
+    def start_commit(self, address: str, *, parent: str = "", message: str = "") -> str:
+        repo, branch, _ = Address.of_commit(address) if "@" in address else Address.parse(address)
+        id = new_id()
+        self._apply(changes.start_commit, repo=repo, branch=branch, id=id, parent=parent, description=message)
+        return id
+
+    def finish_commit(self, address: str, *, message: str = "") -> None:
+        repo, ref, _ = Address.of_commit(address)
+        self._apply(changes.finish_commit, repo=repo, ref=ref, description=message)
+
+    def delete_commit(self, address: str) -> None:
+        repo, ref, _ = Address.of_commit(address)
+        self._apply(changes.delete_commit, repo=repo, ref=ref)
+
+    # Files
+
+    def put_file(
+        self, address: str, *sources: Source, recursive: bool = False, append: bool = False, message: str = ""
+    ) -> str:
+        """Store paths, URLs, bytes or a binary stream. Gives the commit's id."""
+        if not sources:
+            raise UserError(f"{address}: there is nothing to put.")
+        target = Address.of_file(address)
+        return self._put(
+            target, lambda upload: upload.add_all(target.path, sources, recursive=recursive), append, message
+        )
+
+    def copy_file(self, source: str, address: str, *, append: bool = False) -> str:
+        """Copy a file or folder between repos or commits, without copying its content."""
+        target = Address.of_file(address)
+        return self._put(
+            target, lambda upload: upload.add_entry(target.parts, self.inspect_file(source).entry), append, ""
+        )
+
+    def _put(self, target: Address, fill: Callable[[Upload], None], append: bool, message: str) -> str:
+        db = self.db
+        if not self.queue:  # a mistyped name should not cost a long upload
+            records.repo(db, target.repo)
+        with explained(), db.holding_objects():
+            with Upload(db.objects, append=append) as upload:
+                fill(upload)
+                tree = upload.tree().stamp
+            arguments = {"repo": target.repo, "ref": target.ref, "tree": tree, "append": append, "description": message}
+            commit = self._record(changes.put_file, **arguments)
+        self.follow_up()
+        return str(commit or "")
+
+    def delete_file(self, address: str) -> str:
+        """A file, a folder, or all that a glob matches."""
+        repo, ref, path = Address.of_file(address)
+        if not path:
+            raise UserError(f"{address} names no file. For all of them, write {repo}@{ref}:/.")
+        return str(self._apply(changes.delete_file, repo=repo, ref=ref, path=path) or "")
+
+    # Pipelines and jobs
+
+    def _specs(self, source: SpecSource) -> tuple[list[Spec], str]:
+        """The specs, and the folder that their paths start from."""
+        from contrib.repos.spec_files import read_specs
+        from contrib.repos.transforms import home_for
+
+        notices: list[str] = []
+        name, home = "spec", "."
+        if isinstance(source, Mapping):
+            data = json.dumps(dict(source), default=str).encode()
+        elif isinstance(source, bytes):
+            data = source
+        else:
+            with explained():
+                data = read_source(name := os.fspath(source))
+            home = (
+                os.path.dirname(os.path.abspath(name)) if os.path.isfile(name) and not name.startswith("/dev/") else "."
+            )
+        specs = read_specs(data, name, notices)
+        for notice in notices:
+            self._say(notice)
+        return specs, home_for(self.folder, home)
+
+    def _set_pipelines(self, change: Callable[..., None], source: SpecSource, **more: bool) -> None:
+        specs, home = self._specs(source)
+        with self.db.writing() if self.queue else self._step():
+            for spec in specs:
+                self._record(change, pipeline=spec.pipeline.name, spec=encoded(spec), home=home, **more)
+
+    def create_pipeline(self, spec: SpecSource) -> None:
+        """From a dict, or from the path, URL or bytes of one or more specs."""
+        self._set_pipelines(changes.create_pipeline, spec)
+
+    def update_pipeline(self, spec: SpecSource, *, reprocess: bool = False) -> None:
+        self._set_pipelines(changes.update_pipeline, spec, reprocess=reprocess)
+
+    def delete_pipeline(self, name: str, *, keep_repo: bool = False, force: bool = False) -> None:
+        self._apply(changes.delete_pipeline, pipeline=name, keep_repo=keep_repo, force=force)
+
+    def stop_pipeline(self, name: str) -> None:
+        self._apply(changes.stop_pipeline, pipeline=name)
+
+    def start_pipeline(self, name: str) -> None:
+        self._apply(changes.start_pipeline, pipeline=name)
+
+    def run_pipeline(self, name: str) -> None:
+        """A new job on the same inputs. Datums that have succeeded are still skipped."""
+        self._apply(changes.run_pipeline, pipeline=name)
+
+    def stop_job(self, id: str) -> None:
+        self._apply(changes.stop_job, job=id)
+
+    def delete_job(self, id: str) -> None:
+        self._apply(changes.delete_job, job=id)
+
+    # Upkeep
+
+    def garbage_collect(self) -> tuple[int, int]:
+        """Gives the number of objects removed, and their bytes."""
+        from contrib.repos.upkeep import collect_garbage
+
+        with explained():
+            return collect_garbage(self.db)
+
+    def fsck(self) -> list[str]:
+        """Every fault in the store."""
+        from contrib.repos.upkeep import check
+
+        with explained():
+            return check(self.db)

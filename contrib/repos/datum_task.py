@@ -1,0 +1,188 @@
+"""A datum as a task of the engine: it copies its inputs out, runs the transform, and leaves a parcel."""
+
+import contextlib
+import math
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import luigi
+import msgspec
+from luigi.parameter import ParameterVisibility
+
+from contrib.engine.shell import CommandFailed
+from contrib.engine.task import Task
+from contrib.errors import UserError
+from contrib.repos import parcels, sandbox
+from contrib.repos.addresses import Parts, joined
+from contrib.repos.database import Database
+from contrib.repos.datums import Matches
+from contrib.repos.objects import Entry
+from contrib.repos.propagation import running_marker, work_folder
+from contrib.repos.spec import Spec, decode_spec, seconds
+from contrib.repos.transforms import Code
+
+_WATCH_SECONDS = 0.25
+
+
+class Assignment(msgspec.Struct):
+    """What all the datums of a job share."""
+
+    store: str
+    job: str
+    output_commit: str
+    spec: str
+    code: Code
+    commits: dict[tuple[str, str], str]
+    deadline: float
+
+    @property
+    def folder(self) -> str:
+        return work_folder(self.store, self.job)
+
+    def interruption(self) -> str:
+        """Why the job must not go on, if so."""
+        if not os.path.exists(running_marker(self.store, self.job)):
+            return f"Job {self.job} was stopped."
+        if time.time() > self.deadline:
+            return f"Job {self.job} has run out of time."
+        script = self.code.edited_script()
+        return f"{script} was edited while job {self.job} ran." if script else ""
+
+
+class _Carried(luigi.Parameter):
+    """A value that travels with the task, and is neither shown nor part of its name."""
+
+    def __init__(self) -> None:
+        super().__init__(significant=False, visibility=ParameterVisibility.PRIVATE)
+
+
+class Datum(Task):
+    """One datum of a pipeline's job. A [Datum] section in luigi.cfg sets its cluster, partition and so on."""
+
+    pipeline = luigi.Parameter()
+    files = luigi.Parameter()
+    id = luigi.Parameter()
+    assignment: Any = _Carried()
+    matches: Any = _Carried()
+
+    on_made: Callable[["Datum"], None] | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return decode_spec(self.assignment.spec)
+
+    cpus = property(lambda self: math.ceil(self.spec.resource_requests.cpu))
+    memory = property(lambda self: self.spec.resource_requests.megabytes)
+    retries = property(lambda self: self.spec.datum_tries - 1)
+    container = property(lambda self: self.assignment.code.image or None)
+    worker_timeout = property(lambda self: seconds(self.spec.datum_timeout))
+
+    @property
+    def parcel(self) -> str:
+        return os.path.join(self.assignment.folder, f"{self.id}.{self.get_task_family().lower()}")
+
+    def output(self) -> luigi.LocalTarget:
+        return luigi.LocalTarget(self.parcel)
+
+    def trigger_event(self, event: str, *args: Any, **kwargs: Any) -> None:
+        super().trigger_event(event, *args, **kwargs)
+        if event == luigi.Event.SUCCESS and self.on_made:
+            self.on_made(self)
+
+    def run(self) -> None:
+        root = self._perform(self.spec.transform.cmd, self.spec.transform.stdin)
+        sandbox.keep_links_inside(root)
+        try:
+            parcels.pack(f"{root}/out", self.output().path, self.assignment.folder, self.assignment.store)
+        except UserError as error:
+            raise UserError(str(error).replace(root, sandbox.PFS)) from None
+
+    def _perform(self, command: list[str], lines: list[str]) -> str:
+        """Gives the folder that stood for /pfs."""
+        assignment, root = self.assignment, f"{self.scratch()}/pfs"
+        self._check_wanted()
+        os.makedirs(f"{root}/out")
+        _copy_inputs(assignment.store, self.matches, root)
+        with (
+            open(f"{root}-stdin", "w+b") as stdin,
+            sandbox.starting(assignment.code, root, assignment.store, self._variables) as start,
+        ):
+            stdin.write("".join(line.removesuffix("\n") + "\n" for line in lines).encode())
+            stdin.seek(0)
+            try:
+                words, variables = [*start.prefix, *command], {**os.environ, **start.variables}
+                process = subprocess.Popen(words, stdin=stdin, cwd=start.folder, env=variables)
+            except OSError as error:
+                raise UserError(f"its command cannot start: {error.filename}: {error.strerror}.") from None
+            code = self._wait(process)
+        self._check_wanted()
+        if code and code not in self.spec.transform.accept_return_code:
+            raise CommandFailed(code, " ".join(command))
+        return root
+
+    def _check_wanted(self) -> None:
+        if why := self.assignment.interruption():
+            raise UserError(why)
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> int:
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(_WATCH_SECONDS):
+                if self.assignment.interruption():
+                    process.terminate()
+                    if not ended.wait(10):
+                        process.kill()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            return process.wait()
+        finally:
+            ended.set()
+
+    def _variables(self, root: str) -> dict[str, str]:
+        assignment = self.assignment
+        variables = {"PACH_JOB_ID": assignment.job, "PACH_OUTPUT_COMMIT_ID": assignment.output_commit}
+        variables |= {"PACH_DATUM_ID": self.id, "PPS_PIPELINE_NAME": self.pipeline}
+        for match in self.matches:
+            variables[match.name] = "/".join((root, match.name, *match.parts))
+            variables[f"{match.name}_COMMIT"] = assignment.commits[match.repo, match.branch]
+            keys = {"JOIN_ON": match.join_on, "GROUP_BY": match.group_by}
+            variables |= {f"PACH_DATUM_{match.name}_{kind}": key for kind, key in keys.items() if key}
+        return {**variables, "PFS_ROOT": root, "PFS_OUT": f"{root}/out", **self.spec.transform.env}
+
+
+class DatumRecovery(Datum):
+    """The `err_cmd` of a datum that has used up its tries. What it writes is dropped."""
+
+    retries = 0
+
+    def run(self) -> None:
+        self._perform(self.spec.transform.err_cmd, self.spec.transform.err_stdin)
+        open(self.output().path, "w").close()
+
+
+def _copy_inputs(store: str, matches: Matches, root: str) -> None:
+    copied: set[tuple[str, str, Parts]] = set()
+    with contextlib.closing(Database(store, read_only=True)) as db:
+        for match in matches:
+            # In a group, a glob can match both a folder and what is in it.
+            if any((match.name, match.repo, match.parts[:depth]) in copied for depth in range(len(match.parts) + 1)):
+                continue
+            copied.add((match.name, match.repo, match.parts))
+            for parts, entry in db.trees.files(match.entry, (match.name, *match.parts)):
+                os.makedirs("/".join((root, *parts[:-1])), exist_ok=True)
+                try:
+                    _copy(db, None if match.empty else entry, root + joined(parts))
+                except FileExistsError:
+                    raise UserError(f"two of its inputs would both be {sandbox.PFS}{joined(parts)}.") from None
+
+
+def _copy(db: Database, entry: Entry | None, path: str) -> None:
+    """A copy, never a link: nothing done to it can reach the store."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o444)) as file:
+        file.writelines(db.objects.blocks(entry) if entry else ())

@@ -1,0 +1,213 @@
+"""One job, from cutting its datums to its output commit."""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from contrib.engine.display import count
+from contrib.engine.naming import digest, log_name
+from contrib.engine.settings import folder
+from contrib.errors import UserError
+from contrib.repos import parcels, records
+from contrib.repos.addresses import joined
+from contrib.repos.database import Database
+from contrib.repos.datum_task import Assignment, Datum, DatumRecovery
+from contrib.repos.datums import Matches, datums_of, label
+from contrib.repos.objects import Entry
+from contrib.repos.propagation import changing, end_job, running_marker, work_folder
+from contrib.repos.records import Job
+from contrib.repos.spec import encoded, seconds
+from contrib.repos.transforms import code_of
+from contrib.repos.trees import EMPTY
+
+TIMED_OUT = "it ran past its job_timeout"
+_SAVE_SECONDS = 1
+_IS_READY = "id = ? AND state IN ('starting', 'running')"
+_TALLY = """UPDATE jobs SET (processed, recovered, failed) = (
+    SELECT total(state = 'success'), total(state = 'recovered'), total(state = 'failed') FROM attempted WHERE job = ?1),
+    bytes_in = bytes_in + ?2, bytes_out = bytes_out + ?3 WHERE id = ?1"""
+
+
+def _log_of(task: Datum) -> str:
+    return folder("logs", log_name(repr(task)))
+
+
+class Execution:
+    """Its maker holds the pipeline's lock. Any other command may stop or delete the job at any moment."""
+
+    def __init__(self, db: Database, job: Job) -> None:
+        self._db, self.job = db, job
+        self.tasks: list[Datum] = []
+        """The datums that have no result yet."""
+        self._waiting: dict[str, Datum] = {}
+        self._made: list[Datum] = []
+        self._saved_at = time.monotonic()
+        self._datums: dict[str, Matches] = {}
+
+    def begin(self) -> bool:
+        """False if the job has already ended."""
+        db, job = self._db, self.job
+        with db.reading():
+            if not records.jobs(db, _IS_READY, job.id):
+                return False
+            pipeline, commits = records.pipeline(db, job.pipeline), records.inputs_of(db, job.output_commit)
+            roots = {source: records.commit(db, id).root for source, id in commits.items()}
+        spec, code = pipeline.spec, code_of(pipeline, db.folder)
+        deadline = time.time() + (seconds(spec.job_timeout) or math.inf)
+        self.assignment = Assignment(db.folder, job.id, job.output_commit, encoded(spec), code, commits, deadline)
+        salt = pipeline.salt + code.digest + (job.id if spec.reprocess_spec == "every_job" else "")
+        try:
+            self._datums = {_identity(salt, datum): datum for datum in datums_of(spec.input, db.trees, roots)}
+        except UserError as error:
+            self._end("failure", str(error).rstrip("."))
+            return False
+        with changing(db):
+            if not records.jobs(db, _IS_READY, job.id):
+                return False
+            known = self._take_stock(code.digest)
+        self._waiting = {id: self._task(Datum, id) for id in self._datums if id not in known}
+        self.collect()
+        self.tasks = list(self._waiting.values())
+        for task in self.tasks:
+            task.on_made = self._note_made
+        return True
+
+    def _take_stock(self, code: str) -> set[str]:
+        """Mark the job as running, and give the datums that have results."""
+        db, job = self._db, self.job
+        known = set(db.column("SELECT datum FROM results WHERE pipeline = ?", job.pipeline))
+        earlier = db.column("SELECT datum FROM attempted WHERE job = ?", job.id)
+        void = {id for id in earlier if id not in known or id not in self._datums}
+        db.for_each("DELETE FROM attempted WHERE job = ? AND datum = ?", [(job.id, id) for id in void])
+        skipped = len(known.intersection(self._datums).difference(earlier))
+        statement = """UPDATE jobs SET state = 'running', restarts = restarts + (started IS NOT NULL),
+            started = coalesce(started, ?), skipped = ?, total = ? WHERE id = ?"""
+        db.rows(statement, time.time(), skipped, len(self._datums), job.id)
+        db.rows(_TALLY, job.id, 0, 0)
+        db.rows("UPDATE pipelines SET code = ? WHERE name = ?", code, job.pipeline)
+        os.makedirs(self.assignment.folder, exist_ok=True)
+        open(running_marker(db.folder, job.id), "w").close()
+        return known
+
+    def _task(self, kind: type[Datum], id: str) -> Datum:
+        matches = self._datums[id]
+        named: dict[str, Any] = {"pipeline": self.job.pipeline, "files": label(matches), "id": id}
+        return kind(**named, assignment=self.assignment, matches=matches)
+
+    # Taking results in
+
+    def _note_made(self, task: Datum) -> None:
+        self._made.append(task)
+        if time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            self._save(self._made)
+            self._made, self._saved_at = [], time.monotonic()
+
+    def _save(self, tasks: list[Datum]) -> None:
+        db, job = self._db, self.job
+        with db.holding_objects():
+            made = []
+            for task in tasks:
+                try:
+                    made.append((task, parcels.unpack(db, task.parcel, self.assignment.folder)))
+                except (parcels.DamagedParcel, FileNotFoundError):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(task.parcel)
+            with db.writing():
+                if records.jobs(db, "id = ?", job.id):
+                    rows = [(job.pipeline, task.id, tree.stamp, job.id) for task, tree in made]
+                    db.for_each("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
+                    self._record([task for task, _ in made], "success", sum(tree.size for _, tree in made))
+        for task, _ in made:
+            del self._waiting[task.id]
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(_log_of(task))
+
+    def _record(self, tasks: list[Datum], state: str, bytes_out: int = 0) -> None:
+        db, rows = self._db, []
+        for task in tasks:
+            files = json.dumps([[match.repo, joined(match.parts)] for match in task.matches])
+            ran = [task] if state == "success" else [task, self._task(DatumRecovery, task.id)]
+            rows.append((self.job.id, task.id, state, files, self._stored_log(list(map(_log_of, ran)))))
+        db.for_each("INSERT OR REPLACE INTO attempted VALUES (?, ?, ?, ?, ?)", rows)
+        bytes_in = sum(match.entry.size for task in tasks for match in task.matches if not match.empty)
+        db.rows(_TALLY, self.job.id, bytes_in, bytes_out)
+
+    def _stored_log(self, paths: list[str]) -> str:
+        objects, parts = self._db.objects, []
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+                parts += [objects.add(file.read)] if os.fstat(file.fileno()).st_size else []
+        return functools.reduce(objects.concatenate, parts).stamp if parts else ""
+
+    def collect(self) -> None:
+        """Store all that has been made, also by an earlier command that was killed."""
+        self._made = []
+        if made := [task for task in self._waiting.values() if os.path.exists(task.parcel)]:
+            self._save(made)
+
+    # Ending
+
+    def recoveries(self, failures: Mapping[str, str]) -> list[Datum]:
+        failed = [task for task in self._waiting.values() if repr(task) in failures and task.spec.transform.err_cmd]
+        return [] if self.assignment.interruption() else [self._task(DatumRecovery, task.id) for task in failed]
+
+    def conclude(self, failures: Mapping[str, str]) -> None:
+        """End the job if every datum has had its turn, or its time is up. Otherwise it is left to begin again."""
+        if self._waiting and time.time() > self.assignment.deadline:
+            self._end("killed", TIMED_OUT)
+        elif not self._waiting or (
+            not self.assignment.interruption() and all(repr(task) in failures for task in self._waiting.values())
+        ):
+            self._close(failures)
+
+    def _close(self, failures: Mapping[str, str]) -> None:
+        db, waiting = self._db, list(self._waiting.values())
+        recovered = {task.id: task for task in waiting if os.path.exists(self._task(DatumRecovery, task.id).parcel)}
+        failed = [task for task in waiting if task.id not in recovered]
+        if waiting:
+            with db.writing():
+                if records.jobs(db, "id = ?", self.job.id):
+                    self._record(list(recovered.values()), "recovered")
+                    self._record(failed, "failed")
+        if failed:
+            others = f" (and {count(len(failed) - 1, 'other')})" * (len(failed) > 1)
+            self._end("failure", f"the datum {failed[0].files}{others} failed: {failures[repr(failed[0])].rstrip('.')}")
+            return
+        with db.holding_objects():
+            results = dict(db.rows("SELECT datum, tree FROM results WHERE pipeline = ?", self.job.pipeline))
+            wanted = [id for id in self._datums if id not in recovered]
+            if not all(id in results for id in wanted):  # the job has been stopped, and they were dropped
+                return
+            try:
+                tree = db.trees.merged([(label(self._datums[id]), Entry.from_stamp(results[id])) for id in wanted])
+            except UserError as error:
+                self._end("failure", str(error).rstrip("."))
+            else:
+                self._end("success", "", tree)
+
+    def _end(self, state: str, reason: str, tree: Entry = EMPTY) -> None:
+        with changing(self._db):
+            if records.jobs(self._db, _IS_READY, self.job.id):
+                end_job(self._db, self.job, state, reason, tree.stamp)
+
+    def release(self) -> None:
+        """Whatever happened: an unfinished job is pending again, and a finished one leaves nothing behind."""
+        db = self._db
+        if records.jobs(db, _IS_READY, self.job.id):
+            with db.writing():
+                db.rows("UPDATE jobs SET state = 'starting' WHERE id = ? AND state = 'running'", self.job.id)
+        else:
+            shutil.rmtree(work_folder(db.folder, self.job.id), ignore_errors=True)
+
+
+def _identity(salt: str, datum: Matches) -> str:
+    """No commit or branch is in it, so a datum is skipped wherever its files turn up again."""
+    return digest(msgspec.msgpack.encode([salt, *(msgspec.structs.replace(match, branch="") for match in datum)]))

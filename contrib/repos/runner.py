@@ -1,0 +1,175 @@
+"""Running pending jobs, with no daemon. Each round takes the oldest ready job of each pipeline through the engine."""
+
+import collections
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import luigi
+
+from contrib import launch
+from contrib.engine import extensions
+from contrib.engine.journal import Forget, Journal
+from contrib.engine.settings import folder
+from contrib.errors import UserError
+from contrib.repos import changes, records
+from contrib.repos.database import Database, locked, pipeline_lock
+from contrib.repos.datum_task import Datum
+from contrib.repos.execution import TIMED_OUT, Execution
+from contrib.repos.propagation import changing
+from contrib.repos.records import UNFINISHED, Job
+from contrib.repos.transforms import code_of
+
+_MOST_ROUNDS = 5
+"""For one job. It needs another when its script is edited, or when another job in its round is stopped."""
+
+
+class _Gate(extensions.Extension):
+    """Stops the engine from starting or retrying anything more once a job is interrupted."""
+
+    closed = False
+
+    def before_start(self, task: luigi.Task, cluster: str) -> None:
+        if isinstance(task, Datum) and (why := task.assignment.interruption()):
+            self.closed = True
+            raise UserError(why)
+
+
+def outdated(db: Database, problems: list[str]) -> Iterator[tuple[str, str]]:
+    """The pipelines that need a job although their inputs have not moved, each with the reason."""
+    for pipeline in records.pipelines(db, "NOT stopped"):
+        jobs = records.jobs(db, "serial = (SELECT max(serial) FROM jobs WHERE pipeline = ?)", pipeline.name)
+        if jobs and not jobs[0].finished:
+            continue
+        try:
+            if jobs and (jobs[0].state == "failure" or jobs[0].reason == TIMED_OUT):
+                yield pipeline.name, "its last job failed"
+            elif pipeline.code and pipeline.code != code_of(pipeline, db.folder).digest:
+                yield pipeline.name, "its script or image changed"
+        except UserError as error:
+            problems.append(f"The pipeline {pipeline.name} cannot be checked: {error}")
+
+
+class Runner:
+    def __init__(self, db: Database, options: dict[str, Any], say: Callable[[str], None], *, nested: bool) -> None:
+        """`options` are keywords of `luigi.build`. A `nested` runner leaves hooks and notifications to its run."""
+        self._db, self._options, self._say, self._nested = db, options, say, nested
+        self._problems: list[str] = []
+        self._stuck: set[str] = set()
+        """Pipelines whose jobs cannot run now, through no fault of their datums."""
+        self._rounds: collections.Counter[str] = collections.Counter()
+        self._seen: dict[str, None] = {}
+
+    def run_all(self) -> list[str]:
+        """Bring every pipeline up to date. Gives what went wrong."""
+        db = self._db
+        if names := [name for name, _ in outdated(db, self._problems)]:
+            with changing(db):
+                for pipeline in records.pipelines(db, "NOT stopped"):
+                    if pipeline.name in names:
+                        changes.run_pipeline(db, pipeline.name)
+        db.due.update(job.id for job in records.jobs(db, UNFINISHED))
+        return self.run_due()
+
+    def run_due(self) -> list[str]:
+        """Run the jobs that this connection's changes gave, and those that they wait for. Gives what went wrong."""
+        while ready := self._ready():
+            with contextlib.ExitStack() as held:
+                if jobs := [job for job in ready if self._lock(held, job)]:
+                    self._round(jobs)
+                    continue
+            self._say(f"Waiting for another command, which is running a job of {ready[0].pipeline}.")
+            with locked(pipeline_lock(self._db.folder, ready[0].pipeline), fcntl.LOCK_SH):
+                pass
+        self._db.due.clear()
+        for job in (job for id in self._seen for job in records.jobs(self._db, "id = ?", id)):
+            if job.state == "success":
+                self._say(f"{job.pipeline}: job {job.id} succeeded: {job.progress}")
+            elif job.finished:
+                verb = "failed" if job.state == "failure" else "was killed"
+                logs = f" See `greenpipe data logs --job {job.id}`." * bool(job.failed)
+                self._problems.append(f"{job.pipeline}: job {job.id} {verb}: {job.reason}.{logs}")
+        return self._problems
+
+    def _ready(self) -> list[Job]:
+        db = self._db
+        with db.reading():
+            unfinished = records.jobs(db, UNFINISHED)
+            inputs = {job.id: set(records.inputs_of(db, job.output_commit).values()) for job in unfinished}
+        commits: set[str] = set()
+        pipelines: set[str] = set()
+        ready: dict[str, Job] = {}
+        wanted = []
+        for job in unfinished:  # newest first, and a job is newer than all that it waits for
+            if job.id in db.due or job.output_commit in commits or job.pipeline in pipelines:
+                commits |= inputs[job.id]
+                pipelines.add(job.pipeline)
+                wanted.append(job.id)
+                if job.state != "held" and job.pipeline not in self._stuck:
+                    ready[job.pipeline] = job
+        self._seen.update(dict.fromkeys([*wanted[::-1], *db.due]))
+        return list(ready.values())[::-1]
+
+    def _lock(self, held: contextlib.ExitStack, job: Job) -> bool:
+        try:
+            held.enter_context(locked(pipeline_lock(self._db.folder, job.pipeline), fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        return True
+
+    def _give_up(self, job: Job, why: str) -> None:
+        self._stuck.add(job.pipeline)
+        self._problems.append(f"{job.pipeline}: job {job.id} is left pending: {why}")
+
+    def _round(self, jobs: list[Job]) -> None:
+        with contextlib.ExitStack() as cleanup:
+            begun = []
+            for job in jobs:
+                execution = Execution(self._db, job)
+                cleanup.callback(execution.release)
+                try:
+                    if self._rounds[job.id] == _MOST_ROUNDS:
+                        raise UserError(f"it has begun {_MOST_ROUNDS} times. Does it write to its own script?")
+                    begun += [execution] * execution.begin()
+                except UserError as error:
+                    self._give_up(job, str(error))
+                self._rounds[job.id] += 1
+            try:
+                failures, problem = self._build(task for execution in begun for task in execution.tasks)
+            finally:
+                for execution in begun:
+                    execution.collect()
+            if not problem:
+                second, problem = self._build(task for execution in begun for task in execution.recoveries(failures))
+                failures = {} if "run" in second else failures
+            for execution in begun:
+                execution.conclude({} if problem else failures)
+                if problem and records.jobs(self._db, f"id = ? AND {UNFINISHED}", execution.job.id):
+                    self._give_up(execution.job, "the run of its datums stopped. Use `greenpipe data run` to go on.")
+
+    def _build(self, datums: Iterable[Datum]) -> tuple[dict[str, str], bool]:
+        """The cause for each task that failed, and whether the engine stopped for a reason of its own."""
+        if not (tasks := list[luigi.Task](datums)):
+            return {}, False
+        extensions.active.append(gate := _Gate())
+        try:
+            session = launch.run_part(tasks, dict(self._options), reported=not self._nested)
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        finally:
+            extensions.active.remove(gate)
+        if session.interrupted:
+            raise KeyboardInterrupt
+        _forget(tasks)
+        return session.report(tasks, False).failures, bool(session.problem) and not gate.closed
+
+
+def _forget(tasks: list[luigi.Task]) -> None:
+    """The store keeps datums' results and logs, for every folder that uses it. In the journal they would pile up."""
+    if os.path.isdir(folder("state")):
+        journal = Journal(folder("state"))
+        for task in tasks:
+            journal.add(Forget(repr(task)))
+        journal.compact()
