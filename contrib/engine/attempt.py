@@ -60,7 +60,7 @@ class Attempt:
 
     def memoise(self, stamps: Mapping[str, str], compute: items.Compute) -> dict[str, bytes]:
         if self._items is None:
-            self._items = items.Items(self.order.items, self.order.recipe, _script_digest, forced=self.order.forced)
+            self._items = items.Items(self.order.items, self.order.recipe, forced=self.order.forced)
         return self._items.get(stamps, compute)
 
     def run(self) -> Outcome:
@@ -115,7 +115,7 @@ class Attempt:
         outcome.explanation = str(task.on_success() or "")
         if not order.recipe or luigi_private.has_event_handlers():
             outcome.attributes = _pickled_changes(before, vars(task))
-        outcome.scripts = self.shell.scripts() | (_imported_modules() if order.imports_by_name else {})
+        outcome.scripts = (_imported_modules() if order.imports_by_name else {}) | self.shell.scripts()
         if self._items:
             self._items.stage(order.tag, reads, outcome.scripts)
             outcome.memoised = True
@@ -248,14 +248,10 @@ def _pickled_changes(before: dict[str, Any], after: dict[str, Any]) -> bytes:
     return pickle.dumps(changes) if changes else b""
 
 
-def _script_digest(name: str) -> str:
-    return scripts.script(os.path.abspath(name)).digest
-
-
 def _imported_modules() -> dict[str, str]:
     paths = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     ours = [path for name, path in paths.items() if path and path.endswith(".py") and is_project(name, path)]
-    return {file_name(path): _script_digest(path) for path in ours if os.path.isfile(path)}
+    return {file_name(path): scripts.module_digest(path) for path in ours if os.path.isfile(path)}
 
 
 def watch_subprocesses() -> None:

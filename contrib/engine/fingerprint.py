@@ -46,7 +46,7 @@ class Fingerprints:
         if record.reads:
             found += dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read))
         for name, known in record.scripts.items():
-            if scripts.script(os.path.abspath(name)).digest != known and not _is_spent_input(name, record):
+            if not scripts.is_unchanged(name, known) and not _is_spent_input(name, record):
                 found.append(f"script {name}, or something that it uses, changed")
         return found
 

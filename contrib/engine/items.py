@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 import msgspec
 
 from contrib.engine import config
+from contrib.engine.code.scripts import is_unchanged
 from contrib.engine.journal import Read
 from contrib.engine.naming import digest, digest_of
 
@@ -29,7 +30,7 @@ def table_path(state: str, key: str) -> str:
 class Items:
     """One attempt's table. It is staged like an output, so only a success replaces the last one."""
 
-    def __init__(self, path: str, recipe: str, script_digest: Callable[[str], str], *, forced: bool) -> None:
+    def __init__(self, path: str, recipe: str, *, forced: bool) -> None:
         self._path = path
         self._new = _Table(FORMAT, recipe, [], {}, {})
         self._old: dict[str, tuple[str, bytes]] = {}
@@ -38,7 +39,7 @@ class Items:
             table
             and (table.format, table.recipe) == (FORMAT, recipe)
             and all(map(config.still_true, table.reads))
-            and all(script_digest(name) == known for name, known in table.scripts.items())
+            and all(is_unchanged(name, known) for name, known in table.scripts.items())
         ):
             self._old, self._new.reads, self._new.scripts = table.items, table.reads, table.scripts
 

@@ -353,7 +353,8 @@ class Session:
             return history
         # Like Luigi, it does not count what lies behind a task that was complete all along.
         busy = [*(node for node in self._nodes if not node.complete), *self._ran]
-        for node in dict.fromkeys([*self._requested, *busy, *(other for node in busy for other in node.upstream)]):
+        met = [other for node in busy for other in node.upstream]
+        for node in dict.fromkeys([*self._requested, *busy, *met]):
             if node.state is State.BROKEN:
                 history.append((node.task, "UNKNOWN", False))
                 continue

@@ -22,6 +22,7 @@ _ENDINGS = (
 _TAKES_SCRIPT_AFTER_F = re.compile(r"(.*/)?([gm]?awk|sed|make|jq|psql)").fullmatch
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|bash|sh|source|\.|Rscript|perl|julia)").fullmatch
 _WORD = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|([^\s'"`;&|<>()=]+)""")
+_ALONE = "module:"
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/dev/", "/proc/", os.path.join(sys.prefix, ""))
 
 
@@ -80,6 +81,26 @@ def script(path: str) -> Script:
         _gather(path, units, files)
         known = _known[path] = Script(digest_of(sorted(units.items())), files)
     return known
+
+
+def module_digest(path: str) -> str:
+    """A digest of one module and its libraries' versions, for when each module that it imports is listed too."""
+    modules = Modules()
+    try:
+        outline = modules.script(path).outline
+    except UserError:
+        return _ALONE + "broken"
+    pieces = [piece for statement in outline.pieces for piece in (statement, *(statement.members or ()))]
+    imported = {*outline.imported, *(name for piece in pieces for name in piece.references if name[0] != ":")}
+    tops = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names - {"", "contrib"}
+    versions = [(top, modules.version(top)) for top in sorted(tops) if modules.spec(top) and not modules.get(top)]
+    return _ALONE + digest_of([[piece.digest for piece in pieces], outline.aliases, outline.stars, versions])
+
+
+def is_unchanged(name: str, known: str) -> bool:
+    """Whether a file still has this digest, from `script` or from `module_digest`."""
+    path = os.path.abspath(name)
+    return known == (module_digest(path) if known.startswith(_ALONE) else script(path).digest)
 
 
 def _gather(path: str, units: dict[str, str], files: dict[str, bytes | None]) -> None:

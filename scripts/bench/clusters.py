@@ -1,0 +1,220 @@
+"""Tiny jobs on the test Slurm and HTCondor, beside Snakemake, law, b2luigi and Slurm's own dependencies."""
+
+import os
+import pwd
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+from harness import compare, fresh_folder, limit, main, peer, service, timed
+
+JOBS = 200
+OURS = """
+import luigi
+from contrib import Task
+
+class Tiny(Task):
+    i = luigi.IntParameter()
+    command = luigi.Parameter(default="echo")
+
+    def output(self):
+        return luigi.LocalTarget(f"out/{self.i}.txt")
+
+    def run(self):
+        self.shell("{command} {i} > {output}")
+
+class Merge(Task):
+    size = luigi.IntParameter()
+    command = luigi.Parameter(default="echo")
+
+    def requires(self):
+        return [Tiny(600 * (self.command == "sleep") + i, self.command) for i in range(self.size)]
+
+    def output(self):
+        return luigi.LocalTarget("merged.txt")
+
+    def run(self):
+        self.shell("cat {input} > {output}")
+
+class Link(Tiny):
+    def requires(self):
+        return [Link(self.i - 1)] if self.i > 1 else []
+"""
+SNAKEFILE = f"""
+rule merge:
+    input: expand("out/{{i}}.txt", i=range({JOBS}))
+    output: "merged.txt"
+    localrule: True
+    shell: "cat {{input}} > {{output}}"
+rule tiny:
+    output: "out/{{i}}.txt"
+    shell: "echo {{wildcards.i}} > {{output}}"
+"""
+LAW = f"""
+import os
+import law
+
+law.contrib.load("slurm", "htcondor")
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+class Tiny(law.slurm.SlurmWorkflow, law.htcondor.HTCondorWorkflow):
+    def create_branch_map(self):
+        return dict(enumerate(range({JOBS})))
+
+    def output(self):
+        return law.LocalFileTarget(f"{{HERE}}/out/{{self.branch}}.txt")
+
+    def run(self):
+        os.system(f"echo {{self.branch}} > {{self.output().path}}")
+
+    def slurm_output_directory(self):
+        return law.LocalDirectoryTarget(f"{{HERE}}/jobs")
+
+    htcondor_output_directory = slurm_output_directory
+
+    def htcondor_job_config(self, config, job_num, branches):
+        config.custom_content += [("getenv", "true"), ("log", "/dev/null")]
+        return config
+
+class Merge(law.Task):
+    def requires(self):
+        return Tiny.req(self)
+
+    def output(self):
+        return law.LocalFileTarget(f"{{HERE}}/merged.txt")
+
+    def run(self):
+        os.system("cat out/* > merged.txt")
+"""
+B2LUIGI = f"""
+import os
+import b2luigi
+
+class Tiny(b2luigi.Task):
+    i = b2luigi.IntParameter()
+    batch_system = "slurm"
+
+    def output(self):
+        return b2luigi.LocalTarget(f"out/{{self.i}}.txt")
+
+    def run(self):
+        os.system(f"echo {{self.i}} > out/{{self.i}}.txt")
+
+class Merge(b2luigi.Task):
+    batch_system = "local"
+
+    def requires(self):
+        return [Tiny(i=i) for i in range({JOBS})]
+
+    def output(self):
+        return b2luigi.LocalTarget("merged.txt")
+
+    def run(self):
+        os.system("cat out/* > merged.txt")
+
+if __name__ == "__main__":
+    b2luigi.process(Merge(), workers={JOBS}, batch=True)
+"""
+
+
+def peers() -> Path:
+    return peer("workflows", "snakemake", "snakemake-executor-plugin-slurm", "law", "b2luigi", "htcondor")
+
+
+def merged(cluster: str, files: dict[str, str], command: list[object]) -> float:
+    """The seconds that a command takes to run the tiny jobs and merge them, in a new folder."""
+    folder, env = fresh_folder("clusters"), service(cluster)
+    env |= {"PYTHONPATH": str(folder), "PATH": f"{os.environ['PATH']}:{peers()}", "LAW_HOME": str(folder / ".law")}
+    (folder / "out").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    if cluster == "htcondor":  # as the pool's user, whose own Python takes law from the peers' environment
+        user = pwd.getpwnam(env["HTCONDOR_TEST_USER"])
+        env |= {"PATH": f"{folder}:{env['HTCONDOR_TEST_PATH']}", "HOME": user.pw_dir, "USER": user.pw_name}
+        env["XDG_STATE_HOME"] = str(folder)
+        if command[0] == "law":
+            env["PYTHONPATH"] += f":{next(peers().parent.glob('lib/*/site-packages'))}"
+            (folder / "law").write_text('#!/bin/sh\nexec python -m law "$@"\n')
+            (folder / "law").chmod(0o755)
+        subprocess.run(["chown", "-R", f"{user.pw_name}:", folder], check=True)
+        command = ["/usr/bin/setpriv", "--reuid", user.pw_uid, "--regid", user.pw_gid, "--clear-groups", *command]
+    seconds = timed(command, folder, env=env).seconds
+    assert sorted(map(int, (folder / "merged.txt").read_text().split())) == list(range(JOBS))
+    return seconds
+
+
+def ours(cluster: str) -> float:
+    command = ["luigi", "--module", "flow", "Merge", "--size", JOBS, "--cluster", cluster]
+    return sorted(merged(cluster, {"flow.py": OURS}, command) for _ in range(3))[1]
+
+
+def with_law(cluster: str, each: int) -> float:
+    tuning = ["--Tiny-workflow", cluster, "--Tiny-poll-interval", "1s", "--Tiny-tasks-per-job", each]
+    return merged(cluster, {"jobs_flow.py": LAW}, ["law", "run", "jobs_flow.Merge", "--local-scheduler", *tuning])
+
+
+def with_snakemake(*tuning: object) -> float:
+    command = ["snakemake", "--executor", "slurm", "--jobs", JOBS, "--scheduler", "greedy", "--slurm-no-account"]
+    command += ["--default-resources", "slurm_partition=submit", "mem_mb=1000", "runtime=10"]
+    command += ["--slurm-init-seconds-before-status-checks", 1, "--seconds-between-status-checks", 1]
+    return merged("slurm", {"Snakefile": SNAKEFILE}, [*command, "--max-jobs-per-timespan", "100000/1s", *tuning])
+
+
+def slurm() -> None:
+    seconds = ours("slurm")
+    for each in (25, 100):
+        compare("200 tiny jobs on Slurm", seconds, f"law, {each} tasks a job", with_law("slurm", each), faster=8)
+
+
+def slurm_slower_peers() -> None:
+    seconds = ours("slurm")
+    others = {
+        "Snakemake, groups of 25": lambda: with_snakemake("--groups", "tiny=g", "--group-components", "g=25"),
+        "Snakemake, arrays": lambda: with_snakemake("--slurm-array-jobs", "all"),
+        "b2luigi": lambda: merged("slurm", {"jobs_flow.py": B2LUIGI}, [peers() / "python", "jobs_flow.py"]),
+    }
+    for name, run in others.items():
+        compare("200 tiny jobs on Slurm", seconds, name, run(), faster=8)
+
+
+def htcondor() -> None:
+    seconds = ours("htcondor")
+    for each in (25, 100):
+        compare("200 tiny jobs on HTCondor", seconds, f"law, {each} tasks a job", with_law("htcondor", each), faster=8)
+
+
+def chain() -> None:
+    folder, env = fresh_folder("clusters"), service("slurm") | {"PYTHONPATH": "."}
+    (folder / "flow.py").write_text(OURS)
+    links = """
+        job=$(sbatch --parsable --wrap 'echo 1 > 1.txt')
+        for i in 2 3 4 5; do job=$(sbatch --parsable --dependency=afterok:$job --wrap "echo $i > $i.txt"); done
+        until [ -e 5.txt ]; do sleep 0.02; done; rm 5.txt
+    """
+    floor = timed(["bash", "-ec", links], folder, env=env, repeat=3)
+    command = ["luigi", "--module", "flow", "Link", "--i", 5, "--cluster", "slurm", "--force-all"]
+    compare("a chain of five", timed(command, folder, env=env, repeat=3).seconds, "afterok", floor.seconds, within=1.25)
+
+
+def in_flight() -> None:
+    folder, env = fresh_folder("clusters"), os.environ | service("slurm") | {"PYTHONPATH": "."}
+    (folder / "flow.py").write_text(OURS)
+    command = ["luigi", "--module", "flow", "Merge", "--size", "5000", "--command", "sleep", "--cluster", "slurm"]
+    driver, began = psutil.Popen([*command, "--quiet"], cwd=folder, env=env), time.monotonic()
+    try:
+        while subprocess.check_output(["squeue", "-hr", "--name=Tiny"], env=env).count(b"\n") < 5000:
+            assert driver.poll() is None
+            time.sleep(0.5)
+        print(f"5,000 jobs were in the queue after {time.monotonic() - began:.1f} s")
+        time.sleep(10)
+        megabytes = sum(process.memory_info().rss for process in (driver, *driver.children())) / (1 << 20)
+        limit("5,000 jobs in flight, the driver and its template", megabytes, "MB", 300)
+    finally:
+        driver.send_signal(signal.SIGTERM)
+        driver.wait()
+
+
+if __name__ == "__main__":
+    main(slurm, htcondor, chain, in_flight, slurm_slower_peers)

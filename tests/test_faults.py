@@ -1,0 +1,32 @@
+"""The quick form of the fault campaign."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[1] / "scripts/faults.py"
+KILLS = ["kill_driver", "kill_worker", "kill_everything"]
+
+
+def campaign(project, *arguments):
+    assert "rounds passed" in project.run(sys.executable, SCRIPT, *arguments).stdout
+
+
+def test_kills_edits_damage_and_a_second_run(project):
+    campaign(project, "--rounds", 6, *KILLS, "change_input", "run_twice", "damage_journal")
+
+
+@pytest.mark.slow
+def test_a_full_disk_and_a_read_only_folder(project):
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
+        pytest.skip("needs user namespaces")
+    campaign(project, "--rounds", 6, "full_disk", "read_only")
+
+
+@pytest.mark.slow
+@pytest.mark.server
+def test_kills_on_slurm(project, service):
+    project.env.update(service("slurm"))
+    campaign(project, "--rounds", 3, "--cluster", "slurm", *KILLS)
