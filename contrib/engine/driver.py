@@ -1,8 +1,6 @@
-"""The driver's loop: claim ready tasks from Luigi's scheduler in bulk, start them, and deal with each as it ends."""
+"""The driver's loop: start the tasks that are ready, and deal with each as it ends."""
 
 import contextlib
-import heapq
-import itertools
 import pickle
 import time
 from collections.abc import Callable, Iterable
@@ -19,11 +17,13 @@ from contrib.engine.freshness import Plan
 from contrib.engine.graph import Kind, Node, State, upstream_of
 from contrib.engine.messages import Needs, Outcome, Report, Resume, Status
 from contrib.engine.publish import InputChanged, Job, Publisher
+from contrib.engine.queues import Queues
 from contrib.engine.settings import greenpipe
 from contrib.engine.temporaries import Temporaries
 from contrib.errors import UserError
 
-_PATIENCE_WITH_SCHEDULER = 600
+_FLUSH_EVERY = 0.015
+"""Seconds. Very short tasks share a write of the journal."""
 
 
 class Driver:
@@ -45,14 +45,9 @@ class Driver:
         self._publisher, self._temporaries, self._display, self._admit = publisher, temporaries, display, admit
         self._agenda = Agenda()
         self._jobs: dict[Node, Job] = {}
-        self._offered: dict[Node, Job] = {}
-        self._queues: dict[str, list[tuple[float, int, Job]]] = {}
-        self._unclaimed: dict[str, int] = {}
-        self._most_urgent: dict[str, float] = {}
+        self._queues = Queues(plan.graph, board, fleet, self._agenda.priority)
         self._attempts: dict[str, Job] = {}
-        self._serial = itertools.count()
-        self._ask_at = self._shared_at = 0.0
-        self._stalled_since: float | None = None
+        self._shared_at = self._flush_at = 0.0
         self._timeout = luigi.worker.worker().timeout
         self.stopping = False
         self.halted = ""
@@ -70,16 +65,19 @@ class Driver:
                 self._fleet[job.cluster].stop(tag)
             for job in self._attempts.values():
                 self._publisher.abandon(job)
+        self._plan.journal.flush()
 
     def _step(self) -> bool:
         self.stopping |= self._board.stopping
         while self._advance():
             pass
-        self._plan.journal.flush()
+        if flushed := time.monotonic() >= self._flush_at:
+            self._plan.journal.flush()
+            self._flush_at = time.monotonic() + _FLUSH_EVERY
         active = any(not job.parked for job in self._attempts.values())
         if not active and (self.stopping or not self._agenda.open or not self._may_yet_start()):
             return False
-        for report in self._fleet.wait(0.25):
+        for report in self._fleet.wait(0.25 if flushed else _FLUSH_EVERY):
             self._handle(report)
         for node, letter in self._board.keep_in_touch():
             if (job := self._jobs.get(node)) and job.tag in self._attempts:
@@ -106,111 +104,32 @@ class Driver:
                 self._offer(node)
         if self.stopping or self._board.paused:
             return False
-        self._claim()
-        for cluster, queue in list(self._queues.items()):
-            executor = self._fleet[cluster]
-            while queue and not self.stopping and executor.has_room(queue[0][2].request):
-                self._start(heapq.heappop(queue)[2])
-        return bool(agenda.freed or agenda.blocked) or self._should_ask()
-
-    # Claiming
+        for job in self._queues.startable():
+            self._start(job)
+            if self.stopping:
+                break
+        return bool(agenda.freed or agenda.blocked) or self._queues.should_ask()
 
     def _offer(self, node: Node) -> None:
         if node.kind is Kind.WRAPPER:
             self._plan.succeeded(node, None)
             self._end(node)
             return
-        job = self._jobs.get(node)
-        if job is None:
-            job = self._jobs[node] = Job(node, *placement(node, self._settings))
-        self._queues.setdefault(job.cluster, [])
-        if self._board.holds(node):
-            self._enqueue(job)
-            return
-        self._offered[node] = job
-        self._unclaimed[job.cluster] = self._unclaimed.get(job.cluster, 0) + 1
-        priority = self._agenda.priority.get(node, 0)
-        self._most_urgent[job.cluster] = max(priority, self._most_urgent.get(job.cluster, priority))
-        self._board.offer(node)
-        self._ask_at = 0
-
-    def _enqueue(self, job: Job) -> None:
-        heapq.heappush(self._queues[job.cluster], (-self._agenda.priority.get(job.node, 0), next(self._serial), job))
-
-    def _should_ask(self) -> bool:
-        """Each question sorts every pending task, so ask only when a slot would otherwise go to waste."""
-        if not self._offered or time.monotonic() < self._ask_at:
-            return False
-        return any(
-            count and (not (queue := self._queues[cluster]) or -queue[0][0] < self._most_urgent[cluster])
-            for cluster, count in self._unclaimed.items()
-            if self._fleet[cluster].has_room()
-        )
-
-    def _claim(self) -> None:
-        while self._should_ask():
-            nodes = self._board.claim()
-            if not nodes:  # held back by resources or a pause: ask again on a timer, or when something ends
-                self._ask_at = time.monotonic() + 0.5
-                return
-            self._stalled_since = None
-            for job in self._combined([self._offered.pop(node) for node in nodes if node in self._offered]):
-                self._enqueue(job)
-            if self._agenda.priority:
-                self._most_urgent = dict.fromkeys(self._most_urgent, float("-inf"))
-                for node, job in self._offered.items():
-                    urgency = self._agenda.priority.get(node, 0)
-                    self._most_urgent[job.cluster] = max(urgency, self._most_urgent[job.cluster])
-
-    def _combined(self, jobs: list[Job]) -> Iterable[Job]:
-        """Plain tasks with a `batch_method` run as one combined task, as Luigi would have it."""
-        groups: dict[str, list[Job]] = {}
-        for job in jobs:
-            self._unclaimed[job.cluster] -= 1
-            task = job.node.task
-            if job.node.kind is Kind.PLAIN and job.node.state is State.STALE and task.batchable and not job.yielded:
-                rest = {
-                    name: text for name, text in task.to_str_params().items() if name not in task.batch_param_names()
-                }
-                groups.setdefault(repr(rest), []).append(job)
-            else:
-                yield job
-        for group in groups.values():
-            task = group[0].node.task
-            size = int(min(task.max_batch_size, len(group)))
-            for members in (group[start : start + size] for start in range(0, len(group), size)):
-                texts = [member.node.task.to_str_params() for member in members]
-                batched = {name: [text[name] for text in texts] for name in task.batch_param_names()}
-                node = self._plan.graph.node(type(task).from_str_params(texts[0] | batched))
-                node.set(State.STALE)
-                others = [member.node for member in members if member.node is not node]
-                self._jobs[node] = Job(node, members[0].cluster, members[0].request, others)
-                yield self._jobs[node]
+        if node not in self._jobs:
+            self._jobs[node] = Job(node, *placement(node, self._settings))
+        self._queues.offer(self._jobs[node])
 
     def _may_yet_start(self) -> bool:
-        """Nothing runs, yet tasks are left. Fail those that the scheduler will never grant."""
-        central = self._board.central
-        if central and self._board.paused:
-            self._display.note_once(f"The scheduler at {central.shown} is paused; waiting.")
-            return True
-        if not self._offered:
+        """Nothing runs, yet tasks are left. Fail those that never can."""
+        if self._board.central and self._board.paused:
+            self._display.note_once(f"The scheduler at {self._board.central.shown} is paused; waiting.")
+        elif self._queues.offered:
+            for node, cause in self._queues.hopeless():
+                self._refuse(node, cause)
+        else:
             for node in [node for node, job in self._jobs.items() if job.parked]:
                 self._refuse(node, "it yielded a task that in turn waits for it")
-            return bool(self._agenda.freed or self._agenda.blocked or any(self._queues.values()))
-        if self._stalled_since is None:
-            self._stalled_since = time.monotonic()
-            totals = {} if central and central.lost else self._board.totals()
-            for node, job in list(self._offered.items()):
-                for name, amount in node.task.process_resources().items():
-                    if amount > totals.get(name, 1) and not (central and central.lost) and node in self._offered:
-                        self._unclaimed[self._offered.pop(node).cluster] -= 1
-                        cause = f"it needs {amount} of the resource {name!r}; [resources] allows {totals.get(name, 1)}"
-                        self._fail(job, Outcome("", cause=cause, ending="refused"))
-        elif central and (stalled := time.monotonic() - self._stalled_since) > 3:
-            held = "is down; waiting for it" if central.lost else "says that others hold the resources; waiting"
-            self._display.note_once(f"The scheduler at {central.shown} {held}.")
-            if central.lost and stalled > _PATIENCE_WITH_SCHEDULER:
-                raise UserError(f"The scheduler at {central.shown} has been down for ten minutes.")
+            return bool(self._agenda.freed or self._agenda.blocked or self._queues.has_claimed())
         return True
 
     # Starting
@@ -219,6 +138,7 @@ class Driver:
         node = job.node
         if node.state is State.BLOCKED:
             return
+        self._jobs[node] = job  # a combined task's is new
         if job.yielded:
             waits = self._plan.revive(job.unseen)
         else:
@@ -306,7 +226,8 @@ class Driver:
         self._display.status(node, status.kind, status.value)
         if status.kind not in ("announce", "command"):
             self._board.pass_on(node, status.kind, status.value)
-            self._ask_at = 0 if status.kind == "decrease_resources" else self._ask_at
+            if status.kind == "decrease_resources":
+                self._queues.ask_again()
 
     def _discover(self, job: Job, needs: Needs) -> None:
         node, job.parked = job.node, True
@@ -328,7 +249,7 @@ class Driver:
         if waits := [*(other for other in nodes if not other.complete), *self._plan.revive(nodes)]:
             self._wait_for(job, waits)
         else:
-            self._enqueue(job)
+            self._queues.enqueue(job)
 
     def _conclude(self, job: Job, outcome: Outcome) -> None:
         node, task = job.node, job.node.task
@@ -337,7 +258,7 @@ class Driver:
             # It starts again from the top when its turn comes, which for a parked job is already arranged.
             self._publisher.abandon(job, outcome.staged_as)
             if not was_parked:
-                self._enqueue(job)
+                self._queues.enqueue(job)
             return
         if not outcome.cause:
             before = node.record
@@ -366,14 +287,14 @@ class Driver:
         if outcome.again and not self.stopping:
             job.request = outcome.again
             self._display.retrying(node, outcome.cause)
-            self._enqueue(job)
+            self._queues.enqueue(job)
             return
         _trigger_failure(task, outcome)
         job.failures += 1
         allowed = self._settings.retries if job.request.retries is None else job.request.retries
         if job.failures <= allowed and outcome.ending != "refused" and not self.stopping:
             self._display.retrying(node, outcome.cause)
-            self._enqueue(job)
+            self._queues.enqueue(job)
         else:
             self._fail(job, outcome, self._publisher.log_of(node))
 
@@ -409,7 +330,7 @@ class Driver:
         self._board.ended(node, explanation)
         self._display.ended(node)
         self._agenda.end(node)
-        self._ask_at = 0
+        self._queues.ask_again()
         if node.complete and self._plan.has_temporaries and not self._settings.keep_temporary:
             self._plan.journal.flush()
             self._temporaries.release(node.upstream)
