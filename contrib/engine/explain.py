@@ -1,6 +1,7 @@
 """A plan in words: what would run, and why."""
 
 import collections
+import math
 import time
 from collections.abc import Iterable, Iterator
 
@@ -29,7 +30,12 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
         else:
             if node := stack.pop()[0]:
                 ordered.append(node)
-    return ordered
+    height = dict.fromkeys(ordered, 0)  # sorting by it keeps a stage together, also one that only some inputs pass
+    for node in reversed(ordered):
+        for other in (*node.deps, *node.yielded, *node.after):
+            if height.get(other, math.inf) <= height[node]:
+                height[other] = height[node] + 1
+    return sorted(ordered, key=height.__getitem__, reverse=True)
 
 
 def reasons_of(node: Node) -> list[str]:

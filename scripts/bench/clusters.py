@@ -127,6 +127,7 @@ def merged(cluster: str, files: dict[str, str], command: list[object]) -> float:
     """The seconds that a command takes to run the tiny jobs and merge them, in a new folder."""
     folder, env = fresh_folder("clusters"), service(cluster)
     env |= {"PYTHONPATH": str(folder), "PATH": f"{os.environ['PATH']}:{peers()}", "LAW_HOME": str(folder / ".law")}
+    env["LAW_CONFIG_FILE"] = str(folder / "law.cfg")
     (folder / "out").mkdir()
     for name, text in files.items():
         (folder / name).write_text(text)
@@ -152,7 +153,8 @@ def ours(cluster: str) -> float:
 
 def with_law(cluster: str, each: int) -> float:
     tuning = ["--Tiny-workflow", cluster, "--Tiny-poll-interval", "1s", "--Tiny-tasks-per-job", each]
-    return merged(cluster, {"jobs_flow.py": LAW}, ["law", "run", "jobs_flow.Merge", "--local-scheduler", *tuning])
+    files = {"jobs_flow.py": LAW, "law.cfg": "[luigi_core]\nlocal_scheduler: True\nno_lock: True\n"}
+    return merged(cluster, files, ["law", "run", "jobs_flow.Merge", "--local-scheduler", *tuning])
 
 
 def with_snakemake(*tuning: object) -> float:
