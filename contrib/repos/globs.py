@@ -30,7 +30,8 @@ def _expression(text: str) -> str:
             pieces.append(_SIGNS.get(token, ".*"))
         elif token[0] == "[":
             negated = token[1] in "!^"
-            listed = "-".join(map(re.escape, token[1 + negated : -1].split("-")))
+            ranges = re.findall(r"(.)(?:-(.))?", token[1 + negated : -1], re.DOTALL)
+            listed = "".join(f"{re.escape(low)}-{re.escape(high or low)}" for low, high in ranges)
             pieces.append(f"[^/{listed}]" if negated else f"[{listed}]")
         else:
             pieces.append("|" if token == "," and unclosed[-1:] == ["{"] else re.escape(token[-1]))

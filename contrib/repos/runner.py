@@ -99,6 +99,10 @@ class Runner:
             unfinished = records.jobs(db, UNFINISHED)
             inputs = {job.id: set(records.inputs_of(db, job.output_commit).values()) for job in unfinished}
         commits: set[str] = set()
+        for job in reversed(unfinished):  # those that were held for an open commit follow it too
+            if job.id in db.due or commits & inputs[job.id]:
+                db.due.add(job.id)
+                commits.add(job.output_commit)
         pipelines: set[str] = set()
         ready: dict[str, Job] = {}
         wanted = []
@@ -109,7 +113,7 @@ class Runner:
                 wanted.append(job.id)
                 if job.state != "held" and job.pipeline not in self._stuck:
                     ready[job.pipeline] = job
-        self._seen.update(dict.fromkeys([*wanted[::-1], *db.due]))
+        self._seen.update(dict.fromkeys([*wanted[::-1], *sorted(db.due)]))
         return list(ready.values())[::-1]
 
     def _lock(self, held: contextlib.ExitStack, job: Job) -> bool:

@@ -128,9 +128,7 @@ _MUST_BE_EMPTY = {
     ),
     """SELECT 'job ' || j.id FROM jobs j WHERE state != 'killed' AND (state = 'held') != EXISTS (
         SELECT 1 FROM provenance JOIN commits c ON c.id = input
-        WHERE output = output_commit AND c.finished IS NULL)""": (
-        "its state disagrees with its input commits"
-    ),
+        WHERE output = output_commit AND c.finished IS NULL)""": ("its state disagrees with its input commits"),
 }
 
 
