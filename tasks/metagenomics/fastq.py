@@ -73,7 +73,7 @@ def _opened(path: str) -> Iterator[BinaryIO]:
             yield io.BufferedReader(source, _BUFFER)
         except EOFError:
             raise UserError(f"{path} is a truncated gzip file. Copy or download it again.") from None
-        except (igzip.BadGzipFile, isal_zlib.IsalError) as error:
+        except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise UserError(f"{path} is a damaged gzip file ({error}). Copy or download it again.") from None
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from contrib.engine.naming import file_name
 from contrib.errors import UserError, did_you_mean
 from contrib.storage import access
+from contrib.storage.urls import has_wildcards
 
 Files = tuple[str, ...]
 """One lane: a file of single-end reads, or the two files of its pairs."""
@@ -19,6 +20,10 @@ LARGEST_SHEET = 50 << 20
 
 _FASTQ = re.compile(r"\.f(?:ast)?q(?:\.gz)?$", re.IGNORECASE)
 _PARTS = re.compile(r"(?P<name>.+?)(?P<lane>[._-]L\d{3})?(?:[._-](?:R|read)?(?P<mate>[12])(?P<chunk>_\d{3})?)?", re.I)
+_MATE_INSIDE = re.compile(
+    r"(?P<name>.+?)([._-]L\d{3})?[._-]R(?P<mate>[12])([._-]L\d{3})?(?P<chunk>_\d{3})?(?P<rest>[._-].+)?"
+)
+_OTHER_MATE = re.compile(r"R[12]|(?<![a-zA-Z])(?i:f|r|fwd?|rev?|rv|for|forward|reverse)(?![a-zA-Z])")
 _FIRST_MATE = re.compile(r"R1(_\d{3})?$")
 _SAFE_NAME = re.compile(r"\w[\w .+#()-]{0,99}(?<! )")
 _COLUMNS = {
@@ -46,7 +51,7 @@ def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
     """Each source is a sheet, a folder, a glob or a FASTQ file, local or remote."""
     lanes, loose = [], []
     for source in sources:
-        if access.has_wildcards(source) and not os.path.exists(source):
+        if has_wildcards(source) and not os.path.exists(source):
             entries = access.glob(source)
         elif (entry := access.stat(source)) is None:
             raise UserError(f"samples: {source} does not exist.")
@@ -65,7 +70,7 @@ def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
         loose += reads
     if not single_end:
         _refuse_forgotten_mates(lanes)
-    return _grouped([*lanes, *_paired_up(dict.fromkeys(loose), single_end)])
+    return _grouped([*lanes, *_paired_up(loose, single_end)])
 
 
 def named_reads(names: Sequence[str], sources: Sequence[str]) -> list[Sample]:
@@ -113,24 +118,27 @@ class _Parts(NamedTuple):
 def _parts(location: str) -> _Parts:
     base = posixpath.basename(location)
     home = location.removesuffix(base)
-    match = _PARTS.fullmatch(_FASTQ.sub("", base))
+    stem = _FASTQ.sub("", base)
+    match = _PARTS.fullmatch(stem)
     if match is None:
         raise UserError(f"{location}: there is no sample name in this file's name.")
+    if not match["mate"]:
+        match = _MATE_INSIDE.fullmatch(stem) or match
     # Illumina's software writes NAME_S1_L001_R1_001, where S1 is the row of its own sheet.
     name = re.sub(r"_S\d+$", "", match["name"]) if match["chunk"] else match["name"]
     start, end = match.span("mate")
     mates = tuple(f"{home}{base[:start]}{mate}{base[end:]}" for mate in "12") if match["mate"] else ()
-    return _Parts(name, home + match["name"], mates)
+    return _Parts(name, home + match["name"] + (match.groupdict().get("rest") or ""), mates)
 
 
 def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
     """A mate that is absent is listed all the same, so that its sample alone fails."""
     lanes: dict[Files, _Lane] = {}
     origins: dict[str, tuple[str, str]] = {}
-    present = list(locations)
+    present = dict.fromkeys(locations)
     for location in present:
         name, origin, mates = _parts(location)
-        if single_end and mates and not _FIRST_MATE.search(_FASTQ.sub("", location)):
+        if single_end and mates and (mates[1] in present or not _FIRST_MATE.search(_FASTQ.sub("", location))):
             name = origin = _FASTQ.sub("", posixpath.basename(location))  # day_1 and day_2 are two samples
         files = mates if mates and not single_end else (location,)
         first_origin, first = origins.setdefault(name, (origin, location))
@@ -144,6 +152,8 @@ def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
             "If the reads are single-end, set `single_end: true`."
         )
     _refuse_two_copies(lanes.values())
+    if not single_end:
+        _refuse_unpaired_mates(lane for lane in lanes.values() if len(lane.files) == 1)
     return list(lanes.values())
 
 
@@ -152,6 +162,16 @@ def _refuse_two_copies(lanes: Iterable[_Lane]) -> None:
     for lane in lanes:
         if (other := seen.setdefault(_FASTQ.sub("", lane.files[0]), lane)) is not lane:
             raise UserError(f"sample {lane.sample}: {other.place} and {lane.place} look like copies. Remove one.")
+
+
+def _refuse_unpaired_mates(lanes: Iterable[_Lane]) -> None:
+    """As single-end files, gut_fwd and gut_rev would quietly become two samples."""
+    seen: dict[str, _Lane] = {}
+    for lane in lanes:
+        if (other := seen.setdefault(_OTHER_MATE.sub("/", lane.sample), lane)).sample != lane.sample:
+            raise UserError(
+                f"{other.place} and {lane.place} may be mates. List them in a sheet, or set `single_end: true`."
+            )
 
 
 def _rows(sheet: str) -> Iterator[tuple[int, list[str], list[str]]]:

@@ -17,7 +17,7 @@ from tasks.metagenomics.humann_tables import KINDS, keep_table
 from tasks.metagenomics.indexing import HostIndex, PangenomeIndex
 from tasks.metagenomics.inputs import SampleReads
 from tasks.metagenomics.study import Study
-from tasks.metagenomics.tool_task import ToolTask
+from tasks.metagenomics.tool_task import GB, ToolTask
 
 
 class _SampleTask(ToolTask):
@@ -194,6 +194,9 @@ class HUMAnN(_Profiler):
     def database_bytes(self) -> int:
         folders = self.study.humann_databases
         return databases.size_of(folders.get("protein_database") or folders.get("nucleotide_database", ""))
+
+    def working_bytes(self) -> int:
+        return 4 * GB  # its own tables of reactions and names, however small the sample
 
     def check(self) -> None:
         super().check()

@@ -35,6 +35,7 @@ class ToolTask(Task):
         raise NotImplementedError
 
     def working_bytes(self) -> int:
+        """What it needs beyond its database and the 2 GB that every tool is given."""
         return 0
 
     @property

@@ -97,6 +97,8 @@ def test_files_are_paired_up_whatever_the_sequencer_called_them(tmp_path):
         "{}_S7_L00{lane}_R{mate}_001",
         "{}_L00{lane}_R{mate}",
         "{}-r{mate}",
+        "{}_R{mate}_L00{lane}",
+        "{}_S1_L00{lane}_R{mate}_001.trimmed",
     ]
     for number in range(60):
         name = rng.choice(["gut", "R1_x", "a.b", "day_1_", "é "]) + f"{number}x"
@@ -114,6 +116,9 @@ def test_files_are_paired_up_whatever_the_sequencer_called_them(tmp_path):
         (["a_1.fq", "b_1.fq"], "sample a: a_1.fq has no mate.*single_end"),
         (["a.fq", "a.fq.gz"], "sample a: .* look like copies"),
         (["x/a.fq", "y/a.fq"], "sample a: x/a.fq and y/a.fq may be different samples"),
+        (["a_fwd.fq", "a_rev.fq"], "a_fwd.fq and a_rev.fq may be mates"),
+        (["gutR1.fq", "gutR2.fq"], "may be mates"),
+        (["a_R1_paired.fq", "a_R2_paired.fq", "a_R1_unpaired.fq"], "may be different samples"),
         (["notes.txt"], "holds no .fastq"),
     ],
 )
