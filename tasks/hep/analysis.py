@@ -9,7 +9,7 @@ from contrib import Config, UserError, folder, load_config
 from tasks.hep import reading, validation
 from tasks.hep.recipe import Recipe, check_texts, varying_keys
 from tasks.hep.samples import SAMPLES, Listing, check_keys, values_of
-from tasks.hep.schema import Document
+from tasks.hep.schema import TOY, Document
 
 TOY_FILE = os.path.join(os.path.dirname(__file__), "toy.yml")
 NOMINAL = ""
@@ -92,8 +92,10 @@ _loaded: dict[tuple[str, str], tuple[Mapping[Any, Any], Analysis]] = {}
 
 def load(path: str) -> Analysis:
     """No reading of the file counts in a fingerprint here: each stage names the settings that it uses."""
-    config, key = load_config(path or TOY_FILE), (os.getcwd(), path)
+    if not path:
+        raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
+    config, key = load_config(TOY_FILE if path == TOY else path), (os.getcwd(), path)
     text = config.peek()
     if key not in _loaded or _loaded[key][0] is not text:
-        _loaded[key] = text, Analysis(config, built_in=not path)
+        _loaded[key] = text, Analysis(config, built_in=path == TOY)
     return _loaded[key][1]

@@ -8,7 +8,7 @@ from contrib import UserError
 from tasks.hep.physics.tally import Row, Tally
 from tasks.hep.records import read_json, write_json
 from tasks.hep.scan import BestNetwork
-from tasks.hep.schema import CATEGORY, EVENT, SCORE, WEIGHT, Best
+from tasks.hep.schema import EVENT, SCORE, Best, Interval
 from tasks.hep.selection import MergeFiles, SampleStage, Targets
 from tasks.hep.training import NetworkStage, TrainNetwork
 
@@ -48,20 +48,6 @@ class YearStage(SampleStage):
         return self.stage(cls, sample=self.sample, year=self.year)
 
 
-def count_by_category(rows: dict[str, Row], chunk: Any) -> None:
-    from tasks.hep.physics.events import code_of
-
-    for category, row in rows.items():
-        own = chunk[CATEGORY] == code_of(category)
-        row.count(int(own.sum()), chunk[WEIGHT][own] if WEIGHT in chunk else None)
-
-
-def save_with(rows: dict[str, Row], tally: Tally, path: str) -> None:
-    for category, row in rows.items():
-        tally.rows[category].append(row)
-    tally.save(path)
-
-
 class Classify(YearStage):
     """Score one year's candidates, and keep those that pass the network's cut."""
 
@@ -74,6 +60,7 @@ class Classify(YearStage):
 
     def run(self) -> None:
         from tasks.hep import trees
+        from tasks.hep.physics.events import count_by_category
         from tasks.hep.physics.network import Classifier, score
 
         given = self.input()
@@ -88,7 +75,7 @@ class Classify(YearStage):
             return chunk
 
         trees.rewrite(given["selected"]["candidates"].path, self.output()["candidates"].path, passing, [SCORE])
-        save_with(rows, tally, self.output()["tally"].path)
+        tally.extended(rows).save(self.output()["tally"].path)
 
 
 class ChooseCandidates(YearStage):
@@ -98,30 +85,35 @@ class ChooseCandidates(YearStage):
         return self.earlier(Classify if self.document.has_network else MergeFiles)
 
     def derived_settings(self) -> dict[str, Any]:
-        return {"candidates": self.document.candidates, "fit.observable": self.document.fit.observable}
+        rule, observable = self.document.candidates, self.document.fit.observable
+        return {"candidates": rule, "fit.observable": observable, "blind": self.hidden}
+
+    @property
+    def hidden(self) -> Interval | None:
+        return self.document.hidden if self.sample == "data" else None
 
     def output(self) -> Targets:
         return self.pair(self.year, "chosen", self.stem)
 
     def run(self) -> None:
         from tasks.hep import trees
-        from tasks.hep.physics.events import is_among
-        from tasks.hep.physics.multiples import surplus
+        from tasks.hep.physics.events import count_by_category, is_among
+        from tasks.hep.physics.multiples import count, surplus
 
         source, tally = self.input()["candidates"].path, Tally.load(self.input()["tally"].path)
         rule, ranked_by = self.document.candidates, self.document.ranked_by
         if self.year in tally.multiples and rule != "all":
             raise UserError(f"{self.place}: candidates: name the run and event numbers under event_id.")
-        highest = isinstance(rule, Best) and rule.highest is not None
-        dropped, counts = surplus(source, self.document.fit.observable, ranked_by, highest=highest)
-        tally.multiples.setdefault(self.year, counts)
+        highest, observable = isinstance(rule, Best) and rule.highest is not None, self.document.fit.observable
+        tally.multiples.setdefault(self.year, count(source, observable, self.hidden))
+        dropped = None if rule == "all" else surplus(source, observable, ranked_by, highest=highest)
         how = f"{'highest' if highest else 'lowest'} {ranked_by}" if ranked_by else "at random"
         rows = {name: Row("candidates", "" if rule == "all" else f"one for each event, {how}") for name in tally.rows}
 
         def chosen(chunk: Any) -> Any:
-            chunk = chunk if rule == "all" else chunk.where(~is_among(chunk.entries, dropped))
+            chunk = chunk if dropped is None else chunk.where(~is_among(chunk.entries, dropped))
             count_by_category(rows, chunk)
             return chunk
 
         trees.rewrite(source, self.output()["candidates"].path, chosen)
-        save_with(rows, tally, self.output()["tally"].path)
+        tally.extended(rows).save(self.output()["tally"].path)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import luigi
+import msgspec
 
 from contrib import UserError
 from tasks.hep.classification import ChooseCandidates, YearStage
@@ -94,6 +95,11 @@ class FitMass(FullSampleStage):
         from tasks.hep.physics.fitting import FitFailed
 
         fit, paths = self.document.fit, self.paths()
+        counted = {
+            sample: measuring.in_range(path, fit, Tally.load(self.input()[sample]["tally"].path).rows)
+            for sample, path in paths.items()
+            if sample == "mc" or not self.document.blind
+        }
         data = paths.pop("data")
         try:
             fitted = measuring.fit_files(fit, data, list(paths.values()), self.document.hidden)
@@ -102,4 +108,4 @@ class FitMass(FullSampleStage):
         found, picture = measuring.summary(fitted, fit)
         if self.generated:
             found["toy_truth"] = measuring.toy_truth(data, fit, blind=self.document.blind)
-        write_json(self.output().path, {"fit": found, "picture": picture})
+        write_json(self.output().path, {"fit": found, "picture": picture, "in_range": msgspec.to_builtins(counted)})

@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
+import matplotlib.lines
+import matplotlib.mathtext
+import matplotlib.style
+import matplotlib.ticker
 import mplhep
 import numpy as np
 from matplotlib.axes import Axes

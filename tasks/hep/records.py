@@ -35,8 +35,13 @@ class _Dumper(yaml.SafeDumper):
         is_small = len(data) <= 3 and not any(isinstance(value, str | list | dict) for value in data.values())
         return self.represent_mapping("tag:yaml.org,2002:map", data.items(), flow_style=is_small)
 
+    def represent_words_inline(self, data: list[Any]) -> yaml.Node:
+        is_short = not any(isinstance(item, list | dict) or " " in str(item) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_short)
+
 
 _Dumper.add_representer(dict, _Dumper.represent_small_inline)
+_Dumper.add_representer(list, _Dumper.represent_words_inline)
 
 
 def write_yaml(path: str, content: dict[str, Any], mark: str) -> None:

@@ -22,18 +22,18 @@ def with_error(value: float, error: float) -> str:
 def _network(document: Document, point: Mapping[str, Any]) -> dict[str, Any]:
     network = document.network
     assert network is not None
-    found = {"model": network.model, "features": network.features, "folds": network.folds}
+    found: dict[str, Any] = {"model": network.model, "features": network.features, "folds": network.folds}
     found |= {"lipschitz": point["lipschitz"]} if any(point["lipschitz"]) else {}
     found["cut_chosen_by"] = network.cut.figure_of_merit if isinstance(network.cut, Optimised) else "given"
     names = ("cut", "auc", "signal_efficiency", "background_efficiency", "signal_window", "sidebands")
     return found | {name: point[name] for name in names} | {"flatness": point["flatness"]["test"]}
 
 
-def _multiples(tally: Tally, *, blind: bool) -> dict[str, int] | None:
+def _multiples(tally: Tally) -> dict[str, int] | None:
     years = [counts for counts in tally.multiples.values() if counts]
-    if len(years) < len(tally.multiples):
-        return None
-    return {key: sum(counts[key] for counts in years) for key in years[0] if not (blind and key == "events")}
+    return (
+        {key: sum(counts[key] for counts in years) for key in years[0]} if len(years) == len(tally.multiples) else None
+    )
 
 
 def _warnings(document: Document, tallies: Mapping[str, Tally], point: Mapping[str, Any] | None) -> list[str]:
@@ -66,9 +66,9 @@ def results(
     found["warnings"] = fit["warnings"] + _warnings(document, tallies, point)
     found["model"] = model | ({"hidden": list(document.hidden)} if document.hidden else {})
     found |= {"network": _network(document, point)} if point else {}
-    found["cut_flow"] = {sample: cut_flow(tally)[: None if sample in shown else 1] for sample, tally in tallies.items()}
+    found["cut_flow"] = {sample: cut_flow(tally) for sample, tally in shown.items()}
     found["efficiencies"] = {sample: efficiencies(tally) for sample, tally in shown.items()}
-    found["multiple_candidates"] = {name: _multiples(tally, blind=name not in shown) for name, tally in tallies.items()}
+    found["multiple_candidates"] = {sample: _multiples(tally) for sample, tally in tallies.items()}
     return found
 
 

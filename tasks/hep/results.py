@@ -14,7 +14,7 @@ from tasks.hep import report
 from tasks.hep.analysis import NOMINAL
 from tasks.hep.classification import ChooseCut
 from tasks.hep.measurement import FitMass, FullLuminosity, FullSampleStage
-from tasks.hep.physics.tally import Tally
+from tasks.hep.physics.tally import Row, Tally
 from tasks.hep.records import read_json, write_json, write_yaml
 from tasks.hep.samples import leaves
 from tasks.hep.stage import Stage, Step
@@ -128,8 +128,11 @@ class FitResults(Step):
 
     def _results(self, variation: str, given: dict[str, Any]) -> dict[str, Any]:
         tallies = {sample: Tally.load(targets["tally"].path) for sample, targets in given["samples"].items()}
+        fit = read_json(given["fit"].path)
+        for sample, rows in fit["in_range"].items():
+            tallies[sample] = tallies[sample].extended(msgspec.convert(rows, dict[str, Row]))
         point = read_json(given["cut"].path) if "cut" in given else None
-        found = report.results(self.analysis.documents[variation], read_json(given["fit"].path)["fit"], tallies, point)
+        found = report.results(self.analysis.documents[variation], fit["fit"], tallies, point)
         commits = self._commits()
         found["provenance"] = {
             "greenpipe": importlib.metadata.version("greenpipe"),

@@ -80,13 +80,14 @@ class Listing:
     def patterns(self, year: str | None = None) -> list[tuple[dict[str, str], str]]:
         """Each glob with the listed values that are filled in. Wildcards whose values are not listed are left."""
         document, files = self._document, self._document.sample(self._sample).files
-        listed = document.wildcards | ({"year": document.years} if document.years else {})
+        keyed = {key for keys, _ in leaves(files) for key in keys}
+        years = document.years or sorted(filter(str.isdigit, keyed))
+        listed = document.wildcards | ({"year": years} if years else {})
         found: dict[tuple[str, str], dict[str, str]] = {}
         for chosen in itertools.product(*listed.values()):
             values = dict(zip(listed, chosen, strict=True))
             if year and values.get("year", year) != year:
                 continue
-            keyed = {key for keys, _ in leaves(files) for key in keys}
             for _, pattern in leaves(choose(files, self._sample, values, self._place)):
                 used = {
                     name: value

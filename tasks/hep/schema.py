@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 Interval = tuple[float, float]
 Count = Annotated[int, Meta(ge=1)]
@@ -27,7 +27,7 @@ ENTRY, CATEGORY, EVENT, WEIGHT, SCORE, SWEIGHT = RESERVED = (
 """The columns that the stages add."""
 
 
-class Section(Struct, forbid_unknown_fields=True, frozen=True):
+class Section(Struct, forbid_unknown_fields=True):
     pass
 
 
@@ -55,8 +55,8 @@ class Shape(Section):
 class Fit(Section):
     observable: str
     range: Interval
-    signal: Shape = Shape("gaussian")
-    background: Shape = Shape("exponential")
+    signal: Shape = field(default_factory=lambda: Shape("gaussian"))
+    background: Shape = field(default_factory=lambda: Shape("exponential"))
     bins: Annotated[int, Meta(ge=5, le=1000)] = 60
 
 
@@ -75,11 +75,11 @@ class Network(Section):
     max_events: Annotated[int, Meta(ge=100)] = 200_000
     seed: Seed = 1
     model: Literal["mlp", "scan"] = "mlp"
-    cut: Annotated[float, Meta(ge=0, lt=1)] | Optimised = Optimised()
+    cut: Annotated[float, Meta(ge=0, lt=1)] | Optimised = field(default_factory=Optimised)
 
 
 class Scan(Section):
-    lipschitz: Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=1000)] = (1.0, 3.0, 10.0)
+    lipschitz: Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=1000)] = (3.0, 10.0, 30.0)
     robust: bool = True
     monotonic: bool = False
     increasing: list[str] = []
@@ -138,8 +138,8 @@ class Document(Section):
     blind: bool = False
     network: Network | None = None
     spectra: list[str] | None = None
-    scan: Scan = Scan()
-    toy: Toy = Toy()
+    scan: Scan = field(default_factory=Scan)
+    toy: Toy = field(default_factory=Toy)
     variations: Annotated[dict[str, dict[str, Any]], Meta(max_length=1000)] = {}
 
     def sample_names(self) -> tuple[str, ...]:

@@ -72,8 +72,12 @@ class FileStage(SampleStage):
     def before(self, cls: type["FileStage"]) -> "FileStage":
         return self.stage(cls, sample=self.sample, category=self.category, path=self.path)
 
+    @property
+    def file_name(self) -> str:
+        return str(self.path).partition("?")[0].rpartition("/")[2]
+
     def output(self) -> Targets:
-        stem = os.path.splitext(self.path.partition("?")[0].rpartition("/")[2])[0][:100]
+        stem = os.path.splitext(self.file_name)[0][:60]
         # The grid gives every job's ntuple the same name, in a folder of its own.
         name = stem if self.generated else f"{stem}-{digest_of(self.path)[:8]}"
         return self.pair(*values_of(self.category).values(), self.folder, name)
@@ -86,7 +90,7 @@ class Skim(FileStage):
 
     def source(self) -> luigi.Task:
         if self.generated:
-            return GenerateToy(config=self.config, sample=self.sample, category=self.category, path=self.path)
+            return self.make(GenerateToy, sample=self.sample, category=self.category, path=self.path)
         return File(path=self.path)
 
     def derived_settings(self) -> dict[str, Any]:
@@ -152,7 +156,7 @@ class PostProcess(FileStage):
         from tasks.hep.physics.skim import post_process
 
         source, destination = self.input()["candidates"].path, self.output()["candidates"].path
-        tally, origin = Tally.load(self.input()["tally"].path), "/".join(self.path.split("/")[-2:])
+        tally, origin = Tally.load(self.input()["tally"].path), self.file_name
         row, has_event_id = post_process(source, destination, self.recipe, origin)
         tally.rows[self.category].append(row)
         if has_event_id is False:

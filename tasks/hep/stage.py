@@ -1,7 +1,7 @@
 """What every stage has: its analysis, its variation, its place on disk, and care for other people's files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import luigi
@@ -12,16 +12,23 @@ from contrib.engine.journal import Journal
 from contrib.engine.naming import file_name
 from tasks.hep import records
 from tasks.hep.analysis import NOMINAL, Analysis, load
-from tasks.hep.schema import Document
+from tasks.hep.schema import TOY, Document
 
 S = TypeVar("S", bound="Step")
+
+
+class AnalysisFile(luigi.Parameter[str]):
+    def normalize(self, x: Any) -> str:
+        """One spelling for a file, or `./a.yml` would rerun what `a.yml` made."""
+        return file_name(os.path.expanduser(x)) if os.fspath(x) else ""
 
 
 class Step(Task):
     """Whatever `run()` takes from the analysis file must be named in `derived_settings()`."""
 
-    config = luigi.Parameter(default="", description="The analysis file; without one, a toy is generated and analysed")
+    config = AnalysisFile(default=TOY, description="The analysis file; without one, a toy is generated and analysed")
     variation: Any = NOMINAL
+    seldom_imported = ("numba", "pyarrow")
     is_final = False
     """Its outputs are results, or lie where real samples might."""
 
@@ -56,14 +63,20 @@ class Step(Task):
     def stage(self, cls: type[S], **values: Any) -> S:
         """A stage of this variation, or of an earlier one in which it has the same settings and inputs."""
         variation = values.pop("variation", self.variation)
-        own = cls(config=self.config, variation=variation, **values)
+
+        def of(name: str) -> S:
+            return self.make(cls, variation=name, **values)
+
         if variation == NOMINAL:
-            return own
-        shared, key = self.analysis.shared, (cls, variation, *values.values())
+            return of(NOMINAL)
+        shared, key = self.analysis.shared, (cls, variation, *sorted(values.items()))
         if key not in shared:
-            twins = (cls(config=self.config, variation=name, **values) for name in self.analysis.documents)
-            shared[key] = next(twin for twin in twins if twin.variation == variation or _same(own, twin)).variation
-        return cls(config=self.config, variation=shared[key], **values)
+            names = self.analysis.documents
+            shared[key] = next(name for name in names if name == variation or _same(of(variation), of(name)))
+        return of(shared[key])
+
+    def make(self, cls: Callable[..., S], **values: Any) -> S:
+        return cls(config=self.config, **values)
 
     def is_precious(self, path: str) -> bool:
         return self.is_final

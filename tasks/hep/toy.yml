@@ -47,7 +47,7 @@ axes:
   B_VCHI2: $\chi^2_\mathrm{vertex}$
 
 scan:                               # for NetworkScan
-  lipschitz: [1, 3, 10]
+  lipschitz: [3, 10, 30]
   robust: true
   monotonic: true
   increasing: [log_pt, log_fdchi2]

@@ -33,9 +33,7 @@ class NetworkStage(Stage):
 
         fit, window = self.document.fit, self.document.signal_window
         if window is None:
-            simulated = trees.read(self.input()["mc"]["candidates"].path, fit.observable)
-            assert simulated is not None
-            window = default_window(simulated)
+            window = default_window(trees.column(self.input()["mc"]["candidates"].path, fit.observable))
         return window, self.network.sidebands or sidebands_of(fit.range, window)
 
 
@@ -57,9 +55,7 @@ class TrainingSet(NetworkStage):
         from tasks.hep.physics.examples import within, write_examples
 
         network, (data, mc) = self.network, (self.input()[name]["candidates"].path for name in ("data", "mc"))
-        masses = trees.read(data, self.document.fit.observable)
-        assert masses is not None
-        chosen = within(masses, self.regions()[1])
+        chosen = within(trees.column(data, self.document.fit.observable), self.regions()[1])
         try:
             write_examples(data, chosen, mc, network.features, network.max_events, network.folds, self.output().path)
         except UserError as error:

@@ -8,11 +8,11 @@ import uproot
 
 from contrib.errors import UserError
 from contrib.query import root_writer
+from contrib.query.arrays import Array
 from contrib.query.files import Chunk, open_table
 from contrib.query.schema import Column
-from tasks.hep.physics.shapes import Array
 from tasks.hep.records import FORMAT, MARK
-from tasks.hep.schema import ENTRY
+from tasks.hep.schema import ENTRY, WEIGHT
 
 TREE = "DecayTree"
 NOTHING = {ENTRY: Column("int64")}
@@ -21,12 +21,12 @@ _BASKET_VALUES = 1 << 21
 """The numbers held back, over all branches, before they are written."""
 
 
-def _branch_type(name: str, column: Column) -> Any:
-    if None not in column.dims:
-        return np.dtype((column.dtype, column.dims))
-    if column.dims != (None,):
+def _branch_type(name: str, kind: Column) -> Any:
+    if None not in kind.dims:
+        return np.dtype((kind.dtype, kind.dims))
+    if kind.dims != (None,):
         raise UserError(f"branch {name!r} holds lists of lists, which a TTree cannot. Use it only in the first cut.")
-    return "string" if column.text else f"var * {column.dtype}"
+    return "string" if kind.text else f"var * {kind.dtype}"
 
 
 def write(path: str, columns: Mapping[str, Column], chunks: Iterable[Mapping[str, Any]], mark: str = MARK) -> None:
@@ -73,15 +73,18 @@ def chunks_of(path: str, names: Iterable[str]) -> Iterator[Chunk]:
             yield from table.chunks(names)
 
 
-def read(path: str, name: str, dtype: Any = float) -> Array | None:
-    """One whole column, or None if the candidates do not have it."""
+def column(path: str, name: str, dtype: Any = float) -> Array:
     with open_table(path) as table:
-        if table.entries and name not in table.schema:
-            return None
         whole = np.empty(table.entries, dtype)
         for chunk in table.chunks([name]) if table.entries else ():
             whole[chunk.entries[0] : chunk.entries[-1] + 1] = chunk[name]
         return whole
+
+
+def weights_of(path: str) -> Array | None:
+    """None if all are 1."""
+    weights = column(path, WEIGHT) if WEIGHT in columns_of(path) else None
+    return None if weights is None or (weights == 1).all() else weights
 
 
 def rewrite(source: str, destination: str, change: Callable[[Chunk], Chunk], added: Sequence[str] = ()) -> None:

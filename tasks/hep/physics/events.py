@@ -5,7 +5,10 @@ from collections.abc import Container
 
 import numpy as np
 
-from tasks.hep.physics.shapes import Array
+from contrib.query.arrays import Array
+from contrib.query.files import Chunk
+from tasks.hep.physics.tally import Row
+from tasks.hep.schema import CATEGORY, WEIGHT, Interval
 
 _USUAL_NAMES = (
     ("runNumber", "eventNumber"),
@@ -25,6 +28,12 @@ def code_of(text: str) -> int:
     return zlib.crc32(text.encode()) >> 1
 
 
+def count_by_category(rows: dict[str, Row], chunk: Chunk) -> None:
+    for category, row in rows.items():
+        own = chunk[CATEGORY] == code_of(category)
+        row.count(int(own.sum()), chunk[WEIGHT][own] if WEIGHT in chunk else None)
+
+
 def hashed(*columns: Array | int) -> Array:
     """64 well-mixed bits for each row (SplitMix64's finaliser). Whole numbers hash alike in any integer type."""
     key = np.zeros(1, np.uint64)
@@ -38,9 +47,16 @@ def hashed(*columns: Array | int) -> Array:
 
 
 def repeated(keys: Array) -> Array:
-    """The keys that occur more than once, in order. Sorts its argument."""
-    keys.sort()
+    """Of keys in order, those that occur more than once."""
     return np.unique(keys[1:][keys[1:] == keys[:-1]])
+
+
+def is_inside(values: Array, bounds: Interval) -> Array:
+    return np.asarray((values >= bounds[0]) & (values <= bounds[1]))
+
+
+def is_outside(values: Array, bounds: Interval) -> Array:
+    return ~is_inside(values, bounds)
 
 
 def is_among(keys: Array, ordered: Array) -> Array:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from contrib.errors import UserError
+from contrib.query.arrays import Array
 from contrib.query.schema import Column
 from tasks.hep import trees
 from tasks.hep.physics.events import hashed
 from tasks.hep.physics.likelihood import Events
 from tasks.hep.physics.network import fold_of, matrix
-from tasks.hep.physics.shapes import Array
 from tasks.hep.schema import EVENT, SCORE, WEIGHT, Interval
 
 _FEWEST_IN_A_FOLD = 10
@@ -64,19 +64,16 @@ def within(values: Array, intervals: Sequence[Interval]) -> Array:
 
 def _sampled(path: str, features: Sequence[str], chosen: Array | None, most: int) -> dict[str, Array]:
     """At most `most` of the chosen rows, picked and ordered by their events and not by where they lie in the file."""
-    keys = trees.read(path, EVENT, np.uint64)
-    assert keys is not None
+    keys = trees.column(path, EVENT, np.uint64)
     rows = np.arange(len(keys)) if chosen is None else np.flatnonzero(chosen)
     lots = hashed(keys[rows], 1)
     if len(rows) > most:
         lucky = lots < np.partition(lots, most)[most]
         rows, lots = rows[lucky], lots[lucky]
     rows = rows[np.argsort(lots, kind="stable")]
-    found = {EVENT: keys[rows]}
-    for name in [*features, WEIGHT]:
-        column = trees.read(path, name)
-        found[name] = np.ones(len(rows)) if column is None else column[rows]
-    return found
+    found = {EVENT: keys[rows]} | {name: trees.column(path, name)[rows] for name in features}
+    weights = trees.weights_of(path)
+    return found | {WEIGHT: np.ones(len(rows)) if weights is None else weights[rows]}
 
 
 def write_examples(

@@ -8,6 +8,7 @@ import numpy as np
 from iminuit import Minuit
 
 from contrib.errors import UserError
+from tasks.hep.physics.events import is_inside, is_outside
 from tasks.hep.physics.likelihood import Events, Likelihood, Model, Point
 from tasks.hep.physics.start_values import Start, start_values
 from tasks.hep.schema import Fit, Free, Interval
@@ -125,7 +126,7 @@ def _minimise(
 
 
 def _in_range(events: Events, bounds: Interval, what: str) -> Events:
-    inside = events.where((events.x >= bounds[0]) & (events.x <= bounds[1])).in_order()
+    inside = events.where(is_inside(events.x, bounds)).in_order()
     if len(inside.x) < FEWEST_EVENTS:
         finite = events.x[np.isfinite(events.x)]
         spread = f" The selected ones span {finite.min():.6g} to {finite.max():.6g}." if len(finite) else ""
@@ -177,7 +178,7 @@ def fit_data(spec: Fit, events: Events, simulated: Point | None = None) -> Fitte
 
 def fit_sidebands(spec: Fit, events: Events, hidden: Interval) -> Fitted:
     """The background alone, outside the hidden window."""
-    visible = events.where((events.x < hidden[0]) | (events.x > hidden[1]))
+    visible = events.where(is_outside(events.x, hidden))
     model = Model({"background": spec.background}, spec.range, hidden)
     inside = _in_range(visible, spec.range, "sideband")
     return _minimise(model, inside, spec.background.given, {"background_yield": inside.total})

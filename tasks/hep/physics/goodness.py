@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from contrib.query.arrays import Array
 from tasks.hep.physics.fitting import Fitted
-from tasks.hep.physics.shapes import Array
 
 POOR_BELOW = 1e-3
 """The p-value under which a test is flagged."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tasks.hep.physics.shapes import Array, Curve, curve_named
+from contrib.query.arrays import Array
+from tasks.hep.physics.shapes import Curve, curve_named
 from tasks.hep.schema import Interval, Shape
 
 Point = Mapping[str, float]

@@ -1,5 +1,6 @@
 """Lipschitz-bounded and monotonic networks in PyTorch: building, training and export."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,10 +9,10 @@ import msgspec
 import numpy as np
 import torch
 
+from contrib.query.arrays import Array
 from tasks.hep.physics.events import hashed
 from tasks.hep.physics.examples import Examples
 from tasks.hep.physics.network import Layer, Member, Scaling
-from tasks.hep.physics.shapes import Array
 
 _STEPS_IN_AN_EPOCH = 40
 """The fewest. Batches shrink to give a small sample this many."""
@@ -53,7 +54,7 @@ class Net(torch.nn.Module):
         super().__init__()
         self.experiment, layers = experiment, list[torch.nn.Module]()
         sizes = [len(experiment.features), *[architecture.width] * architecture.depth, 1]
-        for depth, (inputs, outputs) in enumerate(zip(sizes, sizes[1:], strict=False)):
+        for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
             linear = torch.nn.Linear(inputs, outputs)
             # From the inputs' 1-norm to the largest unit, and from there on the largest to the largest.
             layers += [lmn.GroupSort(inputs // 2)] if depth else []
@@ -67,7 +68,7 @@ class Net(torch.nn.Module):
     def logits(self, scaled: Array) -> Array:
         place = next(self.parameters()).device
         with torch.no_grad():
-            return self(torch.tensor(scaled, dtype=torch.float32, device=place)).cpu().numpy().astype(float)
+            return np.asarray(self(torch.tensor(scaled, dtype=torch.float32, device=place)).cpu().numpy(), float)
 
     def exported(self, scaling: Scaling) -> Member:
         experiment = self.experiment

@@ -1,30 +1,36 @@
 """Fits and spectra of whole files of candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tasks.hep import trees
 from tasks.hep.physics import goodness, toy
+from tasks.hep.physics.events import count_by_category, is_inside, is_outside
 from tasks.hep.physics.fitting import Fitted, fit_data, fit_sidebands, fit_simulation
 from tasks.hep.physics.likelihood import Events
-from tasks.hep.physics.shapes import Array
-from tasks.hep.schema import SWEIGHT, TOY_SIGNAL, WEIGHT, Fit, Interval
+from tasks.hep.physics.tally import Row
+from tasks.hep.schema import CATEGORY, SWEIGHT, TOY_SIGNAL, WEIGHT, Fit, Interval
 
 _SPECTRUM_BINS = 30
 
 
-def _column(paths: Sequence[str], name: str) -> Array | None:
-    parts = [trees.read(path, name) for path in paths]
-    found = [part for part in parts if part is not None]
-    return None if len(found) < len(parts) else found[0] if len(found) == 1 else np.concatenate(found)
-
-
 def events_in(paths: Sequence[str], observable: str) -> Events:
-    values, weights = _column(paths, observable), _column(paths, WEIGHT)
-    assert values is not None
-    return Events(values, None if weights is None or (weights == 1).all() else weights)
+    parts = [Events(trees.column(path, observable), trees.weights_of(path)) for path in paths]
+    if len(parts) == 1:
+        return parts[0]
+    weights = [np.ones(len(part.x)) if part.weights is None else part.weights for part in parts]
+    return Events(np.concatenate([part.x for part in parts]), np.concatenate(weights))
+
+
+def in_range(path: str, spec: Fit, categories: Iterable[str]) -> dict[str, Row]:
+    """The last row of the cut flow."""
+    cut = f"{spec.range[0]:g} <= {spec.observable} <= {spec.range[1]:g}"
+    rows = {category: Row("fit_range", cut) for category in categories}
+    for chunk in trees.chunks_of(path, {spec.observable, CATEGORY, WEIGHT} & trees.columns_of(path).keys()):
+        count_by_category(rows, chunk.where(is_inside(chunk[spec.observable], spec.range)))
+    return rows
 
 
 def fit_files(spec: Fit, data: str, simulation: Sequence[str], hidden: Interval | None = None) -> Fitted:
@@ -58,9 +64,8 @@ def toy_truth(data: str, spec: Fit, *, blind: bool) -> dict[str, float]:
     """The generated values. The yields are of the candidates that were really selected."""
     if blind:
         return dict(toy.TRUTH)
-    events, is_signal = events_in([data], spec.observable), trees.read(data, TOY_SIGNAL, bool)
-    assert is_signal is not None
-    inside = (events.x >= spec.range[0]) & (events.x <= spec.range[1])
+    events, is_signal = events_in([data], spec.observable), trees.column(data, TOY_SIGNAL, bool)
+    inside = is_inside(events.x, spec.range)
     signal, background = events.where(inside & is_signal).total, events.where(inside & ~is_signal).total
     return {"signal_yield": signal, "background_yield": background, **toy.TRUTH}
 
@@ -68,18 +73,14 @@ def toy_truth(data: str, spec: Fit, *, blind: bool) -> dict[str, float]:
 def spectrum(name: str, data: str, simulation: str | None, spec: Fit, hidden: Interval | None) -> dict[str, Any] | None:
     """One variable in sWeighted data, or while blind in the sidebands, and in simulation scaled to the same area."""
 
-    def weighed(path: str, extra: Array | float) -> Events:
-        masses, values = events_in([path], spec.observable), trees.read(path, name)
-        assert values is not None
-        weights = (masses.x >= spec.range[0]) & (masses.x <= spec.range[1]) & np.isfinite(values)
-        if hidden and path == data:
-            weights &= (masses.x < hidden[0]) | (masses.x > hidden[1])
-        weights = weights * extra * (1.0 if masses.weights is None else masses.weights)
-        return Events(values, weights).where(np.isfinite(weights) & (weights != 0)).in_order()
+    def weighed(path: str, *, is_data: bool) -> Events:
+        masses, values = events_in([path], spec.observable), trees.column(path, name)
+        weights = np.where(is_inside(masses.x, spec.range), 1.0 if masses.weights is None else masses.weights, 0)
+        if is_data:
+            weights *= is_outside(masses.x, hidden) if hidden else trees.column(path, SWEIGHT)
+        return Events(values, weights).where(np.isfinite(values) & np.isfinite(weights) & (weights != 0)).in_order()
 
-    sweights = 1.0 if hidden else trees.read(data, SWEIGHT)
-    assert sweights is not None
-    samples = {"data": weighed(data, sweights)} | ({"mc": weighed(simulation, 1.0)} if simulation else {})
+    samples = {"data": weighed(data, is_data=True)} | ({"mc": weighed(simulation, is_data=False)} if simulation else {})
     if not all(len(events.x) for events in samples.values()):
         return None
     limits = np.array([np.quantile(events.x, [0.002, 0.995]) for events in samples.values()])

@@ -2,21 +2,32 @@
 
 import numpy as np
 
+from contrib.query.arrays import Array
 from tasks.hep import trees
-from tasks.hep.physics.events import is_among, losers, repeated
-from tasks.hep.physics.shapes import Array
-from tasks.hep.schema import EVENT
+from tasks.hep.physics.events import is_among, is_outside, losers, repeated
+from tasks.hep.schema import EVENT, Interval
 
 
-def surplus(path: str, observable: str, ranked_by: str | None, *, highest: bool) -> tuple[Array, dict[str, int]]:
-    """The rows to drop so that each event keeps one candidate, and the counts to report."""
-    keys = trees.read(path, EVENT, np.uint64)
-    assert keys is not None
-    shared, rows = repeated(keys), np.zeros(0, int)
-    if len(shared):
-        names = {EVENT, observable, ranked_by or observable}
-        chunks = [chunk.where(is_among(chunk[EVENT], shared)) for chunk in trees.chunks_of(path, names)]
-        found = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
-        rank = found[ranked_by].astype(float) * (-1 if highest else 1) if ranked_by else np.zeros(len(found[EVENT]))
-        rows = losers(np.concatenate([chunk.entries for chunk in chunks]), found[EVENT], rank, found[observable])
-    return rows, {"events": len(keys) - len(rows), "events_with_several": len(shared), "extra_candidates": len(rows)}
+def _counts(keys: Array) -> dict[str, int]:
+    keys.sort()
+    extra = int(np.count_nonzero(keys[1:] == keys[:-1]))
+    return {"events": len(keys) - extra, "events_with_several": len(repeated(keys)), "extra_candidates": extra}
+
+
+def count(path: str, observable: str, hidden: Interval | None) -> dict[str, int]:
+    """Candidates in a hidden window are left out: signal has more of them to an event than background has."""
+    keys = trees.column(path, EVENT, np.uint64)
+    return _counts(keys[is_outside(trees.column(path, observable), hidden)] if hidden else keys)
+
+
+def surplus(path: str, observable: str, ranked_by: str | None, *, highest: bool) -> Array:
+    """The rows to drop so that each event keeps one candidate."""
+    keys = trees.column(path, EVENT, np.uint64)
+    keys.sort()
+    if not len(shared := repeated(keys)):
+        return np.zeros(0, int)
+    names = {EVENT, observable, ranked_by or observable}
+    chunks = [chunk.where(is_among(chunk[EVENT], shared)) for chunk in trees.chunks_of(path, names)]
+    found = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
+    rank = found[ranked_by].astype(float) * (-1 if highest else 1) if ranked_by else np.zeros(len(found[EVENT]))
+    return losers(np.concatenate([chunk.entries for chunk in chunks]), found[EVENT], rank, found[observable])

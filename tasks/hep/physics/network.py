@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from tasks.hep.physics.shapes import Array
+from contrib.query.arrays import Array
 from tasks.hep.records import MARK, read_json, write_json
 
 

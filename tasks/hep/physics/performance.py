@@ -1,13 +1,14 @@
 """How well a network separates simulation from the sidebands, where to cut on it, and whether it sculpts the mass."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from contrib.query.arrays import Array
 from tasks.hep.physics.goodness import chi2_test
 from tasks.hep.physics.likelihood import Events
-from tasks.hep.physics.shapes import Array
 from tasks.hep.physics.tally import Row, efficiency
 from tasks.hep.schema import Interval, Optimised
 
@@ -64,7 +65,7 @@ def flatness(masses: Array, weights: Array, passed: Array, sidebands: Sequence[I
     overall, chi2, bins = weights[passed].sum() / weights.sum(), 0.0, []
     for low, high in sidebands:
         edges = np.linspace(low, high, max(1, round((high - low) / width)) + 1)
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in itertools.pairwise(edges):
             inside = (masses >= start) & (masses < stop)
             if found := passing(weights[inside], passed[inside]):
                 variance = overall * (1 - overall) * (weights[inside] ** 2).sum() / weights[inside].sum() ** 2

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
-from numpy.typing import NDArray
 from scipy import special
 
-Array = NDArray[Any]
+from contrib.query.arrays import Array
+
 Values = Sequence[float]
 _NODES, _NODE_WEIGHTS = legendre.leggauss(160)
 
@@ -28,7 +27,8 @@ class Curve:
         raise NotImplementedError
 
     def total(self, values: Values) -> float:
-        return float(self.areas(np.array([self.low, self.high]), values)[0])
+        """Never zero, even for a peak that lies far outside the range."""
+        return max(float(self.areas(np.array([self.low, self.high]), values)[0]), 1e-200)
 
 
 class Peak(Curve):
@@ -56,7 +56,7 @@ class Peak(Curve):
             # exprel keeps this finite through n = 1.
             tail = log_stretch * special.exprel((1 - n) * log_stretch)
             integral = integral + side * math.exp(-0.5 * alpha * alpha) * n / alpha * tail
-        return float(sigma) * np.diff(integral)
+        return np.asarray(sigma * np.diff(integral))
 
 
 class Voigtian(Curve):

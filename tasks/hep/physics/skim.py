@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from contrib.errors import UserError
+from contrib.query.arrays import Array
 from contrib.query.expression import Expression
 from contrib.query.files import Chunk, Table, open_table
 from contrib.query.schema import Column, Schema
 from tasks.hep import trees
 from tasks.hep.physics import events
-from tasks.hep.physics.shapes import Array
 from tasks.hep.physics.tally import Row
 from tasks.hep.recipe import STAGES, Formula, Recipe
 from tasks.hep.schema import CATEGORY, ENTRY, EVENT, RESERVED, WEIGHT

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from contrib.query.arrays import Array
+from tasks.hep.physics.events import is_inside
 from tasks.hep.physics.fitting import Fitted
-from tasks.hep.physics.shapes import Array
 
 
 def signal_weights(fitted: Fitted) -> Callable[[Array], Array]:
@@ -23,7 +24,7 @@ def signal_weights(fitted: Fitted) -> Callable[[Array], Array]:
     signal_row = np.linalg.inv(information)[0]
 
     def weigh(x: Array) -> Array:
-        inside, weights = (x >= model.low) & (x <= model.high), np.zeros(len(x))
+        inside, weights = is_inside(x, (model.low, model.high)), np.zeros(len(x))
         weights[inside] = signal_row @ shares(x[inside].astype(float))
         return weights
 

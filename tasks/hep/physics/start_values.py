@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from contrib.query.arrays import Array
 from tasks.hep.physics.likelihood import Events, Model
-from tasks.hep.physics.shapes import Array
 
 _BINS = 240
 

@@ -1,7 +1,8 @@
 """The counts that travel with the candidates, and the cut flow and efficiencies that come from them."""
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -31,7 +32,7 @@ def _added(rows: Sequence[Row]) -> Row:
     cuts = dict.fromkeys(row.cut for row in rows)
     return Row(
         rows[0].stage,
-        rows[0].cut if len(cuts) == 1 else " | ".join(cut or "none" for cut in cuts),
+        rows[0].cut if len(cuts) == 1 else "by category: " + "; ".join(cut or "none" for cut in cuts),
         sum(row.candidates for row in rows),
         math.fsum(row.weight for row in rows),
         math.fsum(row.squares for row in rows),
@@ -53,6 +54,9 @@ class Tally(msgspec.Struct):
 
     def save(self, path: str) -> None:
         write_json(path, msgspec.to_builtins(self))
+
+    def extended(self, rows: Mapping[str, Row]) -> "Tally":
+        return msgspec.structs.replace(self, rows={name: [*own, rows[name]] for name, own in self.rows.items()})
 
     @staticmethod
     def total(tallies: Iterable["Tally"]) -> "Tally":
@@ -80,9 +84,9 @@ class Tally(msgspec.Struct):
     def why_empty(self) -> str | None:
         flow = self.flow()
         last = next((row for row in flow if not row.candidates), None)
-        if last is None or last.stage == "input":
-            return last and "every file is empty"
-        return f"no candidate passes {last.stage} ({last.cut})"
+        if last is None:
+            return None
+        return "every file is empty" if last.stage == "input" else f"no candidate passes {last.stage} ({last.cut})"
 
     def groups(self) -> dict[str, list[str]]:
         """All categories; those that share one wildcard's value; and each by itself."""
@@ -127,7 +131,7 @@ def efficiencies(tally: Tally) -> dict[str, dict[str, Any]]:
     found = {}
     for group, categories in tally.groups().items():
         ends = list({row.stage: row for row in tally.flow(categories)}.values())
-        found[group] = {row.stage: efficiency(row, before) for before, row in zip(ends, ends[1:], strict=False)}
+        found[group] = {row.stage: efficiency(row, before) for before, row in itertools.pairwise(ends)}
         start = next((row for row in ends if row.stage == "truth_match"), ends[0])
         found[group]["total"] = efficiency(ends[-1], start)
     return found

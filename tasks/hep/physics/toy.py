@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
+from contrib.query.arrays import Array
 from tasks.hep.physics.events import code_of
-from tasks.hep.physics.shapes import Array
 from tasks.hep.schema import TOY_SIGNAL, Toy
 
 TRUTH = {"mean": 5279.4, "sigma": 19.0, "alpha": 1.7, "n": 4.0, "slope": -0.002}

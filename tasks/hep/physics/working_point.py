@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from contrib.query.arrays import Array
 from tasks.hep import trees
 from tasks.hep.physics import performance
 from tasks.hep.physics.examples import within
 from tasks.hep.physics.likelihood import Events
 from tasks.hep.physics.network import Classifier, score
-from tasks.hep.physics.shapes import Array
 from tasks.hep.schema import EVENT, WEIGHT, Interval, Optimised
 
 
