@@ -18,7 +18,7 @@ from luigi.setup_logging import InterfaceLogging
 
 from contrib import clusters
 from contrib.clusters import dask  # noqa: F401  its settings are flags of every run
-from contrib.engine import extensions, luigi_private
+from contrib.engine import cfg_text, extensions, luigi_private
 from contrib.engine.central import Central, find_own
 from contrib.engine.session import Session, paused_collector
 from contrib.engine.settings import folder, greenpipe, usable_cores
@@ -32,7 +32,14 @@ def install() -> None:
     extensions.active.append(_clusters)
     for package in ("storage", "environments", "repos", "watch"):
         extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)
+    cfg_text.tidy(_sections())
     luigi_private.install(run, greenpipe, refuse_shadowed)
+
+
+def _sections() -> list[type[luigi.Config]]:
+    """Our own sections of luigi.cfg."""
+    configs = (cls for cls in luigi_private.registered_classes() if issubclass(cls, luigi.Config))
+    return [cls for cls in configs if cls.__module__.startswith("contrib.") and cls.__name__.islower()]
 
 
 def refuse_shadowed(name: str) -> None:
@@ -98,6 +105,7 @@ def _as_config(options: dict[str, Any]) -> Iterator[None]:
 
 def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any]]:
     """A session, its settings, and those of `options` that are settings of greenpipe's."""
+    cfg_text.check(_sections())
     ours = {name: options.pop(name) for name in greenpipe.get_param_names(True) if name in options}
     given = {*options, *filter(luigi_private.core_option_given, luigi.interface.core.get_param_names(True))}
     core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)

@@ -45,3 +45,34 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
 def test_bad_yaml_is_refused_with_its_place(text, message):
     with pytest.raises(UserError, match=message):
         parse_yaml(text.encode(), "c.yml")
+
+
+ONE = """
+    class One(Task):
+        def output(self):
+            return luigi.LocalTarget(contrib.folder("results", "one"))
+
+        def run(self):
+            write(self.output(), self.threads)
+"""
+
+
+def test_luigi_cfg_as_people_type_it(flow):
+    flow.define(ONE)
+    text = (
+        "[Paths]\nResults = \"my #1\" ; why\nlogs = said # why\n[greenpipe]\njobs =\n[One]\ncpus = '3'\nmemory = # no"
+    )
+    flow.project.write("luigi.cfg", text)
+    flow.run("One", "--workers", 3)
+    assert flow.project.read("my #1/one") == "3"
+    assert (flow.project / "said/One").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("[slurm]\nacount = me", "Did you mean 'account'"), ("[greenpipe]\njobs = many", "[greenpipe] jobs cannot be")],
+)
+def test_a_mistake_in_luigi_cfg_is_named(flow, text, message):
+    flow.define(ONE)
+    flow.project.write("luigi.cfg", text)
+    assert message in flow.run("One", ok=False).stderr
