@@ -61,6 +61,7 @@ class Runner:
         """Pipelines whose jobs cannot run now, through no fault of their datums."""
         self._rounds: collections.Counter[str] = collections.Counter()
         self._seen: dict[str, None] = {}
+        self._ran: list[str] = []
 
     def run_all(self) -> list[str]:
         """Bring every pipeline up to date. Gives what went wrong."""
@@ -84,6 +85,7 @@ class Runner:
             with locked(pipeline_lock(self._db.folder, ready[0].pipeline), fcntl.LOCK_SH):
                 pass
         self._db.due.clear()
+        _forget(self._ran)
         for job in (job for id in self._seen for job in records.jobs(self._db, "id = ?", id)):
             if job.state == "success":
                 self._say(f"{job.pipeline}: job {job.id} succeeded: {job.progress}")
@@ -157,6 +159,7 @@ class Runner:
         """The cause for each task that failed, and whether the engine stopped for a reason of its own."""
         if not (tasks := list[luigi.Task](datums)):
             return {}, False
+        self._ran += map(repr, tasks)
         extensions.active.append(gate := _Gate())
         try:
             session = launch.run_part(tasks, dict(self._options), reported=not self._nested)
@@ -166,14 +169,13 @@ class Runner:
             extensions.active.remove(gate)
         if session.interrupted:
             raise KeyboardInterrupt
-        _forget(tasks)
         return session.report(tasks, False).failures, bool(session.problem) and not gate.closed
 
 
-def _forget(tasks: list[luigi.Task]) -> None:
+def _forget(keys: list[str]) -> None:
     """The store keeps datums' results and logs, for every folder that uses it. In the journal they would pile up."""
-    if os.path.isdir(folder("state")):
+    if keys and os.path.isdir(folder("state")):
         journal = Journal(folder("state"))
-        for task in tasks:
-            journal.add(Forget(repr(task)))
-        journal.compact()
+        for key in keys:
+            journal.add(Forget(key))
+        journal.compact(always=2 * len(keys) > len(journal.records) + 20)

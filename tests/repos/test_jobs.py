@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -6,7 +7,9 @@ import pytest
 from support.data import UPPER, pfs, spec
 from support.project import wait_for
 
+from contrib.engine.central import Central
 from contrib.repos import JobsFailed, Store
+from contrib.watch import luigid
 
 FAILS_ON_BAD = f'if grep bad "$in"; then exit 7; fi; {UPPER}'
 
@@ -235,3 +238,21 @@ def test_a_run_that_cannot_start_leaves_its_job_pending(data):
         store.put_file("raw@master:a", b"a")
     data("run")
     assert data.jobs() == ["up 1 + 0 / 1 success"]
+
+
+@pytest.mark.slow
+def test_datums_show_in_the_web_view(data, project, tmp_path, monkeypatch):
+    project.env["XDG_STATE_HOME"] = str(tmp_path / "state")
+    monkeypatch.setenv("XDG_STATE_HOME", project.env["XDG_STATE_HOME"])
+    address = luigid.start(0, None)[0]
+    try:
+        running = start_slow_job(project, data)
+        with contextlib.closing(Central(address.url)) as central:
+            rows = wait_for(lambda: list(central.call("task_list", status="RUNNING").values()))
+        project.write("go", "")
+        running.wait()
+    finally:
+        os.kill(address.pid, signal.SIGKILL)
+    assert [(row["name"], row["params"]["pipeline"], row["params"]["files"]) for row in rows] == [
+        ("Datum", "up", "in:/slow")
+    ]
