@@ -5,6 +5,7 @@ import contextlib
 import pickle
 import queue
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import cloudpickle
 import distributed
@@ -25,43 +26,43 @@ class ClientPool:
     def each(
         self, function: Callable[[Item], Result], items: Sequence[Item], take: Callable[[int, Result], object]
     ) -> None:
-        client, ended = self._client, queue.SimpleQueue[distributed.Future[bytes]]()
+        client, ended = self._client, queue.SimpleQueue[tuple[Any, bytes | Exception]]()
         code = dask_worker.code_of(attempt.current.order.snapshot if attempt.current else "")
         # Not scatter(): what a task has made is made again when its worker is lost.
         shared = [client.submit(bytes, data, pure=False) for data in (code, cloudpickle.dumps(function))]
         unfinished = {}
         for index, item in enumerate(items):
             future = client.submit(dask_worker.call, *shared, cloudpickle.dumps(item), pure=False, priority=-index)
-            unfinished[future] = index
-            future.add_done_callback(ended.put)
+            unfinished[future.key] = index, future
+            # Fetched in Dask's thread: if its worker has just gone, that waits for the next, which `tend` must start.
+            future.add_done_callback(lambda done: ended.put((done.key, _fetch(done))))
         try:
             while unfinished:
                 self._tend(len(unfinished))
                 try:
-                    future = ended.get(timeout=1)
+                    key, answer = ended.get(timeout=1)
                 except queue.Empty:
                     continue
-                result, error = pickle.loads(self._fetch(future, len(unfinished)))
+                result, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)
                 if error:
                     raise error
-                take(unfinished.pop(future), result)
+                index, future = unfinished.pop(key)
+                take(index, result)
                 future.release()
         finally:
-            for future in (*unfinished, *shared):
+            for future in (*(future for _, future in unfinished.values()), *shared):
                 future.release()
 
-    def _fetch(self, future: "distributed.Future[bytes]", unfinished: int) -> bytes:
-        try:
-            while future.status in ("pending", "lost"):  # its worker went just after finishing
-                self._tend(unfinished)
-                with contextlib.suppress(TimeoutError):
-                    distributed.wait(future, timeout=1)
-            result: bytes = future.result()
-        except distributed.KilledWorker:
-            raise UserError("Dask workers kept dying on the same piece of work. Do they lack memory?") from None
-        except (concurrent.futures.CancelledError, OSError) as error:
-            raise UserError(f"The Dask scheduler was lost: {' '.join(str(error).split())}") from None
-        return result
+
+def _fetch(future: "distributed.Future[bytes]") -> bytes | Exception:
+    try:
+        return future.result()
+    except distributed.KilledWorker:
+        return UserError("Dask workers kept dying on the same piece of work. Do they lack memory?")
+    except (concurrent.futures.CancelledError, OSError) as error:
+        return UserError(f"The Dask scheduler was lost: {' '.join(str(error).split())}")
+    except Exception as error:
+        return error
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ import pickle
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
@@ -72,13 +71,28 @@ def call(code: bytes, function: bytes, item: bytes) -> bytes:
             return pickle.dumps((None, error))
 
 
-def serve(*arguments: Any) -> None:
+def serve(scheduler: str, *arguments: str) -> None:
     import dask.config
     from distributed.cli.dask_worker import main
+    from distributed.comm import get_address_host
+    from distributed.utils import get_ip
 
+    # Only on the interface that leads to the scheduler. Given `--protocol tls://`, Dask would choose another.
+    host = get_ip(get_address_host(scheduler))
     # These pages have no login, and the node has other users.
     with dask.config.set({"distributed.worker.http.routes": []}):
-        main([*arguments, "--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"])
+        main(
+            [
+                scheduler,
+                *arguments,
+                "--host",
+                host,
+                "--no-nanny",
+                "--no-dashboard",
+                "--dashboard-address",
+                "127.0.0.1:0",
+            ]
+        )
 
 
 if __name__ == "__main__":

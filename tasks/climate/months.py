@@ -21,6 +21,8 @@ File = tuple[str, int]
 SUMMARY = np.dtype(m.SUMMARY_FIELDS)
 CAPACITY = 1 << 15
 """Slots in a table, of 256 bytes each. A power of two."""
+SORTED_AT_ONCE = 200_000
+"""Summaries. NOAA's by-year files have a million and more, and sorting takes several times their room."""
 _SIZE = SUMMARY.itemsize
 _BUCKET_BITS = 6
 _LARGE = 32 << 20
@@ -35,6 +37,9 @@ def combine(summaries: np.ndarray) -> np.ndarray:
     """One summary for each station, in order, from summaries that have no day in common."""
     if len(summaries) < 2:
         return summaries
+    if len(summaries) > SORTED_AT_ONCE:
+        pieces = range(0, len(summaries), SORTED_AT_ONCE)
+        summaries = np.concatenate([combine(summaries[first : first + SORTED_AT_ONCE]) for first in pieces])
     ordered = summaries[np.lexsort((summaries["date"], ~summaries["t_range"], summaries["station"]))]
     starts = np.flatnonzero(np.r_[True, ordered["station"][1:] != ordered["station"][:-1]])
     best: np.ndarray = ordered[starts]

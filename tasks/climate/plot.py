@@ -55,10 +55,9 @@ def _draw_distribution(axes: Axes, degrees: np.ndarray) -> None:
 
 
 def _draw_map(axes: Axes, bar: Axes, longitude: np.ndarray, latitude: np.ndarray, degrees: np.ndarray) -> None:
-    order = np.argsort(degrees)  # the widest on top
     low, high = np.percentile(degrees, [1, 99], method="nearest")
     size = float(np.clip(12_000 / len(degrees), 2, 45))
-    dots = axes.scatter(longitude[order], latitude[order], size, degrees[order], vmin=low, vmax=high, linewidths=0)
+    dots = axes.scatter(longitude, latitude, size, degrees, vmin=low, vmax=high, linewidths=0)
     axes.set(xlabel="Longitude (°E)", ylabel="Latitude (°N)", axisbelow=True)
     middle = np.radians(np.clip((latitude.min() + latitude.max()) / 2, -70, 70))
     axes.set_aspect(1 / np.cos(middle), adjustable="datalim" if np.ptp(longitude) < 180 else "box")

@@ -13,7 +13,7 @@ import numpy as np
 
 from contrib.clusters.dask import Pool
 from contrib.errors import UserError
-from tasks.climate import memory
+from tasks.climate import memory, months
 from tasks.climate.listing import Listing, is_remote
 from tasks.climate.months import SUMMARY, File, Reducer, combine
 from tasks.climate.streams import Opener
@@ -50,19 +50,29 @@ def partition(groups: Sequence[Group], slots: int) -> list[list[int]]:
     return [run for _, run in sorted([*runs, (weight, run)], key=lambda item: -item[0]) if run]
 
 
-def overlapping(summaries: np.ndarray, files: np.ndarray) -> list[list[int]]:
-    """The sets of files, joined by any chain, whose summaries for a station cover a month in common.
-
-    A set may be one archive, two of whose members overlap.
-    """
+def _neighbours(summaries: np.ndarray, files: np.ndarray) -> Iterable[tuple[int, int]]:
+    """Pairs of files, whose chains join all that overlap."""
     order = np.lexsort((summaries["first"], summaries["station"]))
     stations, files = summaries["station"][order], files[order]
     # Stations are laid end to end on one axis, so that a single running maximum serves them all.
     offsets = np.r_[0, np.cumsum(stations[1:] != stations[:-1])][: len(order)] << 20
     reach = np.maximum.accumulate(offsets + summaries["last"][order])
     joined = np.flatnonzero((offsets + summaries["first"][order])[1:] <= reach[:-1])
+    return zip(files[joined].tolist(), files[joined + 1].tolist(), strict=True)
+
+
+def overlapping(summaries: np.ndarray, files: np.ndarray) -> list[list[int]]:
+    """The sets of files, joined by any chain, whose summaries for a station cover a month in common.
+
+    A set may be one archive, two of whose members overlap.
+    """
+    parts = 1 + len(summaries) // months.SORTED_AT_ONCE
+    last_letters = summaries.view(np.uint8).reshape(-1, SUMMARY.itemsize)[:, 8:11]
+    part_of = last_letters.sum(axis=1, dtype=np.int32) % parts
+    chosen = (part_of == part for part in range(parts))
+    pairs = {pair for some in chosen for pair in _neighbours(summaries[some], files[some])}
     sets: dict[int, list[int]] = {}
-    for pair in set(zip(files[joined].tolist(), files[joined + 1].tolist(), strict=True)):
+    for pair in pairs:
         small, large = sorted((sets.setdefault(file, [file]) for file in pair), key=len)
         if small is not large:
             large += small

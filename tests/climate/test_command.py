@@ -4,6 +4,7 @@ import csv
 import datetime
 import random
 import re
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -115,3 +116,12 @@ def test_no_data_is_an_error(project, source, message):
     (project / "empty").mkdir()
     assert message in run(project, "--source", source, ok=False)
     assert not list(project.path.glob("results/*.parquet"))
+
+
+def test_the_manuals_notebook_example(project):
+    manual = (Path(__file__).parents[2] / "docs/climate.md").read_text().partition("## From a notebook")[2]
+    cell = manual.split("```")[1].removeprefix("python").replace("min_days=365", "min_days=2")
+    write(project / "data/ghcnd_tiny", by_station(FOUND))
+    output = project.run("python", "-c", f"{cell}\nprint(ranges.t_range.tolist(), len(days))").stdout
+    ranges = [row[0] for _, row in sorted(expected(FOUND, datetime.date(1950, 1, 1)).items()) if row[2] >= 2]
+    assert output.splitlines()[-1] == f"{ranges} {sum(map(len, FOUND.values()))}"

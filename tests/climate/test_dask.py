@@ -1,12 +1,15 @@
 """The same numbers, wherever Dask's workers run."""
 
 import json
+import os
 import random
 import re
+import signal
 
 import pytest
 from climate.observations import by_station, csv_rows, expected, random_observations, result, text, write
 from support.clusters import cluster_project
+from support.flow import Flow
 from support.project import wait_for
 
 FOUND = random_observations(random.Random(9), months=20)
@@ -43,7 +46,8 @@ def test_worker_jobs_give_the_same_numbers(cluster, service, tmp_path):
         project.luigi(*COMMAND, "--cluster", cluster)
         assert result(project, "small") == expected(FOUND)
         logs = "".join(log.read_text() for log in project.path.glob(f"logs/{cluster}/*.log"))
-        assert re.search(r"Registered to: +tls://127\.0\.0\.1", logs)
+        assert re.search(r"Registered to: +tls://", logs)
+        assert set(re.findall(r"(?:Registered|Listening) to: +(\S+):\d+", logs)) == {"tls://127.0.0.1"}
         assert not list(project.path.glob(".greenpipe/dask/*")), "the keys are removed"
 
 
@@ -56,3 +60,46 @@ def test_workers_that_cannot_start_end_the_run(service, tmp_path):
         failure = project.luigi(*COMMAND, "--cluster", "slurm", ok=False).text
         assert "no other is left" in failure
         assert "no such module" in failure
+
+
+SQUARES = """
+from contrib.clusters.dask import DaskTask
+
+
+def square(number):
+    if number == 2:
+        gate("worker")
+    return number * number
+
+
+class Squares(DaskTask):
+    def output(self):
+        return luigi.LocalTarget("squares")
+
+    def run(self):
+        found = {}
+        with self.pool() as pool:
+            pool.each(square, range(4), found.__setitem__)
+        write(self.output(), sorted(found.values()))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.server
+@pytest.mark.parametrize("victim", ["worker", "driver"])
+def test_a_killed_worker_is_replaced_and_a_killed_driver_leaves_no_job(victim, service, tmp_path):
+    with cluster_project("slurm", service, tmp_path) as project:
+        project.write("luigi.cfg", ONE_CORE_EACH.format("slurm", ""))
+        flow = Flow(project, "--cluster", "slurm", "--dask-workers", "1")
+        flow.define(SQUARES)
+        running = flow.start_and_hold("worker", "Squares")
+        (job,) = (log.stem for log in project.path.glob("logs/slurm/*.log"))
+        if victim == "worker":
+            os.kill(flow.reached("worker"), signal.SIGKILL)
+            flow.release("worker")
+            running.wait(seconds=240)
+            assert project.read("squares") == "[0, 1, 4, 9]"
+        else:
+            running.process.kill()
+            wait_for(lambda: not list(project.path.glob(".greenpipe/dask/*")))
+            assert project.run("squeue", "-h", "-t", "pending,running", "-j", job).text == ""

@@ -134,6 +134,7 @@ def test_dates_limit_the_days(seed, tmp_path):
 def test_a_full_table_spills_and_gives_the_same(layout, tmp_path, monkeypatch):
     monkeypatch.setattr(months, "CAPACITY", 64)
     monkeypatch.setattr(months, "_BUCKET_BITS", 1)
+    monkeypatch.setattr(months, "SORTED_AT_ONCE", 7)
     rng = random.Random(1)
     found = random_observations(rng, [f"ZZ{number:09}" for number in range(16)], months=60)
     assert len({key[:3] for key in found}) > 4 * 64
