@@ -123,7 +123,6 @@ class _Crew:
         self._restarts = self._config.restarts * self.size
         self._poll_at, self._interval = 0.0, self._config.status_interval
         self._heard_at = time.monotonic()
-        self._any_joined = False
 
     def submit(self, worker: str, arguments: str) -> None:
         label = re.sub(r"\W", "_", self._task.get_task_family(), flags=re.ASCII)
@@ -148,7 +147,6 @@ class _Crew:
             return
         self._poll_at, self._interval = now + self._interval, max(min(self._interval * 1.2, _SLOWEST_POLL), 0.1)
         joined = len(self.cluster.scheduler.workers)
-        self._any_joined |= bool(joined)
         try:
             self._review()
             self._heard_at = now
@@ -186,13 +184,14 @@ class _Crew:
         story = f"Dask worker job {job} on {self._name} {state.phase.value}" + f" ({state.reason})" * bool(state.reason)
         log = os.path.join(self._logs, f"{job}.log")
         print(story, log_tail(log), sep="\n")
-        hopeless = state.phase in (Phase.STUCK, Phase.CANCELLED) or not (self._any_joined or state.phase is Phase.LOST)
+        any_joined = any(threads for _, threads in self.cluster.scheduler.total_nthreads_history)
+        hopeless = state.phase in (Phase.STUCK, Phase.CANCELLED) or not (any_joined or state.phase is Phase.LOST)
         if hopeless or not self._restarts:
             self.size -= 1
         else:
             self._restarts -= 1
         if not self.size or (hopeless and not self.cluster.worker_spec):
-            never_joined = state.phase in (Phase.ENDED, Phase.FAILED) and not self._any_joined
+            never_joined = state.phase in (Phase.ENDED, Phase.FAILED) and not any_joined
             hint = f" Can nodes reach {self.cluster.scheduler_address}? If not, set [dask] host." * never_joined
             raise UserError(f"{story}, and no other is left.{f' See {log}.' * os.path.exists(log)}{hint}")
 
