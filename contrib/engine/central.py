@@ -17,6 +17,7 @@ from contrib.errors import UserError
 
 ADDRESS_FORMAT = 1
 _FIRST_ANSWER = 5.0
+_CALLS_AT_ONCE = 200
 
 
 class Unreachable(Exception):
@@ -79,6 +80,7 @@ class Central:
         self.lost = False
         """Set when a call has failed. The scheduler may have forgotten everything, so all must be sent again."""
         self.paused = False
+        self._told: list[tuple[str, dict[str, Any]]] = []
         self._timeout = luigi.configuration.get_config().getfloat("core", "rpc-connect-timeout", 10.0)
         self._aim(url)
 
@@ -126,7 +128,22 @@ class Central:
                     f"No Luigi scheduler answers at {self.shown} ({reason}). Start it, or run with --local-scheduler."
                 ) from None
 
+    def tell(self, method: str, /, **arguments: Any) -> None:
+        """A call whose answer is not needed. Our own scheduler takes many at once, so it may wait for a `flush`."""
+        if not self.own:
+            self.call(method, **arguments)
+            return
+        self._told.append((method, arguments))
+        if len(self._told) >= _CALLS_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._told:
+            calls, self._told = self._told, []
+            self.call("call_each", calls=calls)
+
     def call(self, method: str, /, **arguments: Any) -> Any:
+        self.flush()
         if self.lost:
             raise Unreachable("it is down")
         try:

@@ -12,6 +12,12 @@ from contrib.engine.naming import digest_of
 from contrib.engine.settings import greenpipe
 from contrib.engine.task import Task
 
+SETTING = "setting "
+
+
+def settings_facts(task: Task) -> dict[str, str]:
+    return {SETTING + name: digest_of(value) for name, value in task.derived_settings().items()}
+
 
 class Fingerprints:
     def __init__(self, journal: Journal) -> None:
@@ -26,7 +32,7 @@ class Fingerprints:
 
     def facts(self, node: Node) -> dict[str, str]:
         assert isinstance(node.task, Task)
-        facts = {f"setting {name}": digest_of(value) for name, value in node.task.derived_settings().items()}
+        facts = settings_facts(node.task)
         if listed := node.task.code:
             facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
         for extension in extensions.active:

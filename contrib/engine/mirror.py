@@ -178,6 +178,7 @@ class Mirror:
                     self._send(self._backlog.popleft())
                     due = 0 if len(self._backlog) % 100 else len(self._news)
                 else:
+                    self._central.flush()
                     return
         # All of it is sent again when the scheduler is back.
         self._news.clear()
@@ -258,7 +259,7 @@ class Mirror:
         return self._earlier.get(card.name, {})
 
     def _send(self, card: Card) -> None:
-        call, identity = self._central.call, self._id(card)
+        tell, identity = self._central.tell, self._id(card)
         worker = self._asker if card.resources else self._worker
         if worker not in self._introduced:
             self._introduce(worker)
@@ -267,16 +268,16 @@ class Mirror:
             del earlier[old]
             # Luigi has no call that removes a task, but it drops a batch that has failed.
             forget = {"status": "FAILED", "batch_id": old, "batchable": False, "expl": '""'}
-            call("add_task", worker=worker, task_id=old, deps=[], new_deps=[old], **forget)
+            tell("add_task", worker=worker, task_id=old, deps=[], new_deps=[old], **forget)
         if identity in earlier:
             return
         state = status, ready, deps, explanation, url = card.status, card.ready, card.deps, card.explanation, card.url
         message, progress = card.message, card.progress
         if state != card.sent[0]:
             if status == "PENDING" and card.sticky:  # only a report with new dependencies moves it from any state
-                call("add_task", worker=worker, task_id=identity, status="UNKNOWN", new_deps=[identity], runnable=False)
+                tell("add_task", worker=worker, task_id=identity, status="UNKNOWN", new_deps=[identity], runnable=False)
             card.sticky = status != "PENDING"
-            call(
+            tell(
                 "add_task",
                 worker=worker,
                 task_id=identity,
@@ -290,7 +291,7 @@ class Mirror:
                 **card.facts,
             )
         if message != card.sent[1]:
-            call("set_task_status_message", task_id=identity, status_message=message and as_text(message))
+            tell("set_task_status_message", task_id=identity, status_message=message and as_text(message))
         if progress != card.sent[2]:
-            call("set_task_progress_percentage", task_id=identity, progress_percentage=progress)
+            tell("set_task_progress_percentage", task_id=identity, progress_percentage=progress)
         card.sent = state, message, progress

@@ -104,14 +104,14 @@ def start(port: int | None, unix_socket: str | None) -> tuple[Address, bool]:
 def _launch(folder: Path, url: str, listen: list[str]) -> Address:
     (folder / "luigi.cfg").write_text(_SETTINGS)
     state = f"luigi-{luigi.__version__}.pickle"
-    program = "from luigi.cmdline import luigid; luigid()"
+    program = Path(__file__).with_name("luigid_main.py")
     # It outlives this shell, so it gets none of the shell's secrets.
     environment = {name: os.environ[name] for name in ("HOME", "PATH", "LD_LIBRARY_PATH") if name in os.environ}
     environment["PYTHONPATH"] = str(Path(luigi.__file__).parents[1])
     with open(address_file(), "wb") as held, open(folder / "log", "wb") as log:
         fcntl.flock(held, fcntl.LOCK_EX)  # it inherits the lock, which so lasts exactly as long as it does
         process = subprocess.Popen(
-            [sys.executable, "-c", program, f"--state-path={state}", *listen],
+            [sys.executable, "-P", program, f"--state-path={state}", *listen],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,

@@ -8,6 +8,7 @@ import re
 import pytest
 
 from contrib.engine.journal import Failure, Journal, Record, Run, Usage
+from contrib.engine.naming import digest_of
 from contrib.engine.resources import parse_duration, parse_memory
 from contrib.watch.report import timeline
 from contrib.watch.report.demands import demands
@@ -37,6 +38,9 @@ FLOW = f"""
     class Table(Task):
         def requires(self):
             return Selections()
+
+        def derived_settings(self):
+            return {{"bins": load_config("study.yml").peek()["bins"]}}
 
         def output(self):
             return luigi.LocalTarget("results/table é.tsv")
@@ -74,7 +78,7 @@ FLOW = f"""
 @pytest.fixture
 def study(flow):
     flow.define(FLOW)
-    flow.project.write("study.yml", "cuts: {low: hidden_yield, high: 2}\n")
+    flow.project.write("study.yml", "cuts: {low: hidden_yield, high: 2}\nbins: 50\n")
     for index in range(4):
         flow.project.write(f"raw/{index}", f"raw: hidden_yield {index}")
     flow.run("Everything", ok=False)
@@ -126,6 +130,9 @@ def test_it_shows_the_contents_of_nothing_outside_the_results_folder(study):
     text = report(study.project)
     assert "Made by Select(index=3)" in results(text)["out/Select-3"]
     assert "hidden_yield" not in text
+    assert "settings : bins" in results(text)["results/table é.tsv"]
+    assert digest_of(50)[:12] not in text
+    assert digest_of("hidden_yield")[:12] not in text
     assert "in the log: hidden_yield" in report(study.project, "--logs")
 
 
@@ -134,6 +141,7 @@ def test_it_shows_the_contents_of_nothing_outside_the_results_folder(study):
     [
         ("study.yml", "high: 2", "high: 3", None),
         ("study.yml", "hidden_yield", "1", "study.yml: cuts.low has changed"),
+        ("study.yml", "50", "60", "Table(): setting bins has changed"),
         ("raw/1", "raw", "new", "Select(index=1): its input raw/1 has changed"),
         ("flow.py", "announced", "said", "flow.Select.run has changed"),
         ("results/table é.tsv", "1.5", "2.5", "has been changed since its task made it"),
@@ -155,7 +163,21 @@ def test_a_result_is_not_credited_to_inputs_made_after_it(study):
     assert "its input out/Select-1 has been made again" in table
     assert "raw/0" in table
     assert "raw/1" not in table
-    assert "could not be loaded, and was not compared" in section(text, "results")
+    assert "could not be loaded, and so not compared" in section(text, "results")
+
+
+def test_thousands_of_files_do_not_crowd_out_the_main_results(flow):
+    flow.define(FLOW)
+    flow.run("Plot")
+    for number in range(500):
+        flow.project.write(f"results/a/samples/{number}/counts.tsv", "n\n1\n")
+        flow.project.write(f"results/a/{number}.svg", PICTURE)
+    flow.project.write("results/a/summary.tsv", "n\n500\n")
+    text = report(flow.project)
+    assert "200 of 1,002 are shown" in section(text, "results")
+    unfolded = results(text.partition("more files: other formats")[0])
+    assert {"results/a/summary.tsv", "results/plots/plot.svg"} <= unfolded.keys()
+    assert not any("samples" in name for name in unfolded)
 
 
 def test_it_replaces_only_an_earlier_report(flow):

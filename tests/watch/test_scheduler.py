@@ -7,6 +7,7 @@ import signal
 import socket
 import tempfile
 import time
+import urllib.parse
 from pathlib import Path
 
 import luigi.configuration
@@ -162,6 +163,23 @@ def test_a_run_with_nothing_to_do_fills_an_empty_page_and_its_rows_last_a_day(ch
     for hours, rows in ((0.1, 4), (23.9, 4), (24.2, 0)):
         monkeypatch.setattr(time, "time", lambda hours=hours: now + 3600 * hours)
         assert len(later.task_list()) == rows
+
+
+def test_a_plain_luigid_that_is_named_shows_the_run(chain, scheduler):
+    scheduler.kill()
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        chain.project.start("luigid", "--unix-socket", f"{short}/s", "--state-path", "state")
+        scheduler.address.url = f"http+unix://{urllib.parse.quote(short, safe='')}%2Fs"
+        wait_for(lambda: answers(f"{short}/s"))
+        chain.run("Last", "--scheduler-url", scheduler.address.url)
+        assert scheduler.states() == ALL_DONE
+        chain.project.write("in.txt", "two")
+        assert len(chain.ran("Last", "--scheduler-url", scheduler.address.url)) == 3
+
+
+def answers(path):
+    with socket.socket(socket.AF_UNIX) as trial:
+        return not trial.connect_ex(path)
 
 
 def test_two_runs_in_one_folder_never_run_a_task_twice(chain, scheduler):

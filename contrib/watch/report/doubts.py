@@ -15,9 +15,11 @@ from contrib.engine import config, luigi_private
 from contrib.engine.artifacts import LocalArtifact
 from contrib.engine.code import scripts
 from contrib.engine.code.family import Codebase
-from contrib.engine.journal import Journal
+from contrib.engine.fingerprint import settings_facts
+from contrib.engine.journal import Journal, Record
+from contrib.engine.naming import key_of
 from contrib.watch import notify
-from contrib.watch.report.ledger import Ledger, Made
+from contrib.watch.report.ledger import Ledger, Made, settings_of
 
 
 def stamp_now(journal: Journal, name: str, *, external: bool) -> str | None:
@@ -56,6 +58,17 @@ class _Inspector:
         texts = (name for name in before if not name.startswith(("the value of ", "the setting")))
         return next((name for name in texts if before[name] != now.get(name)), None)
 
+    def _changed_settings(self, record: Record) -> list[str]:
+        if not (before := settings_of(record)):
+            return []
+        try:
+            task = self._classes[record.family].from_str_params(record.parameters)
+            now = settings_facts(task) if key_of(task) == record.key else before  # a private parameter is not on record
+        except Exception:
+            self.unchecked.add(record.family)
+            return []
+        return [name for name in before | now if before.get(name) != now.get(name)]
+
     def reasons(self, task: Made) -> Iterator[str]:
         record = task.record
         if record.key in self._journal.failures:
@@ -65,8 +78,10 @@ class _Inspector:
         for read in record.reads:
             if not self._still_true(read):
                 yield f"{read.file}: {'.'.join(map(str, read.keys)) or 'its content'} has changed"
+        for name in self._changed_settings(record):
+            yield f"{name} has changed"
         for name, digest in record.scripts.items():
-            if scripts.script(os.path.abspath(name)).digest != digest:
+            if not scripts.is_unchanged(name, digest):
                 yield f"script {name} has changed"
         for name, stamp in task.sources:
             if name in self._ledger.makers:

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from contrib.engine.fingerprint import SETTING
 from contrib.engine.journal import Journal, Record, Stamped
 
 
@@ -81,7 +82,7 @@ class Ledger:
         for ancestor in _ancestors(task):
             groups[ancestor.record.family, ancestor.record.code].append(ancestor)
             sources.update(ancestor.sources)
-        steps = [_step([member.record for member in group]) for group in groups.values()]
+        steps = [step_of([member.record for member in group]) for group in groups.values()]
         return Lineage(steps, sorted(sources, key=lambda stamped: stamped[0]))
 
 
@@ -93,16 +94,23 @@ def _ancestors(task: Made) -> Iterator[Made]:
         seen |= level
 
 
-def config_keys(records: list[Record]) -> dict[str, list[str]]:
+def settings_of(record: Record) -> dict[str, str]:
+    return {name: digest for name, digest in record.facts.items() if name.startswith(SETTING)}
+
+
+def step_of(records: list[Record]) -> Step:
+    """It holds no digest of a setting, which would give a small number away to anyone who tried a few."""
     keys: dict[str, set[str]] = collections.defaultdict(set)
     for read in {read for record in records for read in record.reads}:
         if read.aspect != "kind":
             keys[read.file].add(".".join(map(str, read.keys)) or "(all of it)")
-    return {file: sorted(names) for file, names in sorted(keys.items())}
-
-
-def _step(records: list[Record]) -> Step:
-    further = {
-        name: value for record in records for table in (record.scripts, record.facts) for name, value in table.items()
-    }
-    return Step(records[0].family, records[0].code, len(records), config_keys(records), further)
+    further = {}
+    for name, digest in {
+        item for record in records for table in (record.scripts, record.facts) for item in table.items()
+    }:
+        if name.startswith(SETTING):
+            keys["settings"].add(name.removeprefix(SETTING))
+        else:
+            further[name] = digest
+    config = {file: sorted(names) for file, names in sorted(keys.items())}
+    return Step(records[0].family, records[0].code, len(records), config, dict(sorted(further.items())))

@@ -25,7 +25,7 @@ from contrib.errors import UserError
 from contrib.watch.report import results, stages, timeline
 from contrib.watch.report.demands import demands
 from contrib.watch.report.doubts import find_doubts
-from contrib.watch.report.ledger import Ledger, Made, config_keys
+from contrib.watch.report.ledger import Ledger, Made, step_of
 
 FORMAT = 1
 _MARK = b'<meta name="generator" content="greenpipe report'
@@ -77,8 +77,9 @@ def _task_table(ledger: Ledger, doubts: dict[Made, str]) -> markupsafe.Markup:
         recipe = record.code, *record.reads, *record.scripts.items(), *record.facts.items()
         if recipe not in recipes:
             recipes[recipe] = len(recipes)
-            further = [f"{name} ({_short(value)})" for name, value in (record.scripts | record.facts).items()]
-            config = [f"{file}: {', '.join(keys)}" for file, keys in config_keys([record]).items()]
+            step = step_of([record])
+            further = [f"{name} ({_short(value)})" for name, value in step.further.items()]
+            config = [f"{file}: {', '.join(keys)}" for file, keys in step.config.items()]
             described.append([record.code, config, further])
         inputs, outputs = (
             [files.setdefault(item, len(files)) for item in side] for side in (task.inputs, record.outputs)
@@ -143,7 +144,6 @@ def _render(contents: dict[str, Any]) -> str:
         short=_short,
         span=_span,
         counted=count,
-        folder=os.path.dirname,
         number="{:,}".format,
         when=lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
     )

@@ -1,5 +1,6 @@
 """The results of a folder, each with the task that made it and whatever speaks against it."""
 
+import collections
 import functools
 import os
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ class Result:
     lineage: Lineage | None
     warning: str
     preview: previews.Preview
+    minor: bool
+    """It is a detail, or a table that is also there in another format, so the page folds it away."""
 
 
 def _files(report: str) -> list[str]:
@@ -42,6 +45,23 @@ def _output_holding(name: str, ledger: Ledger) -> str | None:
     return name if name in ledger.makers else None
 
 
+def _most_prominent(names: list[str]) -> list[str]:
+    """Many plots must not crowd out every table, nor one analysis's files all the others'."""
+    turns, places = collections.Counter[tuple[str, int]](), {}
+    for name in sorted(names):
+        turns[kind := (os.path.dirname(name), previews.rank(name))] += 1
+        places[name] = name.count(os.sep) + turns[kind] // 10, turns[kind]
+    return sorted(places, key=places.__getitem__)[:_MOST_SHOWN]
+
+
+def _is_minor(name: str, names: set[str], folders: set[str]) -> bool:
+    stem, ending = os.path.splitext(name)
+    if ending == ".parquet" and not names.isdisjoint({f"{stem}.tsv", f"{stem}.csv"}):
+        return True
+    # One folder down from other results there may be another analysis.
+    return any(name.startswith(top) and name.removeprefix(top).count(os.sep) > 1 for top in folders)
+
+
 def gather(ledger: Ledger, doubts: dict[Made, str], report: str) -> tuple[list[Result], int]:
     """Those that are shown, and how many there are. Outputs of requested tasks count too, but are never opened."""
     journal, files = ledger.journal, _files(report)
@@ -53,21 +73,17 @@ def gather(ledger: Ledger, doubts: dict[Made, str], report: str) -> tuple[list[R
         for name, _ in root.record.outputs
         if name not in covered and ("://" in name or os.path.exists(name))
     }
-    names = sorted([*files, *elsewhere], key=lambda name: (previews.rank(name), name.count(os.sep), name))
-    # Many plots must not crowd out every table, nor one analysis's files all the others'.
-    turns: dict[tuple[str, int], int] = {}
-    turn = {}
-    for name in names:
-        kind = os.path.dirname(name), previews.rank(name)
-        turn[name] = turns[kind] = turns.get(kind, 0) + 1
-    chosen = set(sorted(names, key=lambda name: (name.count(os.sep) + turn[name] // 10, turn[name]))[:_MOST_SHOWN])
+    names = {*files, *elsewhere}
+    chosen = _most_prominent(list(names))
+    folders = {os.path.join(os.path.dirname(name), "") for name in chosen if name not in elsewhere}
     previewer, lineage = previews.Previewer(), functools.cache(ledger.lineage)
     on_disk = functools.cache(functools.partial(stamp_now, journal, external=False))
     found = []
-    for name in filter(chosen.__contains__, names):
+    for name in sorted(chosen, key=lambda name: (name.count(os.sep), os.path.dirname(name), previews.rank(name), name)):
+        minor = _is_minor(name, names, folders)
         preview = previews.Preview() if name in elsewhere else previewer.of(name)
         if (output := _output_holding(name, ledger)) is None:
-            found.append(Result(name, None, None, None, "No task on record made this file.", preview))
+            found.append(Result(name, None, None, None, "No task on record made this file.", preview, minor))
             continue
         maker = ledger.makers[output]
         stamp = dict(maker.record.outputs)[output]
@@ -77,5 +93,5 @@ def gather(ledger: Ledger, doubts: dict[Made, str], report: str) -> tuple[list[R
             warning = f"Out of date. {doubts[maker]}."
         else:
             warning = "Out of date. The last run could not make it again." if output in journal.marked else ""
-        found.append(Result(name, maker, stamp, lineage(maker), warning, preview))
-    return sorted(found, key=lambda result: os.path.dirname(result.name)), len(names)
+        found.append(Result(name, maker, stamp, lineage(maker), warning, preview, minor))
+    return found, len(names)
