@@ -108,7 +108,7 @@ def _mounts(task: Task, environment: conda.Environment | None) -> list[mounts.Mo
     yielded = attempt.current.yielded if attempt.current else []
     inputs = _local_paths([task.input(), [other.output() for other in yielded]])
     readable = [*mounts.places_of(inputs), *credentials, "/cvmfs", *([environment.prefix] if environment else [])]
-    return mounts.in_place(readable, [".", tempfile.gettempdir(), *ours, *outputs, *given])
+    return mounts.in_place(readable, [".", tempfile.gettempdir(), *ours, *outputs, *given], insisted=given)
 
 
 def _variables(task: Task, image: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -52,12 +52,13 @@ def places_of(inputs: Iterable[str]) -> set[str]:
     return places
 
 
-def in_place(readable: Iterable[str], writable: Iterable[str]) -> list[Mount]:
+def in_place(readable: Iterable[str], writable: Iterable[str], *, insisted: Collection[str] = ()) -> list[Mount]:
     """The fewest mounts, outer ones first, that show each of these folders and files at its own path."""
     written = {path for given in writable for path in spellings(given)}
     wanted = {path for given in readable for path in spellings(given)} | written
     mounts: dict[str, Mount] = {}
-    for path in sorted(path for path in wanted if os.path.exists(path) and not _THE_IMAGE_S_OWN(path)):
+    hiding = set(filter(_THE_IMAGE_S_OWN, wanted)).difference(map(os.path.abspath, insisted))
+    for path in sorted(filter(os.path.exists, wanted - hiding)):
         real = os.path.realpath(path)
         outer = next((mounts[str(parent)] for parent in PurePath(path).parents if str(parent) in mounts), None)
         # Past a link inside an outer mount, the next spelling is the one to mount.
@@ -66,7 +67,7 @@ def in_place(readable: Iterable[str], writable: Iterable[str]) -> list[Mount]:
     read = {path for path, mount in mounts.items() if not mount.writable}
     deepest = max((path.count("/") for path in read), default=0)
     fewer = {_widened(path) if path.count("/") == deepest else path for path in read}
-    return in_place(fewer, written) if len(read) > _MOST and fewer != read else list(mounts.values())
+    return in_place(fewer, written, insisted=insisted) if len(read) > _MOST and fewer != read else list(mounts.values())
 
 
 def _widened(path: str) -> str:

@@ -114,10 +114,10 @@ def open_binary(location: str) -> BinaryIO:
     url = urls.tidy(location)
     if stream := servers.call(url, lambda store: store.open(url)):
         return stream
-    entry = transfer.existing(url)
+    entry, start = transfer.beginning(url, 32 << 10)
     if entry.is_folder:
         raise UserError(f"{url} is a folder.")
-    return io.BufferedReader(RemoteFile(entry), 32 << 10)
+    return io.BufferedReader(RemoteFile(entry, start), 32 << 10)
 
 
 def read_bytes(location: str) -> bytes:

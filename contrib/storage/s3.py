@@ -149,17 +149,28 @@ class S3Store(Store):
             entries, token = self._list(url + "/", token or "", Delimiter="/")
             yield from entries
 
-    def get(self, url: str, **conditions: str) -> bytes:
-        async def body() -> bytes:
+    def get(self, url: str, **conditions: str) -> tuple[dict[str, Any], bytes]:
+        async def body() -> tuple[dict[str, Any], bytes]:
             answer = await system._call_s3("get_object", Bucket=bucket, Key=_key(url), **conditions)
             with contextlib.closing(answer["Body"]) as stream:
-                return bytes(await stream.read())
+                return answer, await stream.read()
 
         system, bucket = self.system, self.server.removeprefix("s3://")
-        data: bytes = s3fs.core.sync(system.loop, body)
-        return data
+        got: tuple[dict[str, Any], bytes] = s3fs.core.sync(system.loop, body)
+        return got
 
-    read_whole = get
+    def read_whole(self, url: str) -> bytes:
+        return self.get(url)[1]
+
+    def read_start(self, url: str, length: int) -> tuple[Entry, bytes] | None:
+        try:
+            answer, data = self.get(url, Range=f"bytes=0-{length - 1}") if _key(url) else ({}, b"")
+        except OSError as error:
+            if _answer(error)[0] in (403, 404, 416):  # perhaps a folder, or an empty file
+                return None
+            raise
+        size = answer.get("ContentRange", "").rpartition("/")[2]
+        return (_entry(url, int(size), answer), data) if size.isdigit() else None
 
     def handle(self, entry: Entry) -> Handle:
         return _Object(self, entry)
@@ -223,7 +234,7 @@ class _Object(Handle):
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
         def get(span: Range) -> bytes:
-            return self._store.get(self._entry.location, Range=f"bytes={span[0]}-{span[1] - 1}", IfMatch=tag)
+            return self._store.get(self._entry.location, Range=f"bytes={span[0]}-{span[1] - 1}", IfMatch=tag)[1]
 
         tag = '"{}"'.format(self._entry.stamp.removeprefix("etag:"))
         return list(servers.several_at_once(get, ranges, self._store.parallel) if ranges[1:] else map(get, ranges))

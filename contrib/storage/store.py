@@ -101,6 +101,10 @@ class Store:
     def handle(self, entry: Entry) -> Handle:
         raise NotImplementedError
 
+    def read_start(self, url: str, length: int) -> tuple[Entry, bytes] | None:
+        """A file's details and first bytes, where one request can fetch both."""
+        return None
+
     def read_whole(self, url: str) -> bytes | None:
         """A file's bytes, where one request can fetch them."""
         return None

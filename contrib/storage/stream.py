@@ -18,12 +18,12 @@ _GAP = 16 << 10
 
 
 class RemoteFile(io.RawIOBase):
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, start: bytes = b"") -> None:
         self.entry, self.name = entry, entry.location
         self._handle: Handle | None = None
         self._opening = threading.Lock()
         self._position = self._held_from = 0
-        self._held = b""
+        self._held = start
         self._interrupted = False
 
     def fetch(self, ranges: Sequence[Range]) -> list[bytes]:
@@ -90,9 +90,10 @@ class RemoteFile(io.RawIOBase):
         return len(part)
 
     def readall(self) -> bytes:
-        starts = range(self._position, self.entry.size, BLOCK)
+        held = self._held[self._position - self._held_from :] if self._position >= self._held_from else b""
+        starts = range(self._position + len(held), self.entry.size, BLOCK)
         self._position = max(self._position, self.entry.size)
-        return b"".join(self.fetch([(start, min(start + BLOCK, self.entry.size))])[0] for start in starts)
+        return b"".join([held, *(self.fetch([(start, min(start + BLOCK, self.entry.size))])[0] for start in starts)])
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = int(offset) + (0, self._position, self.entry.size)[whence]

@@ -92,7 +92,8 @@ class _Copies:
             # Two URLs that differ only in their query, or in how a name is encoded, have one base name.
             is_plain = url.endswith("/" + (name := urls.base_name(url)))
             path = os.path.join(self._home, digest_of(url.rpartition("/")[0] if is_plain else [url])[:12], name)
-            access.download(url, path)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            transfer.copy_to(url, path)
             self._made[url] = path
         return self._made[url]
 

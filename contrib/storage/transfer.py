@@ -19,18 +19,27 @@ def existing(url: str) -> Entry:
     raise Missing(f"{url} does not exist.")
 
 
+def beginning(url: str, length: int) -> tuple[Entry, bytes]:
+    """What is at a URL, with any first bytes that cost no further request."""
+    return servers.call(url, lambda store: store.read_start(url, length)) or (existing(url), b"")
+
+
+def copy_to(url: str, path: str) -> None:
+    """Straight to a path, where a fault may leave a part."""
+    (entry, start), width = beginning(url, BLOCK), servers.store_for(url).parallel
+    if entry.is_folder:
+        os.makedirs(path, exist_ok=True)
+        files = [(file, _place(path, file, url)) for file in listing.files_in(url)]
+        list(servers.several_at_once(lambda pair: _fetch(*pair, width=1), files, width))
+    else:
+        _fetch(entry, path, width, start)
+
+
 def download(url: str, path: str) -> None:
-    entry, parent = existing(url), os.path.dirname(path) or "."
-    os.makedirs(parent, exist_ok=True)
+    os.makedirs(parent := os.path.dirname(path) or ".", exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=parent) as staging:
-        partial, width = os.path.join(staging, "partial"), servers.store_for(url).parallel
-        if entry.is_folder:
-            os.mkdir(partial)
-            files = [(file, _place(partial, file, url)) for file in listing.files_in(url)]
-            list(servers.several_at_once(lambda pair: _fetch(*pair, width=1), files, width))
-        else:
-            _fetch(entry, partial, width)
-        os.replace(partial, path)
+        copy_to(url, f"{staging}/partial")
+        os.replace(f"{staging}/partial", path)
 
 
 def _place(folder: str, file: Entry, url: str) -> str:
@@ -41,14 +50,15 @@ def _place(folder: str, file: Entry, url: str) -> str:
     return os.path.join(folder, *names)
 
 
-def _fetch(entry: Entry, path: str, width: int) -> None:
+def _fetch(entry: Entry, path: str, width: int, first: bytes = b"") -> None:
     with open(path, "wb") as file:
         if stream := servers.call(entry.location, lambda store: store.open(entry.location)):
             with stream:
                 shutil.copyfileobj(stream, file)
             return
+        file.write(first)
         with RemoteFile(entry) as remote:
-            blocks = [[(start, min(start + BLOCK, entry.size))] for start in range(0, entry.size, BLOCK)]
+            blocks = [[(start, min(start + BLOCK, entry.size))] for start in range(len(first), entry.size, BLOCK)]
             several = len(blocks) > 1 and width > 1
             for parts in servers.several_at_once(remote.fetch, blocks, 4) if several else map(remote.fetch, blocks):
                 file.write(parts[0])

@@ -47,7 +47,7 @@ class Copy(Task):
     def output(self):
         return target(self.to)
     def run(self):
-        self.shell("ln -f {input} {output}")
+        self.shell("cp {input} {output}")
 
 class Commands(Task):
     container = os.environ.get("IMAGE")

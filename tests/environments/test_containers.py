@@ -1,14 +1,17 @@
+import contextlib
 import io
 import os
 import shutil
 import tarfile
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from support.clusters import cluster_project
 from support.flow import Flow
 from support.project import wait_for
+from support.relay import Relay
 
 pytestmark = pytest.mark.server
 
@@ -182,6 +185,21 @@ def test_a_sif_that_is_swapped_under_a_task_gets_no_credit(flow, project, images
         file.write(b"\0")
     flow.release("begun")
     assert "a.sif is not what it was when this task was planned" in running.wait(ok=False).text
+
+
+def test_a_registry_that_goes_away_during_a_pull_and_after_one(flow, project, images):
+    port = urlsplit(images["TEST_IMAGE"]).port
+    with contextlib.closing(Relay(port)) as relay:
+        project.env["IMAGE"] = images["TEST_IMAGE"].replace(f":{port}", f":{relay.port}")
+        flow.define(MARKER)
+        relay.stall_after(300_000)
+        running = flow.start("Marker")
+        assert relay.reached.wait(90)
+        running.process.kill()
+        relay.release()
+        flow.run("Marker")
+    assert "cannot be reached" in flow.run("Marker", "--force-all").text
+    assert project.read("out/Marker") == "test-image\n"
 
 
 def _processes_with(word):

@@ -104,6 +104,7 @@ def test_a_name_is_refused_or_cannot_pass_for_an_option():
 def test_mounts_never_hide_the_image_s_programs_and_stay_few(tmp_path):
     shown = mounts.in_place(mounts.places_of(["/etc/passwd", "/usr/bin/env"]), ["/"])
     assert [mount.target for mount in shown] == ["/etc/passwd", "/usr/bin/env"]
+    assert mounts.in_place([], ["/var"], insisted=["/var/"]) == [("/var", "/var", True)]
     for index in range(300):
         (tmp_path / f"data/{index}").mkdir(parents=True)
     shown = mounts.in_place(mounts.places_of(map(str, tmp_path.glob("data/*"))), [f"{tmp_path}/data/7"])

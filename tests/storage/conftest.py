@@ -159,7 +159,7 @@ class OwnServers:
         self.home, self.spare_port = Path(tempfile.mkdtemp(dir="/var/tmp")), free_port()
         self.home.chmod(0o755)
         self.env = {"GREENPIPE_SERVICES": str(self.home)}
-        self.env |= {f"{name}_PORT": str(free_port()) for name in ("MINIO", "XROOTD", "SSHD")}
+        self.env |= {f"{name}_PORT": str(free_port()) for name in ("MINIO", "XROOTD")}
         self.running = set()
 
     def do(self, name, verb):
@@ -177,7 +177,7 @@ class OwnServers:
 def own_servers(service):
     if os.geteuid():
         pytest.skip("only root can start the servers")
-    service("xrootd"), service("sshd")
+    service("xrootd")
     own = OwnServers()
     (own.home / "minio").mkdir()
     (own.home / "minio/program").symlink_to(service("minio")["MINIO_PROGRAM"])

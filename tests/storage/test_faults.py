@@ -87,6 +87,19 @@ def test_connections_that_drop_in_both_directions_cost_no_attempt(flow, place, r
 
 @pytest.mark.server
 @pytest.mark.slow
+def test_an_input_replaced_while_its_task_runs(flow, place_on):
+    place = place_on("s3")
+    place.write("in", b"old")
+    flow.define(COPY)
+    running = flow.start_and_hold("copied", "Copy")
+    place.write("in", b"new")
+    flow.release("copied")
+    running.wait()
+    assert place.read("out") == b"new"
+
+
+@pytest.mark.server
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "name"), [("s3", "minio"), ("root", "xrootd")])
 def test_a_server_that_stops_during_a_run(flow, project, own_servers, place_on, scheme, name):
     place = place_on(scheme, own_servers)

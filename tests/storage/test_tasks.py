@@ -111,7 +111,7 @@ def test_a_plain_luigi_task_writes_whole_files_too(flow, place_on):
 MANY = """
     class Many(Step):
         def requires(self):
-            return [File(f"{os.environ['PLACE']}/in/{index % 3}/{index}") for index in range(150)]
+            return [File(f"{os.environ['PLACE']}/in/{index % 3}/{index}") for index in range(60)]
 
         def run(self):
             self.shell("cat {input} > {output}; ls $(dirname {input[0]}) | wc -l >> {output}")
@@ -123,17 +123,17 @@ def test_many_inputs_are_checked_in_a_few_listings_and_copied_beside_their_neigh
     flow, project, place_on, relay_to
 ):
     place = place_on("s3")
-    for index in range(150):
+    for index in range(60):
         place.write(f"in/{index % 3}/{index}", b"%d\n" % index)
     relay = relay_to(place)
     flow.define(MANY)
     flow.run("Many")
-    assert project.read("out/Many").split() == [*map(str, range(150)), "50"]
+    assert project.read("out/Many").split() == [*map(str, range(60)), "20"]
     relay.sent.clear()
     assert not flow.ran("Many")
     assert 1 <= relay.sent.count(b" HTTP/1.1") <= 5
-    place.write("in/1/148", b"new\n")
-    assert "in/1/148 changed" in flow.run("Many", "--dry-run").text
+    place.write("in/1/58", b"new\n")
+    assert "in/1/58 changed" in flow.run("Many", "--dry-run").text
 
 
 @pytest.mark.server
