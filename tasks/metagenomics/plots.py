@@ -84,7 +84,8 @@ def _bars(
     amounts = np.array([[each.get(name, 0) for name in colours] for each in values.values()], float)
     wholes = amounts.sum(axis=1, keepdims=True)
     ends = np.cumsum(100 * amounts / np.where(wholes, wholes, 1), axis=1)
-    figure = Figure(figsize=(11, 1.7 + 0.25 * min(count, _MOST_NAMED) + 0.11 * len(colours)), layout="constrained")
+    height = 0.25 * count if count <= _MOST_NAMED else 8
+    figure = Figure(figsize=(11, 1.7 + height + 0.11 * len(colours)), layout="constrained")
     axes = figure.add_subplot(xlim=(0, 100), ylim=(count - 0.5, -0.5), xlabel=label, title=title)
     # One polygon for each colour, however many samples there are.
     gap = 0.1 if count <= _MOST_NAMED else 0

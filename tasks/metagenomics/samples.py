@@ -6,6 +6,7 @@ import io
 import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ _MATE_INSIDE = re.compile(
 )
 _OTHER_MATE = re.compile(r"R[12]|(?<![a-zA-Z])(?i:f|r|fwd?|rev?|rv|for|forward|reverse)(?![a-zA-Z])")
 _FIRST_MATE = re.compile(r"R1(_\d{3})?$")
-_SAFE_NAME = re.compile(r"\w[\w .+#()-]{0,99}(?<! )")
+_SAFE_NAME = re.compile(r"\w[\w .+#()\u0300-\u1fff-]{0,99}(?<! )")
 _COLUMNS = {
     "sample": ("sample", "sampleid", "samplename"),
     "fastq_1": ("fastq1", "shortreads1", "forwardreads", "read1", "r1"),
@@ -91,6 +92,11 @@ def without(samples: Sequence[Sample], excluded: Sequence[str]) -> list[Sample]:
     if set(names) == set(excluded):
         raise UserError("exclude: no sample is left.")
     return [sample for sample in samples if sample.name not in excluded]
+
+
+def composed(name: str) -> str:
+    """macOS writes é as two characters."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _is_fastq(location: str) -> bool:
@@ -236,7 +242,7 @@ def _refuse_forgotten_mates(lanes: Sequence[_Lane]) -> None:
 def _grouped(lanes: Iterable[_Lane]) -> list[Sample]:
     by_name: dict[str, list[_Lane]] = {}
     users: dict[str, _Lane] = {}
-    for lane in lanes:
+    for lane in (lane._replace(sample=composed(lane.sample)) for lane in lanes):
         prefix = f"{lane.place}: sample {lane.sample}"
         if not _SAFE_NAME.fullmatch(lane.sample):
             raise UserError(

@@ -9,6 +9,7 @@ import msgspec
 from contrib import UserError, folder, load_config
 from contrib.errors import did_you_mean
 from tasks.metagenomics.options import Options, parse_options
+from tasks.metagenomics.samples import composed
 
 IMAGES = {
     "kneaddata": "docker://quay.io/biocontainers/kneaddata:0.12.4--pyhdfd78af_0",
@@ -38,7 +39,7 @@ class _HUMAnN(_Tool):
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w .+-]*$")] | int | None = None
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w .+\u0300-\u1fff-]*$")] | int | None = None
     samples: list[str] | str | None = None
     single_end: bool = False
     exclude: list[str | int] | str | int | None = None
@@ -86,7 +87,8 @@ class Study:
             raise UserError(f"{self.file}: humann: a taxonomic profile is ignored when the prescreen is bypassed.")
 
     def _setting(self, tool: str, key: str) -> str | None:
-        value: str | None = (self._config.get(tool) or {}).get(key)
+        section = self._config.get(tool)
+        value: str | None = None if section is None else section.get(key)
         return value
 
     def _database(self, tool: str, key: str, path: str | None) -> str:
@@ -146,7 +148,7 @@ class Study:
 
     @property
     def excluded(self) -> list[str]:
-        return [str(name) for name in _listed(self._config.get("exclude"))]
+        return [composed(str(name)) for name in _listed(self._config.get("exclude"))]
 
     @property
     def upload(self) -> str | None:

@@ -34,6 +34,7 @@ def from_files(folder, *names, single_end=False):
     [
         SHEET,
         SHEET.replace(",", ";").replace("\n", "\r\n;;\r\n").encode("utf-8-sig"),
+        SHEET.replace("é", "e\u0301", 1),
         SHEET.replace(",", "\t").encode("utf-16"),
         SHEET.replace("\n", "\r").encode("cp1252"),
         "sep=;\nMy study;;\n\n" + SHEET.replace(",", ";").replace("sample;fastq_1", "Sample ID;FASTQ 1"),
