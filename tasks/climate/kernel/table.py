@@ -1,11 +1,7 @@
 """Pairing TMAX with TMIN by station and month, and finding the widest day."""
 
 from tasks.climate import memory as m
-from tasks.climate.kernel.text import (
-    Pointer,
-    address_of,
-    types,
-)
+from tasks.climate.kernel.text import Pointer, address_of, types
 
 _int, _long = types.int32, types.int64
 _memmove = types.ExternalFunction("memmove", _long(_long, _long, _long))
