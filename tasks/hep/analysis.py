@@ -1,7 +1,9 @@
 """An analysis file, checked, with its variations."""
 
 import contextlib
+import itertools
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -92,7 +94,8 @@ _loaded: dict[tuple[str, str], tuple[Mapping[Any, Any], Analysis]] = {}
 
 def load(path: str) -> Analysis:
     """No reading of the file counts in a fingerprint here: each stage names the settings that it uses."""
-    if not path:
+    # Luigi takes an empty flag, as from an unset shell variable, for no flag.
+    if not path or (path == TOY and ("--config=" in sys.argv or ("--config", "") in itertools.pairwise(sys.argv))):
         raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
     config, key = load_config(TOY_FILE if path == TOY else path), (os.getcwd(), path)
     text = config.peek()

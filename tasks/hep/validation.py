@@ -136,6 +136,9 @@ def faults(document: Document) -> Faults:
     yield from _interval("signal_window", window)
     yield from _shape("fit.signal", fit.signal, SIGNAL_SHAPES)
     yield from _shape("fit.background", fit.background, BACKGROUND_SHAPES)
+    mean = fit.signal.given.get("mean")
+    if isinstance(mean, float) and not fit.range[0] <= mean <= fit.range[1]:
+        yield f"fit.signal.mean: {mean:g} lies outside fit.range."
     if document.blind and not window:
         yield "blind: give the signal_window to hide, as [low, high]."
     if window and (window[1] <= fit.range[0] or window[0] >= fit.range[1]):

@@ -86,11 +86,18 @@ def _minimise(
 ) -> Fitted:
     cost = Likelihood(model, events)
     minuit = _minuit(cost, given, hints)
+
+    def descend(tries: int) -> None:
+        cost.zero_at(np.array(minuit.values))
+        minuit.migrad(iterate=tries)
+        cost.zero_at(np.array(minuit.values))
+        minuit.hesse()
+
     if len(events.x) > 2 * _THINNED:
         cost.events = events.thinned(_THINNED)
-        minuit.migrad()
+        descend(5)
         cost.events, minuit.strategy = events, 0
-    minuit.migrad(iterate=1).hesse()
+    descend(1)
     held: list[str] = []
     for _ in range(2):
         if not _fault(minuit, needs_errors=needs_errors):
@@ -103,7 +110,7 @@ def _minimise(
             held += [] if minuit.fixed[name] else [name]
             minuit.fixed[name] = True
         minuit.strategy = 2
-        minuit.migrad().hesse()
+        descend(5)
     limited = [*held, *_near_limits(minuit, 0.5)]
     values = dict(zip(model.names, minuit.values, strict=True))
     fault = _fault(minuit, needs_errors=needs_errors)
@@ -113,6 +120,8 @@ def _minimise(
         and model.density(events.x[:: len(events.x) // 5000 + 1], values).min() <= 0
     ):
         fault = "the model is not positive at every event"
+    if not fault and len(model.components) > 1 and minuit.errors["signal_yield"] > events.total:
+        fault = "the events cannot tell the signal's shape from the background's"
     if fault:
         at_limits = f" At a limit: {', '.join(limited)}." if limited else ""
         raise FitFailed(f"did not converge: {fault}.{at_limits} Check the range and shapes, or give start values.")

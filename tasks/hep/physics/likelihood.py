@@ -133,13 +133,18 @@ class Likelihood:
         """Makes a step of 0.5 about one standard deviation, whatever the size of the weights."""
         # Measured from a flat density, the sum stays small enough for Minuit to see its last digits.
         self._flat = events.total / (model.high - model.low)
-        self._total = events.total
+        self._offset = events.total
+
+    def zero_at(self, values: Array) -> None:
+        """Minuit's steps grow with the size of the function, and for a large sample would span many sigmas."""
+        if np.isfinite(now := self(values)):
+            self._offset += now / self.scale
 
     def __call__(self, values: Array) -> float:
         point = dict(zip(self.model.names, values.tolist(), strict=True))
         with np.errstate(all="ignore"):
             terms = [(curve, own, factor / self._flat) for curve, own, factor in self.model.terms(point)]
-            total = self.model.expected(point) - self._total
+            total = self.model.expected(point) - self._offset
             for x, weights in self.events.blocks():
                 logs = _log_density(x, terms)
                 total -= logs.sum() if weights is None else logs @ weights
