@@ -9,7 +9,6 @@ import uproot
 from uproot.models.TBasket import Model_TBasket
 from uproot.source.chunk import Chunk
 from uproot.source.cursor import Cursor
-from uproot.source.futures import TrivialFuture
 
 from contrib.query.arrays import OFFSET, Array, Buffers, number_type
 from contrib.query.files import Bytes, Table
@@ -69,6 +68,14 @@ class _Owner(uproot.behaviors.TBranch.TBranch):  # type: ignore[misc]
 _OWNER = _Owner()
 
 
+def _decoded(stored: bytes) -> Any:
+    """`Model_TBasket.read`, less its hooks and bookkeeping, which take as long as inflating a small basket does."""
+    basket = Model_TBasket.__new__(Model_TBasket)
+    basket._members, basket._parent, basket._cursor = {}, _OWNER, Cursor(0)
+    basket.read_members(Chunk.wrap(_OWNER, np.frombuffer(stored, np.uint8)), Cursor(0), {}, _OWNER)
+    return basket
+
+
 class BranchReader:
     """Reads one branch forwards."""
 
@@ -85,8 +92,7 @@ class BranchReader:
             if number >= len(ranges):
                 self._last = number, self._layout.embedded[number - len(ranges)]
             elif number != self._last[0]:
-                chunk = Chunk(_OWNER, *ranges[number], TrivialFuture(next(fetched)))
-                self._last = number, Model_TBasket.read(chunk, Cursor(chunk.start), {}, _OWNER, _OWNER, _OWNER)
+                self._last = number, _decoded(next(fetched))
             yield self._last[1], max(start - edges[number], 0), min(stop, edges[number + 1]) - edges[number]
         if stop == edges[numbers.stop]:
             self._last = (-1, None)

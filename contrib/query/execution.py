@@ -11,12 +11,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from contrib.clusters.dask import DaskTask, Pool, Threads
 from contrib.engine.settings import usable_cores
 from contrib.errors import UserError
 from contrib.query import events, scalars, sequences
 from contrib.query.arrays import Block, head, rows_of
 from contrib.query.cache import Cache
+from contrib.query.files import CHUNK_BYTES
 from contrib.query.lowering import Lowering, limited
 from contrib.query.nodes import Mismatch, Node, node
 from contrib.query.program import Origin, Program
@@ -100,11 +103,20 @@ class _Job:
                 yield from program.run(chunk, rows, Origin(part.scan.name, first.__add__))
 
     def run(self, part: _Part) -> Iterator[Any]:
-        limit = self._request.limit
-        return self._sink.fold(self._blocks(part)) if limit is None else first_rows(self._blocks(part), limit)
+        limit, blocks = self._request.limit, self._blocks(part)
+        # glibc gives memory back, to be faulted in again for each chunk, until it has seen a block this large freed.
+        np.empty(CHUNK_BYTES - (1 << 20), np.uint8)
+        return self._sink.fold(blocks, self._cache) if limit is None else _first_rows(blocks, limit)
 
 
-def first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+def finish(sink: Sink, shape: Shape, parts: Iterator[Any], limit: int | None) -> Any:
+    """With a limit the parts are still rows, since only here is it known which of them count."""
+    if limit is not None:
+        parts = sink.fold(_first_rows(parts, limit), Cache(*cache_settings()))
+    return sink.finish(shape, parts)
+
+
+def _first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
     for block in blocks if count else ():
         yield head(block, count)
         if (count := count - rows_of(block)) <= 0:
@@ -223,4 +235,4 @@ def execute(
         planned, shapes = zip(*results(each(job.plan, enumerate(scans))), strict=True)
         size = 1 if pool.in_process else _PARTS_PER_CALL
         shape, parts = common(shapes), results(each(job.run, _parts(planned, 0.9 * cache.limit, size)))
-        return sink.finish(shape, parts if request.limit is None else sink.fold(first_rows(parts, request.limit)))
+        return finish(sink, shape, parts, request.limit)

@@ -4,14 +4,31 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from contrib.errors import UserError
 from contrib.query import fields, sequences
-from contrib.query.arrays import Records, leaves
+from contrib.query.arrays import Array, Records, leaves
+from contrib.query.cache import Cache
 from contrib.query.nodes import Mismatch, Node, describe, record
 from contrib.query.sinks import Shape, Sink
 
 MAX_BINS = 4_000_000
 _FORMS = "an axis is `bins, low, high`, a list of edges, or one from hist.axis"
+_MANY = 50_000
+_FILL = """
+def kernel(count, bins, unused, spare, slots, values, edges, counts):
+    low, width, size = edges[0], edges[1], float64(bins)
+    for first in range(0, count, 1024):
+        some = min(1024, count - first)
+        for at in range(some):
+            z = (float64(values[first + at]) - low) / width
+            slots[at] = int64((z * size if z >= 0 else -1.0) if z < 1 else size) + 1
+        for at in range(some):
+            counts[slots[at]] += 1
+    return 0
+"""
+"""Boost.Histogram's own arithmetic, so the bins are the same, without the branches that take most of its time."""
 
 
 def _axis(given: Any) -> Any:
@@ -32,6 +49,25 @@ def _axis(given: Any) -> Any:
 def _axes(given: Sequence[Any]) -> list[Any]:
     bare = len(given) == 3 and all(isinstance(item, int | float) for item in given)
     return [_axis(item) for item in ([tuple(given)] if bare else given)]
+
+
+def _is_plain(histogram: Any) -> bool:
+    import hist
+
+    axis = histogram.axes[0]
+    usual = axis.traits == hist.axis.Regular(1, 0, 1).traits
+    return histogram.ndim == 1 and isinstance(axis, hist.axis.Regular) and usual and axis.transform is None
+
+
+def _fill_plain(histogram: Any, values: Array, cache: Cache) -> None:
+    from contrib.query.kernels import compiled
+
+    values = np.require(values, None if values.dtype.kind == "f" else np.float64, ["C", "A"])
+    low, high = histogram.axes[0].edges[[0, -1]]
+    bins = histogram.axes[0].size
+    arrays = np.empty(1024, np.int64), values, np.array([low, high - low]), np.zeros(bins + 2, np.int64)
+    compiled(_FILL, [values.dtype.name, "float64", "int64"], cache)((len(values), bins, 0, 0), arrays)
+    histogram.view(flow=True)[:] += arrays[-1]
 
 
 class Histograms(Sink):
@@ -67,13 +103,16 @@ class Histograms(Sink):
             groups.append(sequences.broadcast(_numbers, *values, *weight))
         return record(None, map(fields.plain, groups))
 
-    def fold(self, blocks: Iterator[Records]) -> Iterator[list[Any]]:
+    def fold(self, blocks: Iterator[Records], cache: Cache) -> Iterator[list[Any]]:
         filled = [histogram.copy() for histogram in self._empty.values()]
         for block in blocks:
             for histogram, group in zip(filled, block.fields, strict=True):
                 values = list(leaves(group))
                 weight = values.pop() if self._weight else None
-                histogram.fill(*values, weight=weight)
+                if weight is None and len(values[0]) >= _MANY and _is_plain(histogram):
+                    _fill_plain(histogram, values[0], cache)
+                else:
+                    histogram.fill(*values, weight=weight)
         yield filled
 
     def finish(self, shape: Shape, parts: Iterator[list[Any]]) -> Any:

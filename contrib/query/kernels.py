@@ -8,7 +8,8 @@ import functools
 import importlib.metadata
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -42,13 +43,13 @@ def _machine() -> Any:
 def _compile(source: str, types: Sequence[str]) -> bytes:
     import numba
 
-    names: dict[str, Any] = {"math": math, "np": np}
+    names: dict[str, Any] = {"__name__": __name__, "math": math, "np": np}
     names |= {name: getattr(numba, name) for name in (*types, "int64", "uint64", "float64")}
-    exec(source, names)
+    body = next(part for part in compile(source, "<query>", "exec").co_consts if isinstance(part, CodeType))
     pointers = [numba.types.CPointer(getattr(numba, type)) for type in ("int64", *types)]
     signature = numba.int64(*[numba.int64] * 4, *pointers)
     # Inlined, the loop is seen to raise nothing, and the wrapper's calls into numba's runtime fall away.
-    compiled = numba.cfunc(signature, error_model="numpy", forceinline=True)(names["kernel"])
+    compiled = numba.cfunc(signature, error_model="numpy", forceinline=True)(FunctionType(body, names))
     module = llvm.parse_assembly(compiled.inspect_llvm())
     for function in module.functions:
         if function.name == compiled.native_name:
@@ -64,7 +65,8 @@ def _compile(source: str, types: Sequence[str]) -> bytes:
     return code
 
 
-def _function(source: str, types: Sequence[str], cache: Cache) -> Any:
+def compiled(source: str, types: Sequence[str], cache: Cache) -> Callable[[Sequence[int], Sequence[Array]], int]:
+    """The function `kernel` of the source. It takes four integers, then pointers: to int64, and to each type."""
     identity = f"{types}\n{source}"
     with _lock:
         if identity not in _loaded:
@@ -77,7 +79,8 @@ def _function(source: str, types: Sequence[str], cache: Cache) -> Any:
             # ctypes releases the interpreter's lock for the call.
             prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4, *[ctypes.c_void_p] * (1 + len(types)))
             _loaded[identity] = prototype(engine.get_function_address(_ENTRY)), engine
-        return _loaded[identity][0]
+        function = _loaded[identity][0]
+    return lambda numbers, arrays: int(function(*numbers, *(array.ctypes.data for array in arrays)))
 
 
 class Kernel:
@@ -89,7 +92,7 @@ class Kernel:
 
     def load(self, cache: Cache) -> None:
         types = [type.replace("bool", "uint8") for _, _, type in self._loops.arrays]
-        self._function = self._function or _function(self._loops.source, types, cache)
+        self._function = self._function or compiled(self._loops.source, types, cache)
 
     def _row_bytes(self, role: str) -> int:
         return sum(np.dtype(type).itemsize for own, _, type in self._loops.arrays if own == role)
@@ -108,7 +111,7 @@ class Kernel:
                     arrays.append(outputs[-1])
                 else:
                     arrays.append(np.empty(room, type) if role == "table" else self._constants[at])
-            status = self._function(first, rows, capacity, room, *(array.ctypes.data for array in (state, *arrays)))
+            status = self._function((first, rows, capacity, room), (state, *arrays))
             reached, count = state.tolist()
             if status >= loops.FIRST_FAILURE:
                 raise Failure(self._loops.failures[status - loops.FIRST_FAILURE], reached)

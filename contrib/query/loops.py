@@ -224,7 +224,7 @@ class Loops:
         return result
 
     def _moves_up(self, item: Node, home: _Scope) -> bool:
-        """If its code is written already, in another block, have the next pass put it before both where that is safe."""
+        """If another block has its code already, have the next pass put it before both, where that is safe."""
         first, second = home.written.setdefault(item, self._scope).chain(), self._scope.chain()
         shared = sum(a is b for a, b in zip(first, second, strict=False))
         if shared == len(first):
@@ -238,7 +238,7 @@ class Loops:
         return True
 
     def _in_branch(self) -> bool:
-        return self._scope.path[-1][1] == "branch"
+        return bool(self._scope.path[-1][1] == "branch")
 
     def _storage(self, item: Node) -> tuple[list[tuple[str, str]], dict[Any, str]]:
         """The variables, with their types, and the arrays that hold a costly node's result."""

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from contrib.query import fields, scalars, sequences, vectors
-from contrib.query.nodes import ZERO, Mismatch, Node, const, describe, is_fixed, node, record
+from contrib.query.nodes import ZERO, Mismatch, Node, const, describe, is_fixed, node, record, require
 from contrib.query.sequences import Function, broadcast, select, where
 from contrib.query.syntax import CARET
 
 MAX_CHOOSE = 8
+MAX_RANGE = 100_000
 
 
 def binary(op: str, left: Node, right: Node) -> Node:
@@ -99,6 +100,8 @@ def _concat(first: Node, *rest: Node) -> Node:
 
 def _range(first: Node, second: Node | None = None) -> Node:
     start, stop = map(scalars.integer, (ZERO, first) if second is None else (first, second))
+    short = scalars.compare("<=", scalars.arithmetic("-", stop, start), const(MAX_RANGE))
+    stop = require(short, stop, f"a range has more than {MAX_RANGE:,} elements, the limit,")
     return sequences.span(start, scalars.extreme(">", start, stop), lambda position: position)
 
 

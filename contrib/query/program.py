@@ -11,7 +11,7 @@ from contrib.errors import UserError
 from contrib.query.arrays import Array, Block, Buffers, Lists, Records
 from contrib.query.cache import Cache
 from contrib.query.events import Group, Lengths
-from contrib.query.nodes import ROW, Mismatch, Node, needed, record
+from contrib.query.nodes import ROW, Mismatch, Node, needed, record, substitute
 from contrib.query.vectorised import Failure, Frame, Inputs, is_whole_list
 
 _WIDE = 12
@@ -35,6 +35,14 @@ def _only_picks(value: Node) -> bool:
     return all(map(_only_picks, value.args)) if value.op == "record" else value.op == "load" and not value.loops
 
 
+def _flattened(clauses: Sequence[Node], output: Node) -> Lengths | None:
+    """If the query starts with a collection's elements and needs no more of their events, they can be its rows."""
+    if not clauses or clauses[0].op != "for" or any(ROW.data in item.free for item in (*clauses[1:], output)):
+        return None
+    _, begin, end = clauses[0].args
+    return begin.data[0] if is_whole_list(begin, end) and begin.args == (ROW,) else None
+
+
 def _empty(value: Node) -> Block:
     if value.op == "seq":
         return Lists(np.zeros(1, np.int64), _empty(value.args[-1]), value.data)
@@ -45,7 +53,7 @@ class Program:
     """`output` for each iteration of `clauses`, which run within the loop over events."""
 
     def __init__(self, clauses: Sequence[Node], output: Node, event: Group) -> None:
-        self.clauses, self.output, self.schema = tuple(clauses), output, event.schema.frozen()
+        self.output, self.schema = output, event.schema.frozen()
         used = needed(*clauses, output)
         for unknown in (item for item in used if item.op == "unknown"):
             raise Mismatch(unknown.data)
@@ -58,19 +66,23 @@ class Program:
             columns += [] if columns else [next(iter(event.owners[lengths.owner]))]
         names = [name for name, _ in reads] + [name for columns in self._lengths.values() for name in columns]
         self.columns = list(dict.fromkeys(names))
-        picks = _only_picks(output)
-        iterates = any(item.op == "for" for item in used)
-        expands = [clause.op for clause in clauses if clause.op == "for" or clause.loops]
-        self.compiled = any(item.loops for item in used) or (
-            iterates and not (picks and (not expands or [clause.op for clause in clauses] == ["for"]))
-        )
+        self._flattened = _flattened(clauses, output)
+        if self._flattened:
+            *clauses, output = substitute(record(None, [*clauses[1:], output]), {clauses[0].args[0]: ROW}).args
+            used = needed(*clauses, output)
+        self._clauses, self._output, picks = tuple(clauses), output, _only_picks(output)
+        loops = [item for item in used if item.op == "for"]
+        # NumPy can expand what is stored, whose size is bounded, if only whole events are cut first.
+        stored = all(is_whole_list(*loop.args[1:]) or loop.args[2].op == "const" for loop in loops)
+        simple = picks and stored and all(clause.op == "where" for clause in clauses[:-1])
+        self.compiled = any(item.loops for item in used) or (bool(loops) and not simple)
         self._positions = [ROW, *(clause.args[0] for clause in clauses if clause.op == "for")]
         self._gathers = picks and len(self.columns) > _WIDE and sum(x.op == "load" for x in needed(output)) > _WIDE
         self.empty = _empty(output)
         if self.compiled:
             from contrib.query.kernels import Kernel
 
-            self._kernel = Kernel(self.clauses, record(None, self._positions) if self._gathers else self.output)
+            self._kernel = Kernel(clauses, record(None, self._positions) if self._gathers else output)
 
     @functools.cached_property
     def counters(self) -> dict[str, str]:
@@ -112,14 +124,19 @@ class Program:
     def run(self, chunk: Mapping[str, Buffers], rows: int, origin: Origin) -> Iterator[Block]:
         """The results in order, as one block or more, each of bounded size."""
         inputs = self._inputs(chunk, rows, origin)
+        if self._flattened:
+            rows = int(inputs[self._flattened][-1])
         try:
             if not self.compiled:
-                yield Frame(inputs, rows, {ROW: slice(0, rows)}).collect(self.clauses, self.output)
+                yield Frame(inputs, rows, {ROW: slice(0, rows)}).collect(self._clauses, self._output)
                 return
             for block in self._kernel.run(inputs, rows):
                 if self._gathers and isinstance(block, Records):
                     positions = dict(zip(self._positions, block.fields, strict=True))
-                    block = Frame(inputs, block.rows, positions).collect((), self.output)
+                    block = Frame(inputs, block.rows, positions).collect((), self._output)
                 yield block
         except Failure as failure:
-            raise origin.error(failure.cause, failure.row) from None
+            row = failure.row
+            if self._flattened:
+                row = int(np.searchsorted(inputs[self._flattened], row, "right")) - 1
+            raise origin.error(failure.cause, row) from None

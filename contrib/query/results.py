@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from contrib.errors import UserError
-from contrib.query.execution import first_rows
+from contrib.query.cache import Cache
+from contrib.query.execution import finish
 from contrib.query.request import Request
 from contrib.query.sinks import Checking, Shape, common
 from contrib.query.writers import replacing
@@ -41,9 +42,9 @@ class Partial(Checking):
         super().__init__(request.sink())
         self._path, self._limited = path, request.limit is not None
 
-    def fold(self, blocks: Iterator[Any]) -> Iterator[Any]:
+    def fold(self, blocks: Iterator[Any], cache: Cache) -> Iterator[Any]:
         """With Take, which rows count is known only when the files are merged."""
-        return blocks if self._limited else self._other.fold(blocks)
+        return blocks if self._limited else self._other.fold(blocks, cache)
 
     def finish(self, shape: Shape, parts: Iterator[Any]) -> None:
         with open(self._path, "wb") as file:
@@ -65,4 +66,4 @@ def _stored(path: str) -> Iterator[Any]:
 def merge(request: Request, paths: Sequence[str]) -> Any:
     sink, shape = request.sink(), common(next(_stored(path)) for path in paths)
     parts = (part for path in paths for part in _stored(path) if not isinstance(part, Shape))
-    return sink.finish(shape, parts if request.limit is None else sink.fold(first_rows(parts, request.limit)))
+    return finish(sink, shape, parts, request.limit)

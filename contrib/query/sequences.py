@@ -161,7 +161,8 @@ def merge(test: Node, yes: Node, no: Node, *, guards: bool = False) -> Node:
             return rebuilt(yes, [*parts, node("either", test, yes.args[-1], no.args[-1])])
         if len(yes.args) == len(no.args):
             return rebuilt(yes, [merge(test, a, b, guards=guards) for a, b in zip(yes.args, no.args, strict=True)])
-    if {yes.op, no.op} <= {"object", "either"}:
+    kinds = {side.op if side.op != "record" or side.data else "tuple" for side in (yes, no)}
+    if kinds <= {"object", "either", "vector", "record"} and kinds != {"record"}:
         return node("either", test, yes, no)
     if describe(yes) == describe(no) == "text" or is_sequence(yes) or is_sequence(no):
         (first, first_at), (second, second_at) = (_indexed(as_bytes(side)) for side in (yes, no))

@@ -8,6 +8,7 @@ import numpy as np
 from contrib.errors import UserError
 from contrib.query import fields, scalars
 from contrib.query.arrays import Array, Block, cast_like, concatenate, outline, rows_of, to_awkward
+from contrib.query.cache import Cache
 from contrib.query.nodes import Mismatch, Node, describe, record
 
 
@@ -41,7 +42,7 @@ class Sink:
         """What is computed for each row. Raises `Mismatch` if the rows do not suit."""
         return fields.plain(element)
 
-    def fold(self, blocks: Iterator[Any]) -> Iterator[Any]:
+    def fold(self, blocks: Iterator[Any], cache: Cache) -> Iterator[Any]:
         return blocks
 
     def finish(self, shape: Shape, parts: Iterator[Any]) -> Any:
@@ -114,7 +115,7 @@ class Reduction(Sink):
             raise Mismatch(f"expected a number in each row, but this is {describe(element)}.{advice}")
         return element
 
-    def fold(self, blocks: Iterator[Any]) -> Iterator[Any]:
+    def fold(self, blocks: Iterator[Any], cache: Cache) -> Iterator[Any]:
         reduce: Any = {"Count": rows_of, "Sum": _sum}.get(self._name)
         for block in filter(rows_of, blocks):
             yield reduce(block) if reduce else getattr(block, self._name.lower())().item()
