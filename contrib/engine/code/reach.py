@@ -135,8 +135,7 @@ class Reach:
         self.named.update((module, name) for name in names)
         self.words.update(piece.words)
         self._attributes.update(piece.attributes)
-        # The loops that a query generates and executes import nothing.
-        self.imports_by_name |= piece.imports_by_name and module.name != "contrib.query.kernels"
+        self.imports_by_name |= piece.imports_by_name
         for reference in piece.references:
             self.add_reference(module, reference)
         self._later.append(partial(self.enter, module))
