@@ -134,7 +134,9 @@ class Reach:
         self._note(f"{module.label}.{', '.join(names) or owner or '(top level)'}", f"{order or ''}{piece.digest}")
         self.named.update((module, name) for name in names)
         self.words.update(piece.words)
-        self._attributes.update(piece.attributes)
+        # The query engine handles no task, so its `program.run` must not bring in the `run` of every task upstream.
+        if not module.name.startswith("contrib.query.") or module.name == "contrib.query.task":
+            self._attributes.update(piece.attributes)
         self.imports_by_name |= piece.imports_by_name
         for reference in piece.references:
             self.add_reference(module, reference)
