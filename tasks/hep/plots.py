@@ -75,7 +75,8 @@ def draw_fit(found: Mapping[str, Any], hidden: Interval | None, axis: str, label
     handles += [matplotlib.lines.Line2D([], [], linestyle="", label=line) for line in lines]
     top.legend(handles=handles, loc="upper left" if is_left_free else "upper right", labelspacing=0.35)
     unit = axis.rpartition("[")[2].removesuffix("]") if axis.endswith("]") else ""
-    top.set_ylabel(_text(f"Candidates / ({picture['width']:.3g} {unit}".strip() + ")"))
+    width = f"{picture['width']:.3g}"
+    top.set_ylabel(_text(f"Candidates / ({width} {unit})" if unit else f"Candidates / {width}"))
     highest = max(np.nanmax(observed + np.atleast_2d(errors)[-1], initial=0), total.max())
     crowded = max(total[: len(grid) // 3].max(), 0) if is_left_free else total[-len(grid) // 3 :].max()
     top.set_ylim(min(0, observed.min(initial=0)), max(1.1 * highest, (1.7 if hidden else 2.4) * crowded))

@@ -38,9 +38,9 @@ def _multiples(tally: Tally) -> dict[str, int] | None:
 
 def _warnings(document: Document, tallies: Mapping[str, Tally], point: Mapping[str, Any] | None) -> list[str]:
     found = [warning for tally in tallies.values() for warning in tally.warnings]
-    empty = [warning for warning in found if warning.endswith(" is empty.")][_EMPTY_FILES_NAMED:]
-    found = [warning for warning in found if warning not in set(empty)]
-    found += [f"{len(empty)} more files are empty."] if empty else []
+    empty = [warning for warning in found if warning.endswith(" is empty.")]
+    found = [warning for warning in found if not warning.endswith(" is empty.")] + empty[:_EMPTY_FILES_NAMED]
+    found += [f"In all, {len(empty)} files are empty."] if len(empty) > _EMPTY_FILES_NAMED else []
     if point and (p_value := point["flatness"]["test"]["p_value"]) is not None and p_value < _NOT_FLAT_BELOW:
         found.append(f"The network's background efficiency is not flat in mass (p = {p_value:.2g}).")
     if document.samples.mc and not document.network:

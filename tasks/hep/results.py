@@ -138,6 +138,7 @@ class FitResults(Step):
             "greenpipe": importlib.metadata.version("greenpipe"),
             "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
             "analysis": {"file": self.analysis.file, "digest": digest_of(msgspec.to_builtins(self.document))},
+            "recipe": self.provenance().get("recipe"),
             **({"commits": commits} if commits else {}),
             "inputs": {path: stamp for tally in tallies.values() for path, stamp in tally.inputs.items()},
         }
@@ -159,6 +160,7 @@ class FitResults(Step):
         warnings = [f"Warning: {text}" for text in found["warnings"]]
         for name in given:
             own = [text for text in everything[name]["warnings"] if text not in found["warnings"]]
+            own += ["it changes nothing in the fit."] * (given[name]["fit"].path == nominal["fit"].path)
             warnings += [f"Warning: {name}: {text}" for text in own]
         if given:
             rows = report.comparison(everything)

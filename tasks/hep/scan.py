@@ -62,7 +62,7 @@ class Point(NetworkStage):
     def is_precious(self, path: str) -> bool:
         return path.startswith(self.analysis.results("network_scan"))
 
-    def folds(self) -> list[Any]:
+    def training_folds(self) -> list[Any]:
         from tasks.hep.physics.examples import Examples
         from tasks.hep.physics.lipschitz import Experiment, Fold, device
 
@@ -91,7 +91,7 @@ class OptimiseArchitecture(Point):
         progress = self.file("scan", self.experiment, f"unfinished-{digest_of(self.provenance())}").path
         os.makedirs(progress, exist_ok=True)
         studies = []
-        for index, fold in enumerate(self.folds()):
+        for index, fold in enumerate(self.training_folds()):
 
             def loss(values: dict[str, Any], fold: Any = fold) -> float:
                 return float(fold.loss(fold.train(Architecture(**values))))
@@ -115,7 +115,7 @@ class TrainModel(Point):
     def run(self) -> None:
         from tasks.hep.physics import lipschitz
 
-        folds, studies = self.folds(), read_json(self.input()["studies"].path)["studies"]
+        folds, studies = self.training_folds(), read_json(self.input()["studies"].path)["studies"]
         best = [min(study, key=lambda trial: trial["loss"])["architecture"] for study in studies]
         made = [lipschitz.trained(fold, lipschitz.Architecture(**own)) for fold, own in zip(folds, best, strict=True)]
         lipschitz.save(self.output().path, self.mark, folds[0].experiment, made)

@@ -59,6 +59,8 @@ def _samples(document: Document) -> Faults:
     data, mc = document.samples.data, document.samples.mc
     if mc and (mc.files == TOY) != document.is_toy:
         yield "samples: toy and real samples cannot be mixed."
+    if mc and mc.truth_match is not None and document.truth_match is not None:
+        yield "truth_match: it is given under samples.mc too. Keep one."
     if data.truth_match is not None:
         yield "samples.data.truth_match: only simulation is truth-matched."
     for name, values in {"years": document.years or [], **document.wildcards}.items():
