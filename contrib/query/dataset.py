@@ -5,7 +5,7 @@ import asyncio
 import copy
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from func_adl import EventDataset
@@ -14,7 +14,6 @@ from func_adl.util_ast import function_call
 from contrib.errors import UserError
 from contrib.query.capture import text_of
 from contrib.query.request import Request, parse_query
-from contrib.query.sources import Source, as_list, resolve
 from contrib.query.syntax import Text
 
 Function = str | ast.Lambda | Callable[..., Any]
@@ -31,7 +30,7 @@ class Dataset(EventDataset):  # type: ignore[misc]
 
     def __init__(
         self,
-        source: Source,
+        source: Path | Iterable[Path],
         tree: str | None = None,
         *,
         catalogue: Path | None = None,
@@ -41,7 +40,8 @@ class Dataset(EventDataset):  # type: ignore[misc]
         super().__init__()
         if threads is not None and threads < 1:
             raise UserError("threads must be 1 or more.")
-        self._sources, self._tree, self._catalogue = as_list(source), tree, catalogue and os.fspath(catalogue)
+        self._sources = [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]
+        self._tree, self._catalogue = tree, catalogue and os.fspath(catalogue)
         self._threads, self._client = threads, client
         self._request = Request()
 
@@ -122,6 +122,7 @@ class Dataset(EventDataset):  # type: ignore[misc]
 
     def _run(self, request: Request, cancelled: threading.Event) -> object:
         from contrib.query.execution import execute
+        from contrib.query.sources import resolve
 
         files = resolve(self._sources, self._tree, self._catalogue or None)
         return execute(request, files, threads=self._threads, client=self._client, cancelled=cancelled)

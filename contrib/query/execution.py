@@ -123,7 +123,9 @@ def _first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
             return
 
 
-def _on_threads(pool: Pool, function: Callable[[T], Iterator[Any]], items: Iterable[T]) -> Generator[Any, None, None]:
+def _on_threads(
+    pool: Pool, ahead: int, function: Callable[[T], Iterator[Any]], items: Iterable[T]
+) -> Generator[Any, None, None]:
     """All that `function` yields for each item in turn, then `_Ended`. A thread that gets ahead waits."""
     abandoned, end = threading.Event(), object()
     window = collections.deque[tuple[T, Future[None], queue.Queue[Any]]]()
@@ -147,8 +149,8 @@ def _on_threads(pool: Pool, function: Callable[[T], Iterator[Any]], items: Itera
     with ThreadPoolExecutor(pool.slots) as threads:
         try:
             for item in items:
-                window.append((item, threads.submit(feed, item, results := queue.Queue[Any](3)), results))
-                if len(window) > 2 * pool.slots:
+                window.append((item, threads.submit(feed, item, results := queue.Queue[Any](2)), results))
+                if len(window) > ahead:
                     yield from drain()
             while window:
                 yield from drain()
@@ -167,10 +169,12 @@ def _listed(function: Callable[[Any], Iterator[T]], item: Any) -> list[T]:
         (item.scan if isinstance(item, _Part) else item[1]).close()
 
 
-def _on_dask(pool: Pool, function: Callable[[T], Iterator[Any]], items: Iterable[T]) -> Generator[Any, None, None]:
+def _on_dask(
+    pool: Pool, ahead: int, function: Callable[[T], Iterator[Any]], items: Iterable[T]
+) -> Generator[Any, None, None]:
     """Items go in rounds, so that results which wait for an earlier one stay few."""
     remaining = iter(items)
-    while batch := list(itertools.islice(remaining, 4 * pool.slots)):
+    while batch := list(itertools.islice(remaining, ahead)):
         results: dict[int, list[Any]] = {}
         pool.each(functools.partial(_listed, function), batch, results.__setitem__)
         for number in range(len(batch)):
@@ -231,8 +235,10 @@ def execute(
         for scan in scans:
             cleanup.callback(scan.close)
         pool = cleanup.enter_context(_pool(client or Threads(threads or _cores())))
-        each = functools.partial(_on_threads if pool.in_process else _on_dask, pool)
+        # Results that wait for an earlier one take memory only if they are rows.
+        ahead = pool.slots * (16 if sink.reduces and request.limit is None else 1 if pool.in_process else 2)
+        each = functools.partial(_on_threads if pool.in_process else _on_dask, pool, ahead)
         planned, shapes = zip(*results(each(job.plan, enumerate(scans))), strict=True)
-        size = 1 if pool.in_process else _PARTS_PER_CALL
+        size = _PARTS_PER_CALL if sink.reduces and not pool.in_process else 1
         shape, parts = common(shapes), results(each(job.run, _parts(planned, 0.9 * cache.limit, size)))
         return finish(sink, shape, parts, request.limit)

@@ -80,8 +80,9 @@ class Histograms(Sink):
         groups = {name: [_axis(axis)] for name, axis in axes[0].items()} if self._several else {"": _axes(axes)}
         if not groups or not all(groups.values()):
             raise UserError(f"AsHist needs an axis: {_FORMS}.")
-        if sum(math.prod(axis.extent for axis in group) for group in groups.values()) > MAX_BINS + 2:
+        if (bins := sum(math.prod(axis.extent for axis in group) for group in groups.values())) > MAX_BINS + 2:
             raise UserError(f"AsHist: more than {MAX_BINS:,} bins, which is the limit.")
+        self.reduces = bins < 100_000
         storage = hist.storage.Weight() if weight else hist.storage.Double()
         self._empty = {name: hist.Hist(*group, storage=storage) for name, group in groups.items()}
 

@@ -135,9 +135,6 @@ def parse_query(query: str, place: str = "") -> Request:
             case ast.Call(func=ast.Name(id=name), args=[source, *given]) if before := chain(source):
                 pass
             case ast.Call(func=ast.Name(id=name), args=given) if name in known or not given or _is_function(given[0]):
-                # Sum(Jet_pt) is an event's own sum, as in any other expression.
-                if name in REDUCTIONS and given and not _is_function(given[0]):
-                    return None
                 before = Request()
             case _:
                 return None

@@ -1,11 +1,13 @@
 """TTrees and RNTuples, through uproot."""
 
 import functools
+import gc
 import math
 import queue
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import uproot
 from uproot.source.chunk import Chunk, Source
 
@@ -69,7 +71,14 @@ def open_root(data: Bytes, tree: str | None) -> Table:
         near = [other for other in trees if other.endswith(f"/{name}")]
         advice = f" Did you mean {near[0]!r}?" if len(near) == 1 else did_you_mean(name, trees)
         raise UserError(f"{file}: no tree {tree!r}." + (advice or f" It holds: {', '.join(trees)}."))
-    found = directory[tree]
+    # A NanoAOD tree is very many objects, none of them garbage, and looking for some takes a third of the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        found = directory[tree]
+    finally:
+        if collecting:
+            gc.enable()
     return _Tree(found, data, tree) if isinstance(found, uproot.TTree) else _NTuple(found, file, tree)
 
 
@@ -162,7 +171,9 @@ class _NTuple(Table):
         return (cluster.num_first_entry for cluster in self._ntuple.cluster_summaries)
 
     def row_bytes(self, name: str) -> float:
-        return 8.0 * math.prod(size or 8 for size in self.schema.require(name).dims)
+        """A guess. Whole clusters are decompressed whatever it is, so it only sets the size of the chunks."""
+        column = self.schema.require(name)
+        return float(np.dtype(column.dtype).itemsize * math.prod(size or 2 for size in column.dims))
 
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
         whole = {name: self._ntuple[name].array(entry_start=start, entry_stop=stop) for name in names}

@@ -1,5 +1,6 @@
 """What is made of a query's rows: an array, or one value."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class Sink:
 
     target: str | None = None
     """The file that it writes."""
+    reduces = False
+    """Whether `fold` gives one small result for each part."""
 
     def output(self, element: Node) -> Node:
         """What is computed for each row. Raises `Mismatch` if the rows do not suit."""
@@ -102,6 +105,8 @@ def _sum(values: Array) -> int | float:
 class Reduction(Sink):
     """Count, Sum, Min, Max, Any or All."""
 
+    reduces = True
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -117,10 +122,10 @@ class Reduction(Sink):
 
     def fold(self, blocks: Iterator[Any], cache: Cache) -> Iterator[Any]:
         reduce: Any = {"Count": rows_of, "Sum": _sum}.get(self._name)
-        for block in filter(rows_of, blocks):
-            yield reduce(block) if reduce else getattr(block, self._name.lower())().item()
+        yield [reduce(x) if reduce else getattr(x, self._name.lower())().item() for x in filter(rows_of, blocks)]
 
     def finish(self, shape: Shape, parts: Iterator[Any]) -> Any:
+        parts = itertools.chain.from_iterable(parts)
         if self._name in ("Any", "All"):
             return (any if self._name == "Any" else all)(parts)
         if self._name in ("Count", "Sum"):

@@ -15,17 +15,11 @@ _DATASET_NAME = re.compile(r"(?:rucio://)?([\w.-]+:[^/\s]\S*)")
 _WITH_TREE = re.compile(r"(.+\.root):([^:]+)")
 _DATA_FILE = re.compile(r"[^.].*\.(root(\.\d+)?|parquet|parq|pq)", re.IGNORECASE)
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
 
 class DataFile(NamedTuple):
     location: str
     tree: str | None
     stamp: str
-
-
-def as_list(source: Source) -> list[str]:
-    return [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]
 
 
 def resolve(sources: list[str], tree: str | None, catalogue: str | None = None) -> list[DataFile]:

@@ -16,7 +16,7 @@ from contrib.query.nodes import Mismatch, Node, record
 from contrib.query.sinks import Rows, Shape
 from contrib.storage import access, urls
 
-_GROUP_BYTES = 32 << 20
+_GROUP_BYTES = 16 << 20
 _GROUP_ROWS = 500_000
 
 
@@ -47,7 +47,7 @@ def _grouped(shape: Shape, blocks: Iterator[Block]) -> Iterator[Any]:
         held.append(cast_like(block, shape.empty))
         rows, size = rows + rows_of(block), size + sum(leaf.nbytes for leaf in leaves(block))
         if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
-            joined, held, rows, size = concatenate(held), [], 0, 0
+            joined, held, rows, size = concatenate(held) if len(held) > 1 else held[0], [], 0, 0
             yield joined
     if held:
         yield concatenate(held)

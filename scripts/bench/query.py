@@ -91,6 +91,8 @@ def contest(kind: str, count: int, peers: dict[str, list[object]], first: float 
         for number, line in times.items():  # the peers compute in single precision, which moves a few entries
             assert abs(line["entries"] / ours[number]["entries"] - 1) < 1e-4, f"query {number} gives other entries"
     best = {number: min((times[number] for times in theirs), key=lambda line: line["seconds"]) for number in ours}
+    for name, times in zip(peers, theirs, strict=True) if len(peers) > 1 else ():
+        harness.compare(f"{kind}, first pass", mean(ours), name, mean(times))
     name = " or ".join(peers)
     harness.compare(f"{kind}, first pass", mean(ours), name, mean(best), faster=first)
     harness.compare(f"{kind}, with no cache", mean(ours, "uncached"), name, mean(best))

@@ -24,7 +24,8 @@ def test_query_texts_in_each_style_mean_the_same():
     expected = [("Where", "lambda e: e.flag"), ("Select", "x ? 1 : 2")], "Sum"
     assert steps(".Where(lambda e: e.flag)\n.Select(x ? 1 : 2).Sum().value()") == expected
     assert steps("Sum(Select(Where(EventDataset(), 'lambda e: e.flag'), 'x ? 1 : 2'))") == expected
-    assert steps("Sum(Jet_pt)") == ([("Select", "Sum(Jet_pt)")], "")
+    assert steps("Count(x > 1)") == ([("Where", "x > 1")], "Count")
+    assert steps("Sum(Jet_pt) / 2") == ([("Select", "Sum(Jet_pt) / 2")], "")
     with pytest.raises(UserError, match=r"no operator 'Selet' on a dataset. Did you mean 'Select'"):
         parse_query("Where(flag).Selet(x)")
 
