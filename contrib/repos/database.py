@@ -107,6 +107,7 @@ def create_store(folder: str) -> None:
         with open(os.path.join(folder, ".gitignore"), "w") as file:
             file.write("*\n")
         draft = os.path.join(folder, "incoming", os.urandom(8).hex())
+        open(draft, "x").close()  # SQLite would keep a group from writing, whatever the umask
         with contextlib.closing(sqlite3.connect(draft)) as connection:
             connection.executescript(_SCHEMA)
         os.rename(draft, os.path.join(folder, DATABASE))
@@ -117,14 +118,16 @@ def create_store(folder: str) -> None:
 class Database:
     """One connection, for one thread of one process."""
 
-    def __init__(self, folder: str, *, read_only: bool = False) -> None:
+    def __init__(self, folder: str) -> None:
         if not has_store(folder):
             raise UserError(f"There is no store in {folder}. Run `greenpipe data create repo`, or set [repos] store.")
         self.folder = folder
         self.due: set[str] = set()
         """The jobs that changes made through this connection have recorded or released."""
         self._held = False
-        address = f"file:{quote(os.path.join(folder, DATABASE))}?mode={'ro' if read_only else 'rw'}"
+        address = (
+            f"file:{quote(os.path.join(folder, DATABASE))}?mode=rw"  # a reader too may have to undo a killed write
+        )
         with self._explaining():
             self._connection = sqlite3.connect(
                 address, _PATIENCE, isolation_level=None, uri=True, check_same_thread=False

@@ -168,7 +168,7 @@ class DatumRecovery(Datum):
 
 def _copy_inputs(store: str, matches: Matches, root: str) -> None:
     copied: set[tuple[str, str, Parts]] = set()
-    with contextlib.closing(Database(store, read_only=True)) as db:
+    with contextlib.closing(Database(store)) as db:
         for match in matches:
             # In a group, a glob can match both a folder and what is in it.
             if any((match.name, match.repo, match.parts[:depth]) in copied for depth in range(len(match.parts) + 1)):

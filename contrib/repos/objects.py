@@ -1,10 +1,13 @@
 """Content, addressed by its BLAKE3 digest: small objects in the database, large ones as read-only files."""
 
 import contextlib
+import fcntl
 import io
+import itertools
+import mmap
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 from blake3 import blake3
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 SMALL = 256 << 10
 """The largest object that is kept in the database."""
 _BLOCK = 1 << 20
-_WRITE_BEHIND = 8 << 20
+_DIRECT_BLOCK = 4 << 20
 _BATCH_BYTES = 32 << 20
 
 
@@ -46,6 +49,34 @@ def sync_folder(path: str) -> None:
         os.close(descriptor)
 
 
+class _Joined(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._rest = blocks, memoryview(b"")
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._blocks, b""))
+        count = min(len(rest), len(buffer))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count
+
+
+def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
+    """Views of one page-aligned buffer, each of them full but the last."""
+    buffer, filled = memoryview(mmap.mmap(-1, _DIRECT_BLOCK, mmap.MAP_PRIVATE)), 0
+    while count := source.readinto(buffer[filled:]):
+        if not (filled := (filled + count) % _DIRECT_BLOCK):
+            yield buffer
+    yield buffer[:filled]
+
+
+def _write(descriptor: int, block: memoryview) -> None:
+    """What has to be synced anyway reaches the disk twice as fast if it bypasses the page cache."""
+    while block:
+        with contextlib.suppress(OSError):  # not every file system can
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0) * (len(block) == _DIRECT_BLOCK))
+        block = block[os.write(descriptor, block) :]
+
+
 class Objects:
     """A place for new content. Large files are drafted in `drafts`, which is on the store's file system."""
 
@@ -66,27 +97,30 @@ class Objects:
         raise NotImplementedError
 
     def add(self, read: Callable[[int], bytes]) -> Entry:
+        return self.settled(self.taken(read))
+
+    def settled(self, taken: Entry | bytes) -> Entry:
+        return taken if isinstance(taken, Entry) else Entry(self.add_small(taken), len(taken))
+
+    def taken(self, read: Callable[[int], bytes]) -> Entry | bytes:
+        """The part of `add` that is safe in any thread: it stores large content, and gives back small."""
         start = b""
         while len(start) <= SMALL:
             if not (block := read(SMALL + 1)):
-                return Entry(self.add_small(start), len(start))
+                return start
             start += block
-        return self.add_large(read, start)
+        return self.add_large(_Joined(itertools.chain([start], iter(lambda: read(_BLOCK), b""))))
 
-    def add_large(self, read: Callable[[int], bytes], start: bytes = b"") -> Entry:
+    def add_large(self, source: io.RawIOBase) -> Entry:
         """Safe in any thread. It hashes the very bytes that it writes, so a source may change meanwhile."""
         draft = os.path.join(self._drafts, os.urandom(16).hex())
-        hasher, size, sent = blake3(), 0, 0
+        hasher, size = blake3(), 0
         try:
-            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o444)) as file:
-                while block := start or read(_BLOCK):
+            with open(draft, "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o444)) as file:
+                for block in _aligned_blocks(source):
                     hasher.update(block)
-                    size, start = size + file.write(block), b""
-                    if size - sent >= _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
-                        # This starts the disk on what is written so far, so that the fsync has little left to do.
-                        os.posix_fadvise(file.fileno(), 0, size, os.POSIX_FADV_DONTNEED)
-                        sent = size
-                file.flush()
+                    size += len(block)
+                    _write(file.fileno(), block)
                 os.fsync(file.fileno())
             if size <= SMALL:
                 raise UserError("A file shrank while it was being stored. Try again once nothing writes to it.")

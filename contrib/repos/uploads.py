@@ -6,7 +6,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import BinaryIO
@@ -18,7 +18,8 @@ from contrib.repos.objects import SMALL, Entry, Objects
 from contrib.repos.trees import Draft, Trees, folder_in
 
 Source = str | os.PathLike[str] | bytes | BinaryIO
-_THREADS = 4
+_THREADS = 8
+_MOST_UNDER_WAY = 256
 
 
 def read_source(location: str) -> bytes:
@@ -57,7 +58,7 @@ class Upload:
         self._objects, self._trees, self._append = objects, Trees(objects), append
         self._draft: Draft = {}
         self._pool = ThreadPoolExecutor(_THREADS)
-        self._large: list[tuple[Draft, str, Future[Entry]]] = []
+        self._under_way: list[tuple[Draft, str, Future[Entry | bytes]]] = []
 
     def __enter__(self) -> "Upload":
         return self
@@ -75,12 +76,22 @@ class Upload:
             self.add_local(path, ())
             return self.tree()
         with open(path, "rb", buffering=0) as file:
-            return self._objects.add(file.read)
+            return self._objects.add_large(file) if os.path.getsize(path) > SMALL else self._objects.add(file.read)
 
     def _collect(self) -> None:
-        for folder, name, future in self._large:
-            folder[name] = future.result()
-        self._large = []
+        for folder, name, future in self._under_way:
+            folder[name] = self._objects.settled(future.result())
+        self._under_way = []
+
+    def _start(self, folder: Draft, parts: Parts, take: Callable[[str], Entry | bytes], location: str) -> None:
+        """Store a large file or a URL in the background."""
+        if parts[-1] in folder:
+            self._place(folder, parts, self._objects.settled(take(location)))
+            return
+        folder[parts[-1]] = Entry(b"", 0)
+        self._under_way.append((folder, parts[-1], self._pool.submit(take, location)))
+        if len(self._under_way) == _MOST_UNDER_WAY:
+            self._collect()
 
     def add_all(self, target: str, sources: Sequence[Source], *, recursive: bool) -> None:
         """One source takes the target as its name. Several keep their own paths, under the target."""
@@ -94,6 +105,8 @@ class Upload:
             location = os.fspath(source)
             if not location:
                 raise UserError("A source's name is empty.")
+            if location.startswith("repo://"):
+                raise UserError(f"{location} is already in a repo. Use `copy file`.")
             if target and len(sources) == 1:
                 folder = split_path(target)
                 inside = target.endswith("/") or not folder
@@ -123,15 +136,23 @@ class Upload:
         else:
             places = {url: file}
         for location, parts in places.items():
-            with access.open_binary(location) as stream:
-                self.add_entry(parts, self._objects.add(stream.read))
+            self._start(self._folder_for(parts), parts, self._fetch, location)
+
+    def _fetch(self, url: str) -> Entry | bytes:
+        from contrib.storage import access
+
+        with access.open_binary(url) as stream:
+            return self._objects.taken(stream.read)
+
+    def _folder_for(self, parts: Parts) -> Draft:
+        if not parts:
+            raise UserError("A file needs a name. Give a path: repo@branch:/file.")
+        check_depth(len(parts), joined(parts))
+        return folder_in(self._draft, parts[:-1])
 
     def add_entry(self, parts: Parts, entry: Entry) -> None:
         for inner, file in self._trees.files(entry, parts):
-            if not inner:
-                raise UserError("A file needs a name. Give a path: repo@branch:/file.")
-            check_depth(len(inner), joined(inner))
-            self._place(folder_in(self._draft, inner[:-1]), inner, file)
+            self._place(self._folder_for(inner), inner, file)
 
     def _place(self, folder: Draft, parts: Parts, entry: Entry) -> None:
         if parts[-1] in folder:
@@ -146,10 +167,8 @@ class Upload:
         """A file, or a folder with all that is in it. Symbolic links are followed."""
         if os.path.isdir(path):
             self._add_folder(path, parts, ())
-        elif not parts:
-            raise UserError(f"{path} is a file, so it needs a name in the repo.")
         else:
-            self._add_file(path, folder_in(self._draft, parts[:-1]), parts)
+            self._add_file(path, self._folder_for(parts), parts)
 
     def _add_folder(self, path: str, parts: Parts, above: tuple[str, ...]) -> None:
         if (real := os.path.realpath(path)) == os.path.realpath(self._objects.store):
@@ -172,10 +191,8 @@ class Upload:
     def _add_file(self, path: str, folder: Draft, parts: Parts) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            size = os.fstat(descriptor).st_size
-            if size > SMALL and parts[-1] not in folder:
-                folder[parts[-1]] = Entry(b"", size)
-                self._large.append((folder, parts[-1], self._pool.submit(self._add_large, path)))
+            if os.fstat(descriptor).st_size > SMALL:
+                self._start(folder, parts, self._add_large, path)
             else:
                 self._place(folder, parts, self._objects.add(functools.partial(os.read, descriptor)))
         finally:
@@ -183,4 +200,4 @@ class Upload:
 
     def _add_large(self, path: str) -> Entry:
         with open(path, "rb", buffering=0) as file:
-            return self._objects.add_large(file.read)
+            return self._objects.add_large(file)

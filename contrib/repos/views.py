@@ -47,7 +47,7 @@ def _pin() -> _Pin | None:
 @contextlib.contextmanager
 def pinned(folder: str) -> Iterator[None]:
     """Until this ends, nobody else's commits show through repo://."""
-    with contextlib.closing(Database(folder, read_only=True)) as db:
+    with contextlib.closing(Database(folder)) as db:
         pin = _Pin(folder, db.value("SELECT max(serial) FROM readable_heads") or 0, new_id())
     outer, os.environ[PIN] = os.environ.get(PIN), json.dumps(pin)
     try:

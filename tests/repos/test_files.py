@@ -79,7 +79,7 @@ def test_a_bad_put_changes_nothing(data, project, web, line, cause):
     assert len(data.raw("list commit raw")) == 1
 
 
-@pytest.mark.parametrize("size", [0, SMALL, SMALL + 1, 3_000_000])
+@pytest.mark.parametrize("size", [0, SMALL, SMALL + 1, 4 << 20, 9_000_000])
 def test_content_comes_back_whole(store, project, size):
     content = random.Random(size).randbytes(size)
     (project / "file").write_bytes(content)

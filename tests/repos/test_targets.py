@@ -121,6 +121,22 @@ def test_tasks_read_a_branch_and_commit_their_outputs(flow, data, project):
     assert data("fsck") == "No errors found.\n" and not any((project / "repo-store/work").iterdir())
 
 
+def test_a_run_right_after_a_writer_was_killed(flow, data, project):
+    data.put("raw@master:in/a.txt", "a")
+    dying = """if True:
+        import os
+        from contrib.repos import Store
+        with Store() as store, store.transaction():
+            for number in range(40):
+                store.put_file(f"raw@master:in/{number}.txt", os.urandom(200_000))
+            os._exit(0)
+    """
+    project.run("python", "-c", dying)
+    assert (project / "repo-store/store.sqlite-journal").exists()
+    flow("Count")
+    assert project.read("count") == "A 1\n"
+
+
 def test_a_plain_luigi_task(flow, data):
     data.put("raw@master:in/a.txt", "é")
     assert flow("Plain") == {"Plain()"}

@@ -8,7 +8,7 @@ import click
 from contrib.cli.data.printing import details, is_raw, printed, size, table
 from contrib.cli.data.verbs import changes, ignored, reads, verb
 from contrib.repos.api import Store
-from contrib.repos.browsing import File, explained
+from contrib.repos.browsing import File
 from contrib.repos.uploads import Source, listed_sources
 
 _LARGEST_DIFF = 1 << 20
@@ -34,8 +34,7 @@ _overwrite = ignored("-o", "--overwrite")
 @changes
 def put_file(store: Store, address: str, files: tuple[str, ...], input_file: str | None, **options: Any) -> None:
     """Store files: in the branch's open commit, or else all in one new commit."""
-    with explained():
-        names = [*files, *listed_sources(input_file)] if input_file is not None else files or ["-"]
+    names = [*files, *listed_sources(input_file)] if input_file is not None else files or ["-"]
     sources: list[Source] = [sys.stdin.buffer if name == "-" else name for name in names]
     store.put_file(address, *sources, **options)
 
@@ -73,9 +72,8 @@ def get_file(store: Store, address: str, output: str | None, recursive: bool) ->
     elif recursive:
         raise click.UsageError("With --recursive, name a folder with --output.")
     else:
-        with explained():
-            sys.stdout.buffer.writelines(store.stream(address))
-            sys.stdout.buffer.flush()
+        sys.stdout.buffer.writelines(store.stream(address))
+        sys.stdout.buffer.flush()
 
 
 def _row(file: File) -> tuple[str, str, str]:

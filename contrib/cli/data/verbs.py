@@ -1,14 +1,15 @@
 """The tree of verbs, and the flags and the store that its commands share."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from contrib.repos import transactions
 from contrib.repos.api import Store
-from contrib.repos.browsing import to_stderr
+from contrib.repos.browsing import explained, to_stderr
 from contrib.repos.settings import has_store
 
 Function = Callable[..., None]
@@ -28,12 +29,6 @@ _VERBS = {
     "stop": "Stop a job, a pipeline or a transaction.",
     "update": "Change a pipeline or a repo.",
 }
-_RUN_FLAGS = [
-    click.option("--defer", is_flag=True, help="Only record jobs, and leave them to Rebuild or `greenpipe data run`."),
-    click.option("--cluster", help="Where datums run: local, slurm, htcondor or ssh."),
-    click.option("--workers", type=click.IntRange(1), help="Local cores to use."),
-    click.option("--quiet", is_flag=True, help="Print only failures."),
-]
 
 
 def ignored(*names: str, is_flag: bool = True) -> Callable[[Function], Function]:
@@ -53,11 +48,12 @@ for _verb, _text in _VERBS.items():
     data.add_command(click.Group(_verb, help=_text))
 
 
-def _store(defer: bool = False, quiet: bool = False, **flags: Any) -> Store:
-    context = click.get_current_context()
-    folder = context.meta[__name__]
+@contextlib.contextmanager
+def _store(defer: bool = False, quiet: bool = False, **flags: Any) -> Iterator[Store]:
+    folder = click.get_current_context().meta[__name__]
     options = {name: value for name, value in {**flags, "quiet": quiet}.items() if value}
-    return context.with_resource(Store(folder, defer=defer, say=(lambda text: None) if quiet else to_stderr, **options))
+    with explained(), Store(folder, defer=defer, say=(lambda text: None) if quiet else to_stderr, **options) as store:
+        yield store
 
 
 def reads(function: Function) -> Function:
@@ -66,7 +62,8 @@ def reads(function: Function) -> Function:
     @ignored("--no-color")
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
-        function(_store(), **arguments)
+        with _store() as store:
+            function(store, **arguments)
 
     return command
 
@@ -74,11 +71,17 @@ def reads(function: Function) -> Function:
 def runs_jobs(function: Function) -> Function:
     """The same, with the flags that say how jobs run."""
 
+    @click.option("--defer", is_flag=True, help="Only record jobs, and leave them to Rebuild or `greenpipe data run`.")
+    @click.option("--cluster", help="Where datums run: local, slurm, htcondor or ssh.")
+    @click.option("--workers", type=click.IntRange(1), help="Local cores to use.")
+    @click.option("--quiet", is_flag=True, help="Print only failures.")
+    @ignored("--no-color")
     @functools.wraps(function)
     def command(defer: bool, cluster: str | None, workers: int | None, quiet: bool, **arguments: Any) -> None:
-        function(_store(defer, quiet, cluster=cluster, workers=workers), **arguments)
+        with _store(defer, quiet, cluster=cluster, workers=workers) as store:
+            function(store, **arguments)
 
-    return functools.reduce(lambda inner, flag: flag(inner), [ignored("--no-color"), *_RUN_FLAGS[::-1]], command)
+    return command
 
 
 def changes(function: Function) -> Function:
