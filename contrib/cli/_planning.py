@@ -21,6 +21,7 @@ module_option = click.option("--module", default="tasks", show_default=True, hel
 
 def luigi_arguments(module: str, arguments: Sequence[str]) -> list[str]:
     sys.path.insert(0, os.getcwd())
+    module = module.removesuffix(".py")
     try:
         __import__(module)
     except ModuleNotFoundError as error:

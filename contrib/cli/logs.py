@@ -56,7 +56,7 @@ def logs(name: str | None, only_path: bool, module: str | None, task: str, param
     if only_path:
         click.echo("\n".join(paths.values()))
     elif len(paths) == 1:
-        with open(*paths.values(), mode="rb") as file:
+        with open(min(paths.values()), "rb") as file:
             shutil.copyfileobj(file, sys.stdout.buffer)
     else:
         for key, path in list(paths.items())[:_MOST_SHOWN]:

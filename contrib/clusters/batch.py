@@ -43,7 +43,9 @@ class Batch:
         self._spool = inheritance.open_spool(name, site, folder)
         try:
             self._read_limits(plugin)
-            self._supply = Supply(name, plugin(self._spool.folder), self._spool, site, self)
+            cluster = plugin(self._spool.folder)
+            self._most_cpus: int = getattr(cluster, "most_cpus", 1 << 20)
+            self._supply = Supply(name, cluster, self._spool, site, self)
         except (UserError, Unreachable) as error:
             inheritance.leave(self._spool, site, remove=not any(self._spool.ledger()))
             raise UserError(str(error)) from None
@@ -116,7 +118,7 @@ class Batch:
 
     def _resources(self, request: Request) -> Resources:
         return Resources(
-            cpus=request.cpus or self._config.cpus_for_all,
+            cpus=request.cpus or min(self._config.cpus_for_all, self._most_cpus),
             megabytes=math.ceil((request.memory or self._limits["memory"] or 2 << 30) / (1 << 20)),
             walltime=request.walltime or self._limits["walltime"] or None,
             gpus=request.gpus,

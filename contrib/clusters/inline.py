@@ -25,7 +25,7 @@ class Inline:
     def __init__(self, site: Site) -> None:
         self._cores = site.workers
         self._next: Order | None = None
-        attempt.watch_subprocesses()
+        attempt.watch_attempts()
 
     def watch(self, selector: selectors.BaseSelector) -> None:
         """It has nothing to wait for."""

@@ -30,7 +30,7 @@ def environment_script(config: Batch) -> str:
 def ending(config: Batch, module: str, *arguments: str) -> list[str]:
     return [
         '[ -d "${TMPDIR:-}" ] && [ -w "$TMPDIR" ] || export TMPDIR=/tmp',
-        "export GREENPIPE_JOB",
+        f'export GREENPIPE_JOB PATH={shlex.quote(os.path.dirname(sys.executable))}:"$PATH"',
         *(["set -e", config.setup.strip(), "set +e"] if config.setup.strip() else []),
         f"exec {shlex.quote(config.python or sys.executable)} -P -m contrib.clusters.{module} {' '.join(arguments)}\n",
     ]

@@ -154,7 +154,7 @@ class Local:
         if isinstance(report, Outcome):
             self._finish(process, report)
             # After very many items its heap is large, and stays so while it idles.
-            self._rest(process, reusable=not (report.cause or report.memoised))
+            self._rest(process, reusable=not (report.cause or report.spent or report.memoised))
             return
         self._reports.append(report)
         if isinstance(report, Needs):

@@ -2,6 +2,8 @@
 
 import luigi
 
+from contrib.engine.cfg_text import ShellLines
+
 
 class Batch(luigi.Config):
     """The keys that every cluster's section has."""
@@ -15,7 +17,7 @@ class Batch(luigi.Config):
     max_walltime = luigi.Parameter(default="48h", description="The most that a retry asks for")
     restarts = luigi.IntParameter(default=3, description="Retries after preemption, a node failure, or running out")
     options = luigi.Parameter(default="", description="Lines passed to the cluster as they are")
-    setup = luigi.Parameter(default="", description="Shell lines that start each job; they count in fingerprints")
+    setup = ShellLines(default="", description="Shell lines that start each job; they count in fingerprints")
     python = luigi.Parameter(default="", description="The Python that jobs run; by default, this one")
     status_interval = luigi.FloatParameter(default=2.0, description="The fewest seconds between two queue queries")
     patience = luigi.FloatParameter(default=1800.0, description="Seconds to wait for a cluster that does not answer")

@@ -34,6 +34,7 @@ class Ssh:
             self._slots[match[1]] = int(match[2] or 1)
         if not self._slots:
             raise UserError("Name the hosts for --cluster ssh: `hosts = node1:8 node2:4` under [ssh] in luigi.cfg.")
+        self.most_cpus = max(self._slots.values())
         self._shells: dict[str, Remote] = {}
         self._alive: set[JobId] = set()
         self._silent_since: dict[str, float] = {}
@@ -44,7 +45,7 @@ class Ssh:
         return self._shells.setdefault(host, Remote(host, self._config_file))
 
     def submit(self, submission: Submission) -> list[JobId]:
-        if submission.resources.cpus > max(self._slots.values()):
+        if submission.resources.cpus > self.most_cpus:
             raise UserError(f"it asks for {submission.resources.cpus} cpus, and no host under [ssh] has so many slots")
         self.poll(set(self._alive))
         cpus, name = submission.resources.cpus, f"{submission.name}.sh"

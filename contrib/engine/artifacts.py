@@ -15,7 +15,7 @@ from typing import Any
 
 import luigi
 
-from contrib.engine import stamps
+from contrib.engine import staging, stamps
 from contrib.engine.journal import Journal
 from contrib.engine.naming import digest_of, file_name
 from contrib.errors import UserError
@@ -103,11 +103,14 @@ class LocalArtifact(Artifact):
             return ABSENT
 
     def _look_inside(self, journal: Journal) -> Look:
-        files = list(stamps.walk(self.name))
-        version = sum(status.st_mtime_ns for _, status in files)
+        folders: list[str] = []
+        files = list(stamps.walk(self.name, folders))
         if self._external and sum(status.st_size for _, status in files) > stamps.BULK_BYTES:
-            return stamps.combined(stamps.stat_stamps(files)), version
-        return stamps.combined({name: stamps.content_stamp(journal, name, status) for name, status in files}), version
+            found = stamps.stat_stamps(files)
+        else:
+            found = {name: stamps.content_stamp(journal, name, status) for name, status in files}
+        found.update(dict.fromkeys(folders, "folder"))
+        return stamps.combined(found), sum(status.st_mtime_ns for _, status in files)
 
     def staging_folder(self, tag: str) -> str:
         return os.path.join(os.path.dirname(self.name), stamps.STAGING_PREFIX + tag)
@@ -127,33 +130,36 @@ class LocalArtifact(Artifact):
     def seal(self, tag: str) -> str | None:
         path = self.staged_path(tag)
         try:
-            mode = os.lstat(path).st_mode
+            status = os.lstat(path)
         except FileNotFoundError:
             return None
-        if stat.S_ISREG(mode):
-            return stamps.hash_file(path)
-        inside = (os.path.join(top, name) for top, folders, files in os.walk(path) for name in folders + files)
-        for link in [path] if stat.S_ISLNK(mode) else filter(os.path.islink, inside):
-            self._repoint(link, tag)
+        if stat.S_ISREG(status.st_mode):
+            return staging.sealed_file(path, status.st_size, tag)
+        for inner in list(staging.entries(path)):
+            if os.path.islink(inner):
+                staging.repoint(inner, tag)
+            elif os.path.isfile(inner) and (size := os.path.getsize(inner)) < 1 << 20:
+                staging.sealed_file(inner, size, tag)
         return ""
 
-    def _repoint(self, link: str, tag: str) -> None:
-        """Keep a symbolic link true once it, or what it points to, has moved up out of the staging folder."""
-        points_to, marker = os.readlink(link), f"{stamps.STAGING_PREFIX}{tag}/"
-        if os.path.exists(link):
-            final = os.path.join(os.path.realpath(os.path.dirname(link)), points_to)
-            final = os.path.normpath(final).replace(marker, "")
-            home = (os.path.realpath(os.path.dirname(link)) + "/").replace(marker, "")
-            os.unlink(link)
-            os.symlink(final if os.path.isabs(points_to) else os.path.relpath(final, home), link)
+    def rescue_foreign(self, tag: str, made: str | None, journal: Journal) -> str | None:
+        """Before a folder is replaced: if it is not as a task made it, keep what would be lost, and say where."""
+        self.expire()
+        if os.path.islink(self.name) or not os.path.isdir(self.name) or self.look(journal)[0] == made:
+            return None
+        if not getattr(self.target, "directory", False) and made is None and os.listdir(self.name):
+            raise UserError(f"{self.name} is a folder that no task made. Remove it, or declare it a directory().")
+        files = (path for path in staging.entries(self.name) if os.path.islink(path) or not os.path.isdir(path))
+        lost = [path for path in files if not os.path.lexists(self.staged_path(tag) + path.removeprefix(self.name))]
+        staging.keep(lost, self.name, f"{self.name}.kept-{tag}")
+        return f"{self.name}.kept-{tag}" if lost else None
 
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
         staged = self.staged_path(tag)
         if os.path.isdir(self.name) or (not sealed and os.path.lexists(self.name)):
-            self._check_replaceable(journal)
             # A folder cannot be renamed over: set the old one aside, to go with the staging folder.
             self._set_writable(True)
-            os.rename(self.name, staged + ".replaced")
+            os.rename(self.name, os.path.join(os.path.dirname(staged), "." + os.path.basename(staged)))
         os.replace(staged, self.name)
         if self.protected:
             self._set_writable(False)
@@ -162,13 +168,6 @@ class LocalArtifact(Artifact):
             return self.look(journal)[0]
         stamps.remember(journal, self.name, os.stat(self.name), sealed)
         return sealed
-
-    def _check_replaceable(self, journal: Journal) -> None:
-        """An output named `results` must not wipe out a folder of someone's files."""
-        if getattr(self.target, "directory", False) or os.path.islink(self.name) or not os.path.isdir(self.name):
-            return
-        if os.listdir(self.name) and self.name not in journal.makers():
-            raise UserError(f"{self.name} is a folder that no task made. Remove it, or declare it a directory().")
 
     def _set_writable(self, writable: bool) -> None:
         if os.path.islink(self.name):
@@ -232,4 +231,7 @@ def artifact_of(target: Any, *, external: bool = False) -> Artifact:
     if not isinstance(target, luigi.Target):
         raise UserError(f"output() gave {target!r}, which is not a target. Wrap a path in luigi.LocalTarget().")
     place = getattr(target, "path", None) or getattr(target, "update_id", "")
+    is_own_kind = not type(target).__module__.startswith("luigi.") and not hasattr(target, "fs")
+    if external and is_own_kind and isinstance(place, str | os.PathLike) and os.path.exists(place) and target.exists():
+        return LocalArtifact(target, external)
     return Artifact(f"{type(target).__name__}:{place}", target)

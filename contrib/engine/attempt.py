@@ -3,32 +3,35 @@
 import collections
 import contextlib
 import inspect
+import io
+import itertools
 import os
 import pickle
 import queue
 import sys
 import traceback
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import luigi
 from luigi.task import DynamicRequirements, flatten
 from luigi.task_register import Register
 
-from contrib.engine import config, items, luigi_private, snapshot, sources
+from contrib.engine import config, items, luigi_private, seeds, snapshot, sources
 from contrib.engine.artifacts import Artifact, artifact_of
 from contrib.engine.code import scripts
-from contrib.engine.code.modules import is_project
+from contrib.engine.code.witness import Witness, has_started_pool
 from contrib.engine.journal import Read
 from contrib.engine.messages import Letter, Link, Needs, Order, Outcome, Resume, Status
-from contrib.engine.naming import Packed, file_name, key_of
+from contrib.engine.naming import Packed, key_of
 from contrib.engine.scratch import scratch_folder
-from contrib.engine.shell import CommandFailed, Shell
+from contrib.engine.shell import CommandFailed
 from contrib.engine.stamps import STAGING_PREFIX
 from contrib.engine.usage import Meter
-from contrib.errors import UserError
+from contrib.errors import SET_ADVICE, UserError
 
 _LARGEST_ATTRIBUTE = 1 << 16
+_NOT_THE_TASK = ("contrib.", "tokenize", "linecache")
 current: "Attempt | None" = None
 
 
@@ -39,7 +42,7 @@ class _Paused(BaseException):
 class Attempt:
     def __init__(self, order: Order, link: Link) -> None:
         self.order, self._link = order, link
-        self.shell = Shell(order.snapshot)
+        self.witness = Witness(order.snapshot, [*(name for name, _ in order.inputs), *order.outputs])
         self.folder = os.getcwd()
         self.yielded: list[luigi.Task] = []
         self.cleanup = contextlib.ExitStack()
@@ -81,7 +84,7 @@ class Attempt:
                 self._describe(error, task)
             finally:
                 current = None
-        for name in self.shell.own_scripts():
+        for name in self.witness.own_scripts():
             outcome.scripts.pop(name, None)
         outcome.usage = meter.stop()
         outcome.usage.cpus = self.order.request.cpus or 1
@@ -100,30 +103,56 @@ class Attempt:
         order, outcome, home = self.order, self._outcome, os.getcwd()
         declared = task.output()
         artifacts = [artifact_of(target) for target in flatten(declared)]
-        if [artifact.name for artifact in artifacts] != order.outputs:
-            raise UserError("output() gave other targets when the task ran than when it was planned.")
+        for name, planned in itertools.zip_longest((artifact.name for artifact in artifacts), order.outputs):
+            if name != planned:
+                raise UserError(
+                    f"output() gave {name} when the task ran, but {planned} when it was planned.{SET_ADVICE}"
+                )
         if order.recipe:
-            staged = _rebuilt(declared, iter([artifact.stage(order.tag) for artifact in artifacts]))
+            targets = {artifact.name: artifact.stage(order.tag) for artifact in artifacts}
+            staged = _rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
+            for name, held in vars(task).items():  # an output that __init__ has stored
+                if isinstance(held, luigi.LocalTarget):
+                    vars(task)[name] = targets.get(artifact_of(held).name, held)
             task.output = lambda: staged  # type: ignore[method-assign]
         self._connect(task)
         before = dict(vars(task))
+        seeds.apply(order.seeds)
         steps = task.run()
         if inspect.isgenerator(steps):
             self._follow(steps)
         os.chdir(home)
+        for held in vars(task).values():
+            if isinstance(held, io.IOBase) and not held.closed:
+                held.flush()
         self._check_made(task, artifacts)
         outcome.explanation = str(task.on_success() or "")
         if not order.recipe or luigi_private.has_event_handlers():
             outcome.attributes = _pickled_changes(before, vars(task))
-        outcome.scripts = (_imported_modules() if order.imports_by_name else {}) | self.shell.scripts()
+        self._count_the_unseen(reads)
+        outcome.scripts = self.witness.digests()
         if self._items:
             self._items.stage(order.tag, reads, outcome.scripts)
             outcome.memoised = True
         # A config file that is an input already counts, whole.
-        inputs = {name for name, _ in order.inputs} if reads else ()
+        inputs = {*self.witness.written, *(name for name, _ in order.inputs)} if reads else ()
         outcome.reads = [
             read for read in config.counted(reads) if read.file not in inputs and STAGING_PREFIX not in read.file
         ]
+
+    def _count_the_unseen(self, reads: set[Read]) -> None:
+        """Where the attempt cannot be watched, count all that its code names."""
+        order, pooled = self.order, has_started_pool()
+        for name in order.named if pooled or order.imports_by_name else ():
+            if not name.endswith(config.ENDINGS):
+                self.witness.script(os.path.abspath(name))
+            elif pooled:
+                with contextlib.suppress(UserError):
+                    reads.add(config.whole_file(name))
+        if order.imports_by_name:
+            self.witness.imported()
+        if pooled:
+            self.witness.doubt_edited()
 
     def _check_made(self, task: luigi.Task, artifacts: list[Artifact]) -> None:
         for artifact in artifacts:
@@ -232,8 +261,10 @@ def _rebuilt(structure: Any, targets: Iterator[Any]) -> Any:
     if isinstance(structure, list | tuple):
         values = [_rebuilt(value, targets) for value in structure]
         return structure._make(values) if hasattr(structure, "_make") else type(structure)(values)
-    if inspect.isgenerator(structure):
+    if isinstance(structure, Iterator):  # flatten() has used it up
         return list(targets)
+    if isinstance(structure, Iterable):
+        return [_rebuilt(value, targets) for value in structure]
     return None if structure is None else next(targets)
 
 
@@ -248,19 +279,26 @@ def _pickled_changes(before: dict[str, Any], after: dict[str, Any]) -> bytes:
     return pickle.dumps(changes) if changes else b""
 
 
-def _imported_modules() -> dict[str, str]:
-    paths = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    ours = [path for name, path in paths.items() if path and path.endswith(".py") and is_project(name, path)]
-    return {file_name(path): scripts.module_digest(path) for path in ours if os.path.isfile(path)}
-
-
-def watch_subprocesses() -> None:
-    """Count the scripts that a task starts without `shell`. This lasts for the life of the process."""
+def watch_attempts() -> None:
+    """Count the scripts that a task starts without `shell`, and the files that it opens. This cannot be undone."""
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("subprocess.Popen", "os.system") and current:
-            command = arguments[1] if event == "subprocess.Popen" else arguments[0]
+        if event == "open" and current:
+            file, _, flags = arguments
+            if isinstance(file, str | os.PathLike) and not sys._getframe(1).f_globals.get("__name__", "").startswith(
+                _NOT_THE_TASK
+            ):
+                if flags & os.O_ACCMODE != os.O_RDONLY:
+                    current.witness.writes(os.fsdecode(file))
+                else:
+                    current.witness.opened(os.fsdecode(file), snapshot.load(current.order.snapshot).modules.values())
+        elif event == "os.rename" and current:
+            current.witness.writes(os.fsdecode(arguments[1]))
+        elif event in ("subprocess.Popen", "os.system") and current:
+            command, beside = arguments[1:3] if event == "subprocess.Popen" else (arguments[0], None)
             parts = [os.fsdecode(part) for part in (command if isinstance(command, list | tuple) else [command])]
-            current.shell.note_words(word for part in parts for word in dict.fromkeys([part, *scripts.words(part)]))
+            words = [word for part in parts for word in dict.fromkeys([part, *scripts.words(part)])]
+            for path in current.witness.command(words, os.fsdecode(beside or "")).values():
+                current.witness.script(path)
 
     sys.addaudithook(audit)

@@ -1,5 +1,6 @@
 """luigi.cfg as people type it: with quotes, comments after values, empty values, capitals and misspelt keys."""
 
+import configparser
 import re
 from collections.abc import Iterable
 
@@ -14,15 +15,27 @@ _VERBATIM = {"options", "cluster_options", "setup", "environment", "requirements
 _VALUE = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?))(?:(?:^|\s+)[#;].*)?""", re.DOTALL).fullmatch
 
 
+class ShellLines(luigi.Parameter[str]):
+    """Text in which ${NAME} is for a shell to fill in, and so is hidden from Luigi."""
+
+    def parse(self, x: str) -> str:
+        return x.replace("\0", "")
+
+
 def tidy(sections: Iterable[type[luigi.Config]]) -> None:
     """Make the values of these sections, and each family's resources, what their writer meant."""
-    config, ours = get_config(), {cls.get_task_family() for cls in sections}
+    config, ours = get_config(), {cls.get_task_family(): cls for cls in sections}
     for section in config.sections() if isinstance(config, LuigiConfigParser) else ():
         home = section.strip().lower() if section.strip().lower() in ours else section
         for key, text in config.items(section, raw=True):
             name = key.lower() if home in ours else key
             if (home in ours or key in resources.NAMES) and (match := _VALUE(text)):
                 value = text if name in _VERBATIM else match[1] or match[2] or match[3] or ""
+                value = re.sub(r"%%|%(?!\()", "%%", value)  # --output=%j.log
+                if isinstance(parameter := getattr(ours.get(home), name, None), ShellLines):
+                    value = value.replace("${", "$\0{")
+                elif isinstance(parameter, luigi.BoolParameter):
+                    value = str(config.BOOLEAN_STATES.get(value.lower(), value))
                 if not value or (home, name, value) != (section, key, text):
                     config.remove_option(section, key)
                     if value:
@@ -41,5 +54,5 @@ def check(sections: Iterable[type[luigi.Config]]) -> None:
         for name, parameter in known.items():
             try:
                 parameter.has_task_value(section, name)
-            except ValueError as error:
+            except (ValueError, configparser.Error) as error:
                 raise UserError(f"The setting [{section}] {name} cannot be read: {error}.") from None

@@ -13,6 +13,7 @@ import luigi
 from contrib.errors import UserError
 
 _HARMLESS = re.compile(r"[\w@%+=:,./-]+", re.ASCII).fullmatch
+_CD = re.compile(r"(?:^|[\s;&(])(?:cd|pushd) +\S+\s*[;&\n]")
 _STEP = re.compile(r"\.(\w+)|\[([^\]]+)\]")
 _QUOTING = re.compile(r"""\\.|\$\(|<<-?\s*\\?['"]?\w+['"]?|(?:(?<=\s)|^)#[^\n]*|['"()\n]""", re.DOTALL)
 
@@ -83,12 +84,18 @@ def _words(value: Any, spec: str) -> list[str]:
     if isinstance(value, luigi.Target):
         local: Callable[[], str] | None = getattr(value, "local_path", None)
         return [local() if local else os.fspath(value.path)]  # type: ignore[attr-defined]
+    if value is None:
+        raise UserError("It is None.")
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         items = list(value.values() if isinstance(value, Mapping) else value)
         if fetch := next((item.fetch_together for item in items if hasattr(type(item), "fetch_together")), None):
             fetch(items)
         return [word for item in items for word in _words(item, spec)]
     return [os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else format(value, spec)]
+
+
+def _is_files(value: Any) -> bool:
+    return all(isinstance(item, luigi.Target) for item in luigi.task.flatten(value))
 
 
 def fill(template: str, lookup: Callable[[str], Any]) -> Command:
@@ -99,10 +106,12 @@ def fill(template: str, lookup: Callable[[str], Any]) -> Command:
         if name is None:
             continue
         try:
-            words = _words(_value(name, lookup), spec)
+            words = _words(value := _value(name, lookup), spec)
         except (LookupError, AttributeError, ValueError) as error:
             advice = error if isinstance(error, UserError) else "Write a literal brace twice: {{ }}."
             raise UserError(f"The command {template!r} has {{{name}}}, which has no value. {advice}") from None
+        if _CD.search(script) and script[-1] in " =<>'\"" and _is_files(value):  # it has left the project's folder
+            words = [os.path.abspath(word) for word in words]
         places = []
         for word in words:
             if _HARMLESS(word):

@@ -1,26 +1,29 @@
 """YAML config of which only the values that a task reads count in its fingerprint."""
 
 import contextlib
-import copy
-import dis
 import functools
+import inspect
 import os
+import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
-import luigi
-
 from contrib.engine import sources
+from contrib.engine.code.caching import may_cache
 from contrib.engine.journal import Read
 from contrib.engine.naming import digest_of, file_name
 from contrib.errors import UserError, did_you_mean
 
+ENDINGS = (".yml", ".yaml")
 _ABSENT = object()
 _current: set[Read] | None = None
 _remembered: set[Read] = set()
 """Reads whose values this process may have cached. Later tasks can use those without reading again."""
+read_on_import: dict[str, set[tuple[int, Read]]] = {}
+"""For each file, what its statements read outside any attempt, each with the statement's line."""
+_CALLERS = ("engine.attempt", "engine.freshness", "engine.session")
 
 
 class MissingKey(UserError, KeyError):
@@ -37,17 +40,29 @@ def _parsed(data: bytes, file: str) -> Any:
     return document or {}
 
 
-def _lookup(file: str, path: str, keys: tuple[Any, ...]) -> Any:
+def _text(file: str, path: str) -> bytes:
     data = sources.read(path)
     if data is None:
         raise UserError(f"{file}: no such config file.")
+    return data
+
+
+def _lookup(data: bytes, file: str, keys: tuple[Any, ...]) -> Any:
     value = _parsed(data, file)
     for key in keys:
         value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
     return value
 
 
-def _digest(value: Any, aspect: str) -> str:
+@functools.lru_cache(maxsize=256)
+def _pickled(data: bytes, file: str, keys: tuple[Any, ...]) -> bytes:
+    """Each reader gets a copy of its own, and this is the quickest way to one."""
+    return pickle.dumps(_lookup(data, file, keys))
+
+
+@functools.lru_cache(maxsize=256)
+def _digest(data: bytes, file: str, keys: tuple[Any, ...], aspect: str) -> str:
+    value = _lookup(data, file, keys)
     if value is _ABSENT:
         return "absent"
     if aspect == "kind":
@@ -57,13 +72,13 @@ def _digest(value: Any, aspect: str) -> str:
 
 def still_true(read: Read) -> bool:
     try:
-        return _digest(_lookup(read.file, os.path.abspath(read.file), read.keys), read.aspect) == read.digest
+        return _digest(_text(read.file, os.path.abspath(read.file)), read.file, read.keys, read.aspect) == read.digest
     except UserError:
         return False
 
 
 def whole_file(file: str) -> Read:
-    return Read(file, (), "value", _digest(_lookup(file, os.path.abspath(file), ()), "value"))
+    return Read(file, (), "value", _digest(_text(file, os.path.abspath(file)), file, (), "value"))
 
 
 class Config(Mapping[Any, Any]):
@@ -74,13 +89,17 @@ class Config(Mapping[Any, Any]):
         self.file = file_name(path)
 
     def _read(self, keys: tuple[Any, ...], aspect: str | None) -> Any:
-        value = _lookup(self.file, self._path, keys)
+        data = _text(self.file, self._path)
+        value = _lookup(data, self.file, keys)
         aspect = aspect or ("kind" if isinstance(value, dict) else "value")
         if not all(isinstance(key, str | int | float | None) for key in keys):  # a date: the journal cannot name it
             _note(whole_file(self.file))
         else:
-            _note(Read(self.file, keys, aspect, _digest(value, aspect)))
+            _note(Read(self.file, keys, aspect, _digest(data, self.file, keys, aspect)))
         return value
+
+    def _copy(self, keys: tuple[Any, ...]) -> Any:
+        return pickle.loads(_pickled(_text(self.file, self._path), self.file, keys))
 
     def __getitem__(self, key: Any) -> Any:
         section = self.peek()
@@ -93,7 +112,7 @@ class Config(Mapping[Any, Any]):
                 self._read((*self._keys, int(key) if isinstance(key, str) else str(key)), "kind")
             place = "".join(f"{name}: " for name in (self.file, *self._keys))
             raise MissingKey(f"{place}no key {key!r}.{did_you_mean(str(key), map(str, section))}")
-        return Config(self._path, keys) if isinstance(value, dict) else copy.deepcopy(value)
+        return Config(self._path, keys) if isinstance(value, dict) else self._copy(keys)
 
     def __contains__(self, key: object) -> bool:
         spellings = [key, str(key), int(key)] if isinstance(key, str | int) and str(key).isdigit() else [key]
@@ -110,12 +129,13 @@ class Config(Mapping[Any, Any]):
 
     def plain(self) -> dict[Any, Any]:
         """The whole section as a dict. All of it counts."""
-        section: dict[Any, Any] = copy.deepcopy(self._read(self._keys, "value"))
+        self._read(self._keys, "value")
+        section: dict[Any, Any] = self._copy(self._keys)
         return section
 
     def peek(self) -> Mapping[Any, Any]:
         """The whole section, none of it counted. For validation only: never let a result depend on it."""
-        section = _lookup(self.file, self._path, self._keys)
+        section = _lookup(_text(self.file, self._path), self.file, self._keys)
         return section if isinstance(section, dict) else {}
 
     def resolve(self, path: str) -> str:
@@ -148,32 +168,12 @@ def _note(read: Read) -> None:
     if _current is not None:
         _current.add(read)
     frame: FrameType | None = sys._getframe(2)
-    while frame and read not in _remembered and not frame.f_globals.get("__name__", "").endswith("engine.attempt"):
-        if _may_cache(frame):
+    while frame and read not in _remembered and not frame.f_globals.get("__name__", "").endswith(_CALLERS):
+        if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # the top level of a module or of a class
+            if _current is None:
+                read_on_import.setdefault(os.path.abspath(frame.f_code.co_filename), set()).add((frame.f_lineno, read))
+                return
+            _remembered.add(read)
+        elif may_cache(frame):
             _remembered.add(read)
         frame = frame.f_back
-
-
-def _may_cache(frame: FrameType) -> bool:
-    code, module = frame.f_code, frame.f_globals.get("__name__", "")
-    if code.co_name == "<module>":
-        # What the driver's imports read counts through the values of their constants.
-        return _current is not None
-    if module == "functools":  # cached_property; each attempt has task objects of its own
-        return not isinstance(frame.f_locals.get("instance"), luigi.Task)
-    if module.startswith(("contrib.engine", "luigi", "importlib", "_", "collections")) and module != "__main__":
-        return False
-    owner: Any = frame.f_globals.get(code.co_qualname.partition(".")[0])
-    function = vars(owner).get(code.co_name) if isinstance(owner, type) else owner
-    if hasattr(getattr(function, "__func__", None) or getattr(function, "fget", function), "cache_info"):
-        return True
-    operations = _operations(code)
-    stores = "STORE_SUBSCR" in operations or "setdefault" in code.co_names
-    return "STORE_GLOBAL" in operations or (
-        stores and any(type(frame.f_globals.get(name)) is dict for name in code.co_names)
-    )
-
-
-@functools.cache
-def _operations(code: CodeType) -> frozenset[str]:
-    return frozenset(instruction.opname for instruction in dis.get_instructions(code))

@@ -13,7 +13,7 @@ Edges = list[tuple[str, str]]
 _COLOURS = {
     "up to date": "#c9e8c9",
     "done": "#c9e8c9",
-    "stale": "#ffd591",
+    **dict.fromkeys(("stale", "out of date"), "#ffd591"),
     "waiting": "#fff3c4",
     "input": "#dde7f3",
     **dict.fromkeys(("failed", "missing", "broken"), "#f5b1ad"),

@@ -1,6 +1,7 @@
 """The driver's loop: start the tasks that are ready, and deal with each as it ends."""
 
 import contextlib
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterable
@@ -48,6 +49,7 @@ class Driver:
         self._queues = Queues(plan.graph, board, fleet, self._agenda.priority)
         self._attempts: dict[str, Job] = {}
         self._shared_at = self._flush_at = 0.0
+        self._began = time.time()
         self._timeout = luigi.worker.worker().timeout
         self.stopping = False
         self.halted = ""
@@ -111,7 +113,7 @@ class Driver:
         return bool(agenda.freed or agenda.blocked) or self._queues.should_ask()
 
     def _offer(self, node: Node) -> None:
-        if node.kind is Kind.WRAPPER:
+        if node.only_wraps:
             self._plan.succeeded(node, None)
             self._end(node)
             return
@@ -139,7 +141,7 @@ class Driver:
         if node.state is State.BLOCKED:
             return
         self._jobs[node] = job  # a combined task's is new
-        if job.yielded:
+        if job.yielded or node.kind is Kind.WRAPPER:
             waits = self._plan.revive(job.unseen)
         else:
             # Upstream may have rerun and given the same bytes, or a temporary input may be gone.
@@ -305,6 +307,8 @@ class Driver:
 
     def _fail(self, job: Job, outcome: Outcome, log: str | None = None) -> None:
         self._publisher.record_failure(job, outcome)
+        if log and not (os.path.exists(log) and os.path.getmtime(log) > self._began - 2):  # it never started
+            log = None
         tail = log_tail(log) if log else ""
         self._display.failed(job.node, outcome.cause, log, tail)
         self.stopping |= self._settings.fail_fast

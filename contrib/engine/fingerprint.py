@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from contrib.engine import config, extensions
+from contrib.engine import config, extensions, resources
 from contrib.engine.code import scripts
 from contrib.engine.code.family import Codebase
 from contrib.engine.graph import Node
@@ -11,6 +11,7 @@ from contrib.engine.journal import Code, Journal, Read, Record, Stamped
 from contrib.engine.naming import digest_of
 from contrib.engine.settings import greenpipe
 from contrib.engine.task import Task
+from contrib.errors import SET_ADVICE
 
 SETTING = "setting "
 
@@ -30,13 +31,13 @@ class Fingerprints:
         code = self.codebase.of(type(node.task))
         return Code(code.id, code.units)
 
-    def facts(self, node: Node) -> dict[str, str]:
+    def facts(self, node: Node, cluster: str = "") -> dict[str, str]:
         assert isinstance(node.task, Task)
         facts = settings_facts(node.task)
-        if listed := node.task.code:
+        if listed := resources.member(node.task, "code"):
             facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
         for extension in extensions.active:
-            facts.update(extension.facts(node.task, self._cluster))
+            facts.update(extension.facts(node.task, cluster or self._cluster))
         return facts
 
     def recipe(self, node: Node, facts: dict[str, str]) -> str:
@@ -47,14 +48,9 @@ class Fingerprints:
         found: list[str] = []
         if self.codebase.of(type(node.task)).id != record.code:
             found += self._changed_code(self.code(node), record.code)
-        if (facts := self.facts(node)) != record.facts:
+        if (facts := self.facts(node, record.usage.cluster)) != record.facts:  # the cluster that it ran on
             found += _changed_names(record.facts, facts)
-        if record.reads:
-            found += dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read))
-        for name, known in record.scripts.items():
-            if not scripts.is_unchanged(name, known) and not _is_spent_input(name, record):
-                found.append(f"script {name}, or something that it uses, changed")
-        return found
+        return found + changed_uses(record) if record.reads or record.scripts else found
 
     def _changed_code(self, code: Code, old: str) -> list[str]:
         if (code.id, old) not in self._code_changes:
@@ -65,12 +61,16 @@ class Fingerprints:
             self._code_changes[code.id, old] = once or ["code changed"]
         return self._code_changes[code.id, old]
 
-    def why_new(self, node: Node) -> list[str]:
-        """For a task with no record: whether its output was made under other parameters."""
+    def maker(self, name: str) -> Record | None:
+        """The record of the task that had made a file when this run first asked."""
         if self._makers is None:
             self._makers = self._journal.makers()
+        return self._makers.get(name)
+
+    def why_new(self, node: Node) -> list[str]:
+        """For a task with no record: whether its output was made under other parameters."""
         for artifact in node.outputs:
-            if maker := self._makers.get(artifact.name):
+            if maker := self.maker(artifact.name):
                 if maker.family != node.family:
                     return [f"{artifact.name} was made by {maker.key}"]
                 return [
@@ -84,6 +84,15 @@ class Fingerprints:
 def _is_spent_input(name: str, record: Record) -> bool:
     """A script that another task made as a temporary output counts as an input, also once it is gone."""
     return not os.path.exists(name) and name in dict(record.inputs)
+
+
+def changed_uses(record: Record) -> list[str]:
+    """Among the config values and scripts that it used while it ran."""
+    found = list(dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read)))
+    for name, known in record.scripts.items():
+        if not scripts.is_unchanged(name, known) and not _is_spent_input(name, record):
+            found.append(scripts.change(name, known))
+    return found
 
 
 def _changed_names(old: dict[str, str], new: dict[str, str]) -> list[str]:
@@ -105,4 +114,4 @@ def changed_inputs(old: list[Stamped], new: list[Stamped]) -> Iterator[str]:
             yield f"input {name} changed"
     yield from (f"input {name} is no longer used" for name in before if name not in now)
     if before == now and old != new:
-        yield "its inputs are in another order"
+        yield f"its inputs are in another order.{SET_ADVICE}".removesuffix(".")

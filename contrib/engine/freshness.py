@@ -1,9 +1,10 @@
 """Planning: whether each task is fresh, stale, or waiting on upstream."""
 
 import collections
+import contextlib
 import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 import luigi
 
@@ -156,7 +157,7 @@ class Plan:
         return [stamped for dep in node.deps for stamped in self.provided(dep)]
 
     def succeeded(self, node: Node, record: Record | None, state: State = State.DONE) -> None:
-        node.record, node.provided, node.needed = record, None, False
+        node.record, node.provided, node.needed, node.replayed = record, None, False, 0
         node.set(state)
         self._derive(node)
         if record and node.provides is node.outputs and node.kind is Kind.OURS:
@@ -223,8 +224,10 @@ class Plan:
 
     def _judge_yielded(self, node: Node, record: Record, reasons: list[str]) -> Steps:
         """Replay the last run's yields in order. Each holds only while those before it gave the same."""
-        node.yielded = []
-        for group in record.yields:
+        if not (node.replayed and isinstance(node.yielded, list)):
+            node.yielded, node.replayed = [], 0
+        for index in range(node.replayed, len(record.yields)):
+            group = record.yields[index]
             tasks = [self._recall(yielded, record) for yielded in group]
             nodes = [self.graph.node(task) for task in tasks if task]
             if [other.key for other in nodes] != [yielded.key for yielded in group]:
@@ -243,6 +246,7 @@ class Plan:
                 reasons += changed_inputs(yielded.inputs, self.provided(other)) if other.complete else ()
             if reasons or node.waits:
                 return
+            node.replayed = index + 1
 
     def _recall(self, yielded: Yielded, record: Record) -> luigi.Task | None:
         try:
@@ -278,7 +282,7 @@ class Plan:
         record = self.new_record(node, self.inputs(node), outputs, Usage())
         named = [os.path.abspath(text) for text in node.parameters.values() if os.path.isfile(text)]
         files = [*(path for path, content in sources.pinned().items() if content), *named]
-        record.reads = [config.whole_file(file_name(path)) for path in files if path.endswith((".yml", ".yaml"))]
+        record.reads = [config.whole_file(file_name(path)) for path in files if path.endswith(config.ENDINGS)]
         record.scripts = self.fingerprints.codebase.of(type(node.task)).scripts
         self.journal.add(record)
         return record
@@ -289,7 +293,7 @@ class Plan:
         failure = self.journal.failures.get(node.key)
         left = [item.name for item in node.outputs if failure and item.name in failure.unfinished and item.exists()]
         if left:
-            raise UserError(f"{node.key} was killed while it ran, so {left[0]} may be partial. Remove it.")
+            raise UserError(f"{node.key} did not finish, so {left[0]} may be partial. Remove it.")
         if node in self.ran:
             return True
         if not node.outputs and type(node.task).complete is luigi.Task.complete:
@@ -308,33 +312,61 @@ class Plan:
             deps = [] if endless else self.graph.expand(node)
         except Exception:  # Luigi would never have asked
             deps, endless = [], True
+        waits: list[Node] = []
         self._probing[node.family] += 1
         try:
-            for dep in deps:
-                if dep.state is State.UNSEEN and (dep.kind in (Kind.OURS, Kind.WRAPPER) or dep.task.complete()):
-                    yield dep
+            changed = yield from self._look_behind(node, record if not endless else None, deps, waits)
         finally:
             self._probing[node.family] -= 1
-        settled = [stamped for dep in deps if dep.complete for stamped in self.provided(dep)]
-        node.waits = [dep for dep in deps if not dep.complete and dep.state not in (State.UNSEEN, State.MISSING)]
+        node.waits = waits
         if record is None and outputs and not endless:
-            unsettled = [(item.name, item.look(self.journal)[0]) for dep in node.waits for item in dep.outputs]
+            settled = [stamped for dep in deps if dep.complete for stamped in self.provided(dep)]
+            unsettled = [(item.name, item.look(self.journal)[0]) for dep in waits for item in dep.outputs]
             record = self.new_record(node, settled + unsettled, outputs, Usage())
             self.journal.add(record)
-        elif record and outputs:
-            before = dict(record.inputs)
-            changed = [name for name, stamp in settled if before.get(name, stamp) != stamp]
-            if record.usage.started:  # we ran it, so its record lists every input
-                changed += [name for name, _ in settled if name not in before]
-            if changed:
-                raise UserError(
-                    f"{node.key} is a plain Luigi task, and its input {changed[0]} has changed since it ran. "
-                    f"Remove {' and '.join(name for name, _ in outputs)} and run again, or base it on contrib.Task."
-                )
+        elif changed and outputs:
+            raise UserError(
+                f"{node.key} is a plain Luigi task, and {changed[0]} has changed since it ran. "
+                f"Remove {' and '.join(name for name, _ in outputs)} and run again, or base it on contrib.Task."
+            )
         if node.waits:
             node.set(State.WAITING)
         else:
             self.succeeded(node, record, State.FRESH)
+
+    def _look_behind(
+        self, node: Node, record: Record | None, deps: list[Node], waits: list[Node]
+    ) -> Generator[Node, None, list[str]]:
+        """The inputs of a finished plain task that have changed, also those behind intermediates that are gone."""
+        changed: list[str] = []
+        stack, passed = [(record, deps)], {node}
+        found: list[Node] = []
+        while stack:
+            record, deps = stack.pop()
+            before, deps = dict(record.inputs) if record else {}, list(deps)
+            for item in (item for group in (record.yields if record else ()) for item in group):
+                if record and (task := self._recall(item, record)):
+                    deps.append(self.graph.node(task))
+                    before.update(item.inputs)
+            for dep in deps:
+                if dep.state is State.UNSEEN and (dep.kind in (Kind.OURS, Kind.WRAPPER) or dep.task.complete()):
+                    yield dep
+                if dep.state is not State.UNSEEN:
+                    found.append(dep)
+                    waits += [dep] if not dep.complete and dep.state is not State.MISSING else []
+                elif record and dep not in passed and (earlier := self.journal.records.get(dep.key)):
+                    passed.add(dep)
+                    with contextlib.suppress(Exception):
+                        stack.append((earlier, self.graph.expand(dep)))
+            settled = [stamped for dep in deps if dep.complete for stamped in self.provided(dep)]
+            changed += [name for name, stamp in settled if before.get(name, stamp) != stamp]
+            if record and record.usage.started:  # we ran it, so its record lists every input
+                named = {name for dep in deps for name in (dep.key, *(item.name for item in dep.outputs))}
+                changed += [name for name, _ in settled if name not in before]
+                changed += [name for name, _ in record.inputs if name not in named]
+        required = set(node.deps)
+        node.yielded = [other for other in found if other not in required]
+        return changed
 
 
 def is_complete(task: Task) -> bool:

@@ -11,6 +11,7 @@ from luigi.task import flatten
 from contrib.engine.artifacts import Artifact, artifact_of
 from contrib.engine.journal import Record, Stamped
 from contrib.engine.naming import parameters, task_key
+from contrib.engine.resources import member
 from contrib.engine.task import Task
 from contrib.errors import UserError
 
@@ -39,7 +40,7 @@ class State(enum.Enum):
 class Node:
     __slots__ = (
         *("task", "key", "family", "parameters", "kind", "outputs", "_deps", "after", "state", "complete"),
-        *("reasons", "waits", "yielded", "provides", "provided", "record", "forced", "needed"),
+        *("reasons", "waits", "yielded", "provides", "provided", "record", "forced", "needed", "replayed"),
     )  # fmt: skip
 
     def __init__(self, task: luigi.Task, family: str, values: dict[str, str], key: str, kind: Kind) -> None:
@@ -62,6 +63,8 @@ class Node:
         self.provided: list[Stamped] | None = None
         self.record: Record | None = None
         self.forced = False
+        self.replayed = 0
+        """How many of its last run's yields have been found to give the same."""
         self.needed = False
         """A temporary output of it is gone, and a consumer must run."""
 
@@ -76,6 +79,11 @@ class Node:
     @property
     def upstream(self) -> list["Node"]:
         return [*self.deps, *self.yielded]
+
+    @property
+    def only_wraps(self) -> bool:
+        """Luigi calls a wrapper's own `run()` too, once its members have run."""
+        return self.kind is Kind.WRAPPER and type(self.task).run is luigi.Task.run
 
     @property
     def is_generator(self) -> bool:
@@ -94,10 +102,25 @@ def _kind(task: luigi.Task) -> Kind:
     return Kind.OURS if isinstance(task, Task) else Kind.PLAIN
 
 
+def _require_same(node: Node, task: luigi.Task) -> None:
+    if type(node.task).__module__ != type(task).__module__:
+        modules = f"{type(node.task).__module__} and {type(task).__module__}"
+        raise UserError(f"{modules} both have a task {node.family}. Rename one, or give it a task_namespace.")
+    if type(node.task) is not type(task) or node.task.param_kwargs != task.param_kwargs:
+        names = [artifact_of(target).name for target in flatten(task.output())]
+        if names != [artifact.name for artifact in node.outputs]:
+            raise UserError(
+                f"Two tasks with different outputs are both {node.key}. Tell them apart by a significant parameter."
+            )
+
+
 class Graph:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
-        self.makers: dict[str, Node] = {}
+        self._makers: dict[str, Node] = {}
+        self._inputs: set[str] = set()
+        self._holders: dict[str, Node] = {}
+        """For each folder, a task that writes somewhere inside it."""
 
     def node(self, task: luigi.Task) -> Node:
         if not isinstance(task, luigi.Task):
@@ -115,9 +138,8 @@ class Graph:
             self.nodes[slot] = node
             if len(self.nodes) > MAX_TASKS:
                 raise UserError(f"The graph has more than {MAX_TASKS:,} tasks. Does {family} require itself for ever?")
-        elif type(node.task).__module__ != type(task).__module__ and kind is not Kind.EXTERNAL:
-            modules = f"{type(node.task).__module__} and {type(task).__module__}"
-            raise UserError(f"{modules} both have a task {family}. Rename one, or give it a task_namespace.")
+        elif node.task is not task and kind is not Kind.EXTERNAL:
+            _require_same(node, task)
         if ordered := vars(task).get("_run_after"):
             node.after = [*node.after, *map(self.node, ordered)]
         return node
@@ -125,17 +147,51 @@ class Graph:
     def _add_outputs(self, node: Node) -> None:
         external = node.kind is Kind.EXTERNAL
         node.outputs.extend([artifact_of(target, external=external) for target in flatten(node.task.output())])
+        if external:
+            self._inputs.update([artifact.name for artifact in node.outputs])
         for artifact in node.outputs if node.kind is Kind.OURS else ():
-            other = self.makers.setdefault(artifact.name, node)
-            if other is not node and artifact.tracked:
-                raise UserError(f"{other.key} and {node.key} both write {artifact.name}.")
+            name = artifact.name
+            if not artifact.tracked:
+                continue
+            if (other := self._makers.setdefault(name, node)) is not node:
+                raise UserError(f"{other.key} and {node.key} both write {name}.")
+            inner = self._holders.get(name)
+            while not inner and (name := name.rpartition("/")[0]) and name not in self._holders:
+                self._holders[name], inner = node, node if name in self._makers else None
+            if inner:
+                raise UserError(
+                    f"{inner.key} writes inside {name}, which {self._makers[name].key} replaces as a whole. "
+                    "Give its output a place outside that folder."
+                )
+
+    def maker(self, name: str) -> Node | None:
+        """The task of ours that makes a file, or a folder that holds it."""
+        while name and name not in self._makers:
+            name = name.rpartition("/")[0]
+        return self._makers.get(name)
+
+    def holds_outputs(self, name: str) -> bool:
+        """Whether other tasks write inside a folder."""
+        inside = name + "/"
+        return any(item.name.startswith(inside) for node in self.nodes.values() for item in node.outputs)
+
+    def is_declared(self, name: str) -> bool:
+        """Whether a file is one of our tasks' outputs, or an input."""
+        return name in self._makers or name in self._inputs
+
+    def _refuse_own_inputs(self, node: Node, deps: list[Node]) -> None:
+        for artifact in (item for dep in deps if dep.kind is Kind.EXTERNAL for item in dep.outputs):
+            if self.maker(artifact.name) is node:
+                raise UserError(f"{node.key} would replace its own input {artifact.name}. Give it another output.")
 
     def expand(self, node: Node) -> list[Node]:
         """The nodes that this one requires."""
         if node._deps is None:
             task = node.task
-            node._deps = [] if node.kind is Kind.EXTERNAL else [self.node(dep) for dep in task.deps()]
-            if isinstance(task, Task) and task.after:
+            deps = [] if node.kind is Kind.EXTERNAL else [self.node(dep) for dep in task.deps()]
+            self._refuse_own_inputs(node, deps)
+            node._deps = deps
+            if isinstance(task, Task) and task.after and member(task, "after"):
                 earlier = task.after() if callable(task.after) else task.after
                 node.after = [*node.after, *map(self.node, flatten(earlier))]
         return node._deps

@@ -1,6 +1,7 @@
 """Every use of a name that Luigi does not promise to keep. tests/engine/test_luigi_contract.py checks each one."""
 
 import argparse
+import configparser
 import contextlib
 import functools
 import sys
@@ -166,7 +167,11 @@ def export_settings() -> dict[str, Any]:
     """luigi.cfg and the command line's flags, for a job that must give tasks the same parameters."""
     config, parser = luigi.configuration.get_config(), CmdlineParser.get_instance()
     if isinstance(config, luigi.configuration.LuigiConfigParser):
-        sections = {name: dict(config.items(name)) for name in config.sections()}
+        sections = {name: dict(config.items(name, raw=True)) for name in config.sections()}
+        for name, options in sections.items():
+            for key in options:
+                with contextlib.suppress(configparser.InterpolationError):  # an error only for whoever reads it
+                    options[key] = config.get(name, key)
     else:
         sections = config.data
     sections = {name: options for name, options in sections.items() if name != "notify"}  # its URLs are secrets

@@ -32,6 +32,13 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     timeout: float | None = None
     forced: bool = False
     imports_by_name: bool = False
+    named: list[str] = []
+    """The scripts and YAML files that its code and parameters name."""
+    constants: list[tuple[str, str, str]] = []
+    single_use: bool = False
+    """It changes globals, so no other task may follow it in its process."""
+    seeds: dict[str, str] = {}
+    """For `random` and `numpy.random`: a digest of their state in the driver."""
     print_commands: bool = False
     satisfied: list[str] = []
     """The keys of yielded tasks that an earlier attempt has already waited for."""
@@ -92,6 +99,8 @@ class Outcome(msgspec.Struct, array_like=True, tag=True):
     yields: list[list[str]] = []
     announced: list[str] = []
     memoised: bool = False
+    spent: bool = False
+    """Its process is no longer as it was, and must not run another task."""
     attributes: bytes = b""
     usage: Usage = msgspec.field(default_factory=Usage)
 

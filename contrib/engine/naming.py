@@ -67,7 +67,7 @@ def file_name(path: str | os.PathLike[str]) -> str:
     name = os.fspath(path)
     # Folding away ".." would name another file when it follows a symbolic link.
     name = os.path.realpath(name) if "/../" in name else os.path.normpath(name)
-    return name.removeprefix(os.getcwd() + "/") if name[0] == "/" else name
+    return (name + "/").removeprefix(os.getcwd() + "/")[:-1] or "." if name[0] == "/" else name
 
 
 class ClassName(msgspec.Struct, array_like=True, frozen=True):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 import luigi
 
-from contrib.engine import extensions
+from contrib.engine import attempt, listing
 from contrib.errors import UserError, did_you_mean
 
 T = TypeVar("T", bound=luigi.Task)
@@ -34,9 +34,10 @@ def natural_order(text: str) -> list[Any]:
 
 
 def _paths(search: str) -> list[str]:
-    if "://" not in search:
-        return glob.glob(search)
-    return [found for extension in extensions.active for found in extension.glob(search)]
+    found = listing.paths(search)
+    if attempt.current:
+        attempt.current.witness.listed(search, found)
+    return found
 
 
 def wildcards(pattern: str, /, **constraints: str) -> list[dict[str, str]]:

@@ -4,15 +4,16 @@ import contextlib
 import faulthandler
 import logging
 import os
-import random
 import sys
 from traceback import print_exc, walk_stack
 from typing import Any
 
 from contrib.engine import attempt, snapshot
+from contrib.engine.code import live
 from contrib.engine.messages import Link, Order, Outcome
 from contrib.engine.shell import environment_now
 
+RUN_VARIABLE = "GREENPIPE_RUN"
 _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "GREENPIPE_CPUS"),
@@ -33,12 +34,18 @@ def _is_importing() -> bool:
     return any(frame.f_code.co_name == "_find_and_load" for frame, _ in walk_stack(sys._getframe()))
 
 
+def _plot_style(table: str) -> list[tuple[str, object]]:
+    settings = getattr(sys.modules.get("matplotlib"), table, {})
+    return [item for item in dict.items(settings) if not item[0].startswith("backend")]
+
+
 class TaskProcess:
     def __init__(self, *, elsewhere: bool) -> None:
         """A process that is `elsewhere` was not forked from the driver."""
         self._is_stranger = elsewhere
         # `python` in a command is this Python, also under cron and in a venv that was never activated.
-        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+        if not elsewhere:  # a job's script has done so, before the `setup` lines that may choose another
+            os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         os.environ.setdefault("MPLBACKEND", "agg")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
@@ -47,8 +54,7 @@ class TaskProcess:
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
         logger.handlers = [handler for handler in logger.handlers if type(handler) is not logging.StreamHandler]
         logger.addHandler(logging.StreamHandler(sys.stderr))
-        attempt.watch_subprocesses()
-        random.seed()
+        attempt.watch_attempts()
         if "numpy.random" in sys.modules:  # or every forked process would draw the same numbers
             sys.modules["numpy.random"].seed()
         self._cpus = 0
@@ -63,6 +69,7 @@ class TaskProcess:
     def run(self, order: Order, link: Link) -> Outcome:
         if self._cpus != (cpus := order.request.cpus or 1):
             limit_threads(cpus)
+            os.environ[RUN_VARIABLE] = order.tag.rpartition("-")[0]
             self._cpus, self._environment = cpus, environment_now().copy()
         try:
             _open_log(order.log)
@@ -74,9 +81,18 @@ class TaskProcess:
             except Exception as error:
                 print_exc()
                 return Outcome(order.tag, order.tag, f"its module cannot be imported on the node: {error!r}", "refused")
+            live.snapshot_folder = snapshot.load(order.snapshot).folder
+            for module, name, known in order.constants:
+                if module in sys.modules and live.constant(module, name) != known:
+                    cause = f"{module}.{name} has another value in its job than when it was planned."
+                    advice = "Make it a parameter or a config value or, if it describes the machine, set it in run()."
+                    return Outcome(order.tag, order.tag, f"{cause} {advice}", "refused")
             self._is_stranger, self._environment = False, environment_now().copy()
-        streams = sys.stdout, sys.stderr
+        streams, style = (sys.stdout, sys.stderr), _plot_style("rcParams")
         outcome = attempt.Attempt(order, link).run()
+        outcome.spent = order.single_use or _plot_style("rcParams") != (style or _plot_style("rcParamsOrig"))
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
         sys.stdout, sys.stderr = streams
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()

@@ -1,12 +1,15 @@
 """The driver's side of an attempt: ordering it, then publishing its outputs and recording it."""
 
 import contextlib
+import os
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from contrib.engine import extensions, items, sources
-from contrib.engine.artifacts import Artifact, LocalArtifact, Look
+from contrib.engine import config, extensions, items, seeds, sources, staging
+from contrib.engine.artifacts import Artifact, Derived, LocalArtifact, Look
+from contrib.engine.code import scripts
 from contrib.engine.freshness import Plan
 from contrib.engine.graph import Kind, Node, sources_of
 from contrib.engine.journal import Failure, Forget, Record, Stamped, Usage, Yielded
@@ -55,7 +58,8 @@ def protected_message(artifact: Artifact, node: Node) -> str:
 
 
 class Publisher:
-    def __init__(self, plan: Plan, settings: greenpipe, snapshots: SnapshotWriter) -> None:
+    def __init__(self, plan: Plan, settings: greenpipe, snapshots: SnapshotWriter, say: Callable[[str], None]) -> None:
+        self._say = say
         self._plan, self._journal, self._settings, self._snapshots = plan, plan.journal, settings, snapshots
         self._logs, self._attempts = folder("logs", ""), 0
         self._state = folder("state")
@@ -70,6 +74,8 @@ class Publisher:
         return [(dep, artifact, self._plan.look(dep, artifact)) for dep in nodes for artifact in dep.provides]
 
     def see_yielded(self, job: Job) -> None:
+        if len(job.unseen) > 1 or len(job.seen) > 1 or any(isinstance(item, Derived) for _, item, _ in job.seen):
+            self._sweep().result()  # a merge may list its inputs' folder
         job.seen_yielded.update({node.key: self._see([node]) for node in job.unseen})
         job.unseen = []
 
@@ -92,6 +98,7 @@ class Publisher:
             outputs=[artifact.name for artifact in node.outputs],
             timeout=timeout,
             items=items.table_path(self._state, node.key),
+            seeds=seeds.for_attempt(node.key, job.failures),
             forced=node.forced,
             print_commands=self._settings.print_commands,
             satisfied=list(job.seen_yielded),
@@ -101,9 +108,12 @@ class Publisher:
                 if artifact.protected and not self._settings.replace_protected and artifact.exists():
                     raise UserError(protected_message(artifact, node))
             code = self._plan.fingerprints.codebase.of(type(node.task))
-            order.facts = job.facts = self._plan.fingerprints.facts(node)
+            order.facts = job.facts = self._plan.fingerprints.facts(node, job.cluster)
             order.recipe = self._plan.fingerprints.recipe(node, job.facts)
             order.libraries, order.imports_by_name = code.libraries, code.imports_by_name
+            given = (text for text in node.parameters.values() if text.endswith(config.ENDINGS))
+            order.named = [*code.scripts, *code.configs, *given]
+            order.constants, order.single_use = code.constants if job.cluster != "local" else [], code.changes_globals
             if seldom := getattr(node.task, "seldom_imported", ()):  # not worth loading ahead of the task
                 order.libraries = [name for name in code.libraries if name.partition(".")[0] not in seldom]
         else:
@@ -147,10 +157,16 @@ class Publisher:
         if node.kind is Kind.OURS:
             if changed := self._first_changed(seen):
                 raise InputChanged(f"its input {changed} changed while it ran")
+            self._prepare(node, outcome)
             outputs = [
                 (artifact.name, artifact.publish(outcome.staged_as, sealed, self._journal))
                 for artifact, sealed in zip(node.outputs, outcome.sealed, strict=True)
             ]
+            if self._plan.has_temporaries and not all(outcome.sealed):
+                passing = [item.name for _, item, _ in seen if item.temporary]
+                for artifact in node.outputs if passing else ():
+                    if isinstance(artifact, LocalArtifact):
+                        staging.copy_linked(artifact.name, passing)
             if outcome.memoised:
                 items.settle(items.table_path(self._state, node.key), outcome.staged_as, keep=True)
             self._leftovers += [(artifact, outcome.staged_as) for artifact in node.outputs]
@@ -162,9 +178,10 @@ class Publisher:
             sources.release(artifact.name, folder=not sealed)
         record = self._plan.new_record(node, _stamped(job.seen), outputs, self._usage(job, outcome))
         record.announced = outcome.announced
+        self._record_yields(job, outcome, record)
         if node.kind is Kind.OURS:
-            record.reads, record.scripts, record.facts = outcome.reads, outcome.scripts, job.facts
-            self._record_yields(job, outcome, record)
+            record.reads, record.facts = outcome.reads, job.facts
+            record.scripts = {name: known for name, known in outcome.scripts.items() if self._counts(name, known)}
             if shared := [entry for entry in seen if entry[1].is_looked_at_sparingly]:
                 self._bulk_seen.append((node, shared))
         for name, value in pickle.loads(outcome.attributes).items() if outcome.attributes else ():
@@ -175,8 +192,38 @@ class Publisher:
         for member in job.members:
             self._plan.succeeded(member, None)
 
+    def _prepare(self, node: Node, outcome: Outcome) -> None:
+        """Before the outputs move: save what they would push out, and move what the task left beside them."""
+        local = [artifact for artifact in node.outputs if isinstance(artifact, LocalArtifact)]
+        for artifact in local:
+            if os.path.isdir(artifact.name):
+                maker = self._journal.records.get(node.key) or self._plan.fingerprints.maker(artifact.name)
+                made = dict(maker.outputs).get(artifact.name) if maker else None
+                if place := artifact.rescue_foreign(outcome.staged_as, made, self._journal):
+                    self._say(f"{artifact.name} held files that {node.key} had not made. They are now in {place}.")
+        names = {artifact.name for artifact in local}
+        for home in {artifact.staging_folder(outcome.staged_as) for artifact in local}:
+            staging.publish_sidecars(home, names, self._plan.graph.is_declared)
+
+    def _rescue_moved_input(self, job: Job, tag: str) -> None:
+        """After `mv {input} {output}`, the staged output is the only copy of the data."""
+        raw = (item for dep, item, look in job.seen if dep.kind is Kind.EXTERNAL and isinstance(item, LocalArtifact))
+        if gone := next((item.name for item in raw if not item.exists()), None):
+            for artifact in job.node.outputs:
+                if isinstance(artifact, LocalArtifact) and os.path.lexists(staged := artifact.staged_path(tag)):
+                    os.rename(staged, place := f"{artifact.name}.kept-{tag}")
+                    self._say(f"{gone} went while {job.node.key} ran. In case the task moved it, see {place}.")
+
+    def _counts(self, name: str, known: str) -> bool:
+        """A file that a script only mentions may well be a later stage's output."""
+        return not scripts.is_data(known) or not (self._plan.graph.maker(name) or self._plan.fingerprints.maker(name))
+
     def _first_changed(self, seen: Seen) -> str | None:
-        return next((item.name for dep, item, look in seen if self._plan.look(dep, item) != look), None)
+        for dep, item, look in seen:
+            now = self._plan.look(dep, item)
+            if now != look and not (item.temporary and now == (look[0], None)):  # a task may use a temporary file up
+                return item.name
+        return None
 
     def recheck_folders(self) -> bool:
         """Looks at folders are shared for a while. Withdraw any record whose folder has really changed since."""
@@ -209,7 +256,7 @@ class Publisher:
         usage.memory, usage.walltime = usage.memory or request.memory, usage.walltime or request.walltime
         return usage
 
-    def _sweep(self) -> None:
+    def _sweep(self) -> Future[None]:
         """Remove staging folders in the background: on some file systems that waits for the disk."""
         leftovers, self._leftovers = self._leftovers, []
 
@@ -217,7 +264,7 @@ class Publisher:
             for artifact, tag in leftovers:
                 artifact.discard(tag)
 
-        self._sweeper.submit(discard)
+        return self._sweeper.submit(discard)
 
     def close(self) -> None:
         self._sweep()
@@ -226,14 +273,19 @@ class Publisher:
     def abandon(self, job: Job, tag: str = "") -> None:
         """Remove all that an attempt wrote."""
         if job.node.kind is Kind.OURS:
+            self._rescue_moved_input(job, tag or job.tag)
             for artifact in job.node.outputs:
                 artifact.discard(tag or job.tag)
             items.settle(items.table_path(self._state, job.node.key), tag or job.tag, keep=False)
         elif job.absent:
             for artifact in job.absent:
-                artifact.remove()
-            self._journal.add(Forget(job.node.key))
+                if not self._plan.graph.holds_outputs(artifact.name):
+                    artifact.remove()
+            if not any(artifact.exists() for artifact in job.absent):
+                self._journal.add(Forget(job.node.key))
 
     def record_failure(self, job: Job, outcome: Outcome) -> None:
-        node = job.node
-        self._journal.add(Failure(node.key, node.family, outcome.cause, self._plan.run, self._usage(job, outcome)))
+        node, left = job.node, [artifact.name for artifact in job.absent if artifact.exists()]
+        self._journal.add(
+            Failure(node.key, node.family, outcome.cause, self._plan.run, self._usage(job, outcome), left)
+        )

@@ -7,7 +7,7 @@ import luigi
 import luigi.configuration
 import msgspec
 
-from contrib.errors import UserError
+from contrib.errors import UserError, did_you_mean
 
 NAMES = ("cpus", "memory", "walltime", "gpus", "partition", "cluster", "cluster_options", "retries")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -73,6 +73,11 @@ _PARSERS: dict[str, Any] = {
 }
 
 
+def member(task: luigi.Task, name: str) -> Any:
+    """One of `Task`'s own members, unless a parameter has taken its name."""
+    return None if name in task.param_kwargs else getattr(task, name, None)
+
+
 def setting(task: luigi.Task, name: str) -> Any:
     """A task's attribute, unless its family's section of luigi.cfg overrides it."""
     declared = getattr(type(task), name, None)
@@ -100,7 +105,10 @@ def request_of(task: luigi.Task) -> Request:
 
 
 def _read_request(task: luigi.Task) -> Request:
-    values = {}
+    values, config, family = {}, luigi.configuration.get_config(), task.get_task_family()
+    for key in config[family] if config.has_section(family) else ():
+        if key not in (*NAMES, *task.param_kwargs) and (advice := did_you_mean(key, NAMES, closeness=0.8)):
+            raise UserError(f"luigi.cfg: [{family}] has no key {key!r}.{advice}")
     for name, parse in _PARSERS.items():
         if (value := setting(task, name)) is not None:
             try:

@@ -13,7 +13,7 @@ from typing import Any
 import luigi
 from luigi import Event
 
-from contrib.engine import explain, extensions, hooks, luigi_private, resources, sources
+from contrib.engine import explain, extensions, hooks, luigi_private, resources, seeds, sources
 from contrib.engine.board import Board
 from contrib.engine.central import Central
 from contrib.engine.claims import Claim, Holder, OtherRun, command_line
@@ -28,6 +28,7 @@ from contrib.engine.graph import Kind, Node, State, sources_of, upstream_of
 from contrib.engine.journal import Forget, Journal, Run
 from contrib.engine.marks import update_marks
 from contrib.engine.naming import file_name
+from contrib.engine.process import RUN_VARIABLE
 from contrib.engine.publish import Publisher, protected_message
 from contrib.engine.settings import folder, greenpipe
 from contrib.engine.shape import record_shape
@@ -82,20 +83,21 @@ class Session:
         self.problem = ""
 
     def run(self, tasks: list[luigi.Task], *, reported: bool = True) -> bool:
-        with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(sources.pinning({}))
-            cleanup.enter_context(self._signals())
-            succeeded = False
-            try:
+        succeeded = False
+        seeds.note_state()
+        try:
+            with contextlib.ExitStack() as cleanup:
+                cleanup.enter_context(sources.pinning({}))
+                cleanup.enter_context(self._signals())
                 earlier = [cleanup.enter_context(item.surround(tasks, self._workers)) for item in extensions.active]
-                succeeded = self._attempt(tasks, cleanup) and not any(earlier)
-                self.problem = "\n".join(filter(None, earlier))
-            except UserError as error:
-                self.problem = str(error)
-            except OSError as error:
-                self.problem = f"{error.filename or 'The run stopped'}: {error.strerror or error}."
-            except KeyboardInterrupt:
-                self.interrupted, self.problem = True, "Interrupted. The next run continues from here."
+                complete = self._attempt(tasks, cleanup) and not any(earlier)
+            succeeded, self.problem = complete, "\n".join(filter(None, earlier))
+        except UserError as error:
+            self.problem = str(error)
+        except OSError as error:
+            self.problem = f"{error.filename or 'The run stopped'}: {error.strerror or error}."
+        except KeyboardInterrupt:
+            self.interrupted, self.problem = True, "Interrupted. The next run continues from here."
         if self.problem:
             self._display.say(self.problem)
         if reported and not self._settings.dry_run and not self.interrupted:
@@ -200,7 +202,9 @@ class Session:
         self._display.note(f"{count(len(work), 'task')} to run or check, {up_to_date:,} up to date.")
         self._display.expect([node for node in explain.in_order(self._requested) if not node.complete])
         self._board.show([*pending, *fresh[:_FRESH_SHOWN]])
-        publisher = Publisher(self._plan, self._settings, SnapshotWriter(self._claim.folder, codebase.modules))
+        publisher = Publisher(
+            self._plan, self._settings, SnapshotWriter(self._claim.folder, codebase.modules), self._display.say
+        )
         parts = self._board, self._fleet, publisher, self._temporaries(goals), self._display
         self._driver = Driver(self._plan, self._settings, *parts, self._admit)
         try:
@@ -242,7 +246,7 @@ class Session:
                 and node not in self._checked
             ):
                 self._checked.add(node)
-                if isinstance(node.task, Task):
+                if isinstance(node.task, Task) and resources.member(node.task, "check"):
                     node.task.check()
                 cluster = placement(node, self._settings)[0]
                 for extension in extensions.active:
@@ -259,6 +263,10 @@ class Session:
             if node.state is State.BROKEN or node.state is State.MISSING
             for reason in node.reasons
         )
+        for node in nodes:
+            for artifact in node.outputs if node.state is State.MISSING else ():
+                if maker := self._plan.graph.maker(artifact.name):
+                    problems[f"{maker.key} makes {artifact.name}: require that task, and not the file."] = None
         for problem in list(problems)[:_PROBLEMS_LISTED]:
             self._display.say(problem, "bold red")
         if len(problems) > _PROBLEMS_LISTED:
@@ -281,6 +289,8 @@ class Session:
     def _wait_for_obstacle(self) -> None:
         if self._obstacle:
             other, holder, name = self._obstacle
+            if holder.run == os.environ.get(RUN_VARIABLE):
+                raise UserError(f"A task has started a run that needs {name}, which its own run holds. Use `yield`.")
             self._obstacle = None
             self._plan.just_seen.clear()
             self._plan.journal.flush()

@@ -1,8 +1,11 @@
 """Run settings: the [greenpipe] and [paths] sections of luigi.cfg, and their flags."""
 
 import os
+import re
 
 import luigi
+
+from contrib.errors import UserError
 
 
 class greenpipe(luigi.Config):
@@ -40,7 +43,10 @@ def folder(kind: str, *parts: str) -> str:
     base = getattr(paths, kind).task_value("paths", kind)
     if not base:
         base = folder("scratch", "cache") if kind == "cache" else "."
-    return os.path.join(os.path.expanduser(base), *parts)
+    base = os.path.expandvars(os.path.expanduser(base))
+    if unset := re.match(r"\$\w+", base):
+        raise UserError(f"luigi.cfg: [paths] {kind}: the variable {unset[0]} is not set.")
+    return os.path.join(base, *parts)
 
 
 def usable_cores() -> int:

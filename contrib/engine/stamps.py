@@ -70,8 +70,10 @@ def combined(stamps: dict[str, str]) -> str:
     return digest("\0".join([f"{name}\0{stamps[name]}" for name in sorted(stamps)]).encode(errors="surrogateescape"))
 
 
-def walk(folder: str, _above: tuple[tuple[int, int], ...] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file under a folder, following symbolic links but not their loops."""
+def walk(
+    folder: str, folders: list[str] | None = None, _above: tuple[tuple[int, int], ...] = ()
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Every file under a folder, following symbolic links but not their loops. `folders` collects the subfolders."""
     here = os.stat(folder)
     if (here.st_dev, here.st_ino) in _above:
         return
@@ -81,6 +83,8 @@ def walk(folder: str, _above: tuple[tuple[int, int], ...] = ()) -> Iterator[tupl
                 if not entry.is_dir():
                     yield entry.path, entry.stat()
                 elif not entry.name.startswith(STAGING_PREFIX):
-                    yield from walk(entry.path, (*_above, (here.st_dev, here.st_ino)))
+                    if folders is not None:
+                        folders.append(entry.path)
+                    yield from walk(entry.path, folders, (*_above, (here.st_dev, here.st_ino)))
             except FileNotFoundError:  # a dangling link, or a file removed just now
                 continue

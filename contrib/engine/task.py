@@ -9,13 +9,13 @@ from typing import Any, ClassVar, TypeVar
 import luigi
 from luigi.task import MixinNaiveBulkComplete, flatten
 
-from contrib.engine import attempt, command_text, extensions, items, resources
+from contrib.engine import attempt, command_text, extensions, items, resources, shell
 from contrib.engine.artifacts import artifact_of
+from contrib.engine.code.witness import Witness
 from contrib.engine.messages import Order
 from contrib.engine.naming import key_of
 from contrib.engine.secrecy import masked_text
 from contrib.engine.settings import usable_cores
-from contrib.engine.shell import Shell
 from contrib.errors import UserError, did_you_mean
 
 T = TypeVar("T", bound=luigi.Task)
@@ -66,8 +66,11 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
         return is_complete(self)
 
     def input(self) -> Any:
+        if "_input" in vars(self):
+            return copy.copy(vars(self)["_input"])
         targets = super().input()
         if order := self._order():
+            vars(self)["_input"] = copy.copy(targets)
             # A glob in requires() may match otherwise by now, and the fingerprint would then describe other files.
             names = {artifact.name for artifact in map(artifact_of, flatten(targets)) if artifact.tracked}
             if unplanned := names.difference(name for name, _ in order.inputs) if order.inputs or names else ():
@@ -109,7 +112,7 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
             running.tell("command", filled.shown)
         with contextlib.ExitStack() as wrappers:
             prefix = [word for item in extensions.active for word in wrappers.enter_context(item.command(self))]
-            (running.shell if running else Shell("")).run(filled, prefix)
+            shell.run(filled, prefix, *((running.witness, running.order.tag) if running else (Witness(), "")))
 
     def log_path(self, name: str | None = None) -> str:
         """This task's log, or a further one with a name. Logs are kept when a task fails."""

@@ -1,4 +1,4 @@
-"""YAML as people type it: `1e5` is a number, and a key given twice is an error."""
+"""YAML as people type it: `1e5` is a number, `0123` is text, and a key given twice is an error."""
 
 import re
 from typing import Any
@@ -23,6 +23,15 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _number_or_text(loader: _Loader, node: yaml.ScalarNode) -> object:
+    """YAML 1.1 would read the run number 0123 as 83, and the time 12:30 as 750."""
+    if ":" in node.value or re.fullmatch(r"[-+]?0[\d_]+", node.value):
+        return node.value
+    return loader.construct_yaml_int(node) if node.tag.endswith("int") else loader.construct_yaml_float(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _number_or_text)
+_Loader.add_constructor("tag:yaml.org,2002:float", _number_or_text)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
 )

@@ -225,3 +225,25 @@ def test_setup_lines_start_each_job_and_count_in_the_fingerprint(on, way):
     project.write("luigi.cfg", f"[{way}]\nsetup = echo no such module; false\n")
     assert "setup changed" in project.greenpipe("why", "--module", "flow", "Pinned").stdout
     assert "no such module" in project.luigi("Pinned", module="flow", ok=False).stderr
+
+
+def test_a_job_refuses_constants_other_than_those_planned_and_keeps_its_own_python(on):
+    flow = on("slurm")
+    flow.define("""
+        WHERE = os.environ.get("SLURM_JOB_NAME")
+
+        class Differs(Step):
+            def run(self):
+                write(self.output(), WHERE)
+
+        class Chosen(Step):
+            def run(self):
+                self.shell("python > {output}")
+    """)
+    project = flow.project
+    project.write("module/python", "#!/bin/sh\necho chosen\n").chmod(0o755)
+    project.write("luigi.cfg", "[slurm]\noptions = --comment=%j\nsetup = PATH=${PWD}/module:$PATH\n")
+    assert "flow.WHERE has another value in its job" in flow.run("Differs", ok=False).stderr
+    flow.run("Chosen")
+    assert project.read("out/Chosen") == "chosen\n"
+    assert project.ran("Chosen", module="flow") == set()

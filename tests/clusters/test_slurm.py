@@ -66,7 +66,8 @@ def test_the_submit_file_holds_the_settings_and_can_be_submitted_by_hand(on):
             gpus, memory, walltime = 1, "1.5G", "30m"
 
             def run(self):
-                self.shell("echo $SLURM_JOB_PARTITION $SLURM_CPUS_PER_TASK $OMP_NUM_THREADS $SLURM_MEM_PER_NODE > {output}")
+                self.shell("echo $SLURM_JOB_PARTITION $SLURM_CPUS_PER_TASK > {output}")
+                self.shell("echo $OMP_NUM_THREADS $SLURM_MEM_PER_NODE >> {output}")
     """)
     project = flow.project
     project.write(

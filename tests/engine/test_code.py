@@ -51,6 +51,48 @@ REACHED = {
         {"p/__init__.py": "", "p/s.py": "from . import h\nprint(h.one(), end='')\n", "p/h.py": TWO},
         *("", "self.shell('python -m p.s > {output}')", "read(self.output())"),
     ),
+    "script in another folder": (
+        {"src/s.py": TWO + "print(one(), end='')"},
+        *("", "self.shell('cd src && python s.py > {output}')", "read(self.output())"),
+    ),
+    "python -c": (
+        {"h.py": TWO},
+        *("", """self.shell("python -c 'import h; print(h.one(), end=str())' > {output}")""", "read(self.output())"),
+    ),
+    "script's own search path": (
+        {"s.py": "import sys\nsys.path.append('common')\nimport h\nprint(h.one(), end='')", "common/h.py": TWO},
+        *("", "self.shell('python s.py > {output}')", "read(self.output())"),
+    ),
+    "header": (
+        {"m.c": '#include "h.h"\n', "h.h": "#define V return 1"},
+        *("", "self.shell('cat m.c *.h | tail -c1 > {output}')", "read(self.output())"),
+    ),
+    "settings file in a command": (
+        {"c.yml": "v: return 1"},
+        *("", "self.shell('tail -c1 c.yml > {output}')", "read(self.output())"),
+    ),
+    "file opened in run": ({"c.json": '"return 1"'}, "import json", "pass", "json.load(open('c.' + 'json'))[-1]"),
+    "run_path": ({"h.py": TWO}, "import runpy", "pass", "runpy.run_path('h' + '.p' + 'y')['one']()"),
+    "config in an opaque object": (
+        {"c.yml": "v: return 1"},
+        *("import operator; G = operator.itemgetter(load_config('c.yml')['v'][-1])", "pass", "G({'1': 1, '2': 2})"),
+    ),
+    "config in a statement": (
+        {"c.yml": "v: return 1"},
+        *("os.environ['V'] = load_config('c.yml')['v'][-1]", "pass", "os.environ['V']"),
+    ),
+    "config in a pool": (
+        {"c.yml": "v: return 1", "h.py": "import contrib\ndef f(): return contrib.load_config('c.yml')['v'][-1]"},
+        *("import h, multiprocessing", "pass", "multiprocessing.Pool(1).apply(h.f)"),
+    ),
+    "ini file read at import": (
+        {"c.ini": "[a]\nv = return 1"},
+        *("import configparser; INI = configparser.ConfigParser(); INI.read('c.ini')", "pass", "INI['a']['v'][-1]"),
+    ),
+    "luigi.Config imported late": (
+        {"luigi.cfg": "[cuts]\nv = return 1", "h.py": "import luigi\nclass cuts(luigi.Config): v = luigi.Parameter()"},
+        *("", "import h", "h.cuts().v[-1]"),
+    ),
     "sourced script": (
         {"bin/s.sh": '. "$(dirname "$0")/h.sh"\none || printf $?\n', "bin/h.sh": "one() { return 1; }\n"},
         *("", "self.shell('bash {s} > {output}', s='bin/' + 's' + '.s' + 'h')", "read(self.output())"),
@@ -164,6 +206,10 @@ def test_luigi_config_and_environment_constants_count(flow):
     [
         "@functools.cache\ndef cut():\n    return load_config('c.yml')['cut']",
         "T = {}\ndef cut():\n    if not T:\n        T[0] = load_config('c.yml')['cut']\n    return T[0]",
+        "_T = {}\ndef cut():\n    table = _T\n    if not _T: table[0] = load_config('c.yml')['cut']\n    return _T[0]",
+        "class K:\n    v = 0\n    @classmethod\n    def get(cls):\n"
+        "        cls.v = cls.v or load_config('c.yml')['cut']\n"
+        "        return cls.v\ncut = K.get",
         "V = load_config('c.yml')['cut']\ndef cut():\n    return V",
     ],
 )
@@ -244,3 +290,64 @@ def test_scripts_that_tasks_write_and_data_after_dash_f_are_not_code(flow):
     flow.project.write("rules", "s/a/c/p")
     flow.run("Show")
     assert flow.project.read("out/Show").split() == ["made", "own", "c"]
+
+
+def test_a_global_set_by_the_main_block_counts(flow):
+    flow.define("""
+        import sys
+
+        class Show(Step):
+            def run(self):
+                write(self.output(), WORD)
+
+        if __name__ == "__main__":
+            WORD = sys.argv[1]
+            luigi.build([Show()])
+    """)
+    for word in ("one", "two"):
+        flow.project.run("python", "flow.py", word)
+        assert flow.project.read("out/Show") == word
+
+
+def test_a_script_that_a_task_writes_at_a_fixed_name_runs_as_written(flow):
+    flow.define("""
+        class Say(Step):
+            word = luigi.Parameter()
+
+            def run(self):
+                Path("job.sh").write_text(f"echo {self.word}")
+                Path("job.yml").write_text(f"word: {self.word}")
+                self.shell("echo echo {word} > more.sh; (bash job.sh; bash more.sh; echo {again}) > {output}",
+                           again=load_config("job.yml")["word"])
+
+        class All(luigi.WrapperTask):
+            def requires(self):
+                return [Say("a"), Say("b")]
+    """)
+    flow.run("Say", "--word", "first")
+    flow.run("All", "--workers", 1)
+    assert [flow.project.read(f"out/Say-{word}").split() for word in "ab"] == [["a"] * 3, ["b"] * 3]
+    assert flow.ran("All") == set()
+
+
+def test_a_task_depends_only_on_its_own_key_whatever_it_stores_locally(flow):
+    flow.project.write("c.yml", "{0: a, 1: b}")
+    flow.define("""
+        COLOURS = {"a": "red"}
+
+        class Show(Step):
+            index = luigi.IntParameter()
+
+            def run(self):
+                row = {}
+                self.word = row["word"] = load_config("c.yml")[self.index]
+                write(self.output(), COLOURS.get(self.word))
+
+        class All(luigi.WrapperTask):
+            def requires(self):
+                return [Show(0), Show(1)]
+    """)
+    flow.run("All", "--workers", 1)
+    for index, old in enumerate("ab"):
+        flow.project.edit("c.yml", old, "x")
+        assert flow.ran("All", "--workers", 1) == {f"Show(index={index})"}

@@ -107,7 +107,8 @@ def test_directories_markers_and_links(flow):
                 return File("in")
 
             def output(self):
-                return {"parts": directory("deep/parts"), "done": marker("split.done"), "link": luigi.LocalTarget("a/link")}
+                link = luigi.LocalTarget("a/link")
+                return {"parts": directory("deep/parts"), "done": marker("split.done"), "link": link}
 
             def run(self):
                 self.shell("for word in $(cat {input}); do echo $word > {output.parts}/$word; done")

@@ -76,3 +76,7 @@ def test_a_mistake_in_luigi_cfg_is_named(flow, text, message):
     flow.define(ONE)
     flow.project.write("luigi.cfg", text)
     assert message in flow.run("One", ok=False).stderr
+
+
+def test_yaml_keeps_run_numbers_and_times_as_text():
+    assert parse_yaml(b"[0123, 12:30, 0, 0.5, 0x10, -7]", "c.yml") == ["0123", "12:30", 0, 0.5, 16, -7]

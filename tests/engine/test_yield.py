@@ -123,3 +123,23 @@ def test_a_task_that_yields_its_own_consumer_fails_and_does_not_hang(flow):
                 return Inner()
     """)
     assert "in turn waits for it" in flow.run("Outer", ok=False).stderr
+
+
+def test_a_new_file_that_matches_a_yielded_pattern_is_taken_up(flow):
+    flow.define("""
+        class Each(Step):
+            name = luigi.Parameter()
+
+            def run(self):
+                write(self.output(), "")
+
+        class Count(Step):
+            def run(self):
+                parts = yield contrib.matching(Each, "in/{name}.txt")
+                write(self.output(), (len(parts), len(os.listdir("out"))))
+    """)
+    flow.project.write("in/a.txt", "")
+    flow.run("Count")
+    flow.project.write("in/b.txt", "")
+    assert flow.ran("Count") == {"Each(name=b)", "Count()"}
+    assert flow.project.read("out/Count") == "(2, 4)", "two parts, its last result and its own staging folder"

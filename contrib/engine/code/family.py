@@ -5,16 +5,16 @@ import inspect
 import os
 import sys
 import uuid
-from collections.abc import Iterable
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
 import luigi
 
-from contrib.engine import luigi_private, sources, stamps
+from contrib.engine import config, luigi_private, sources, stamps
 from contrib.engine.code import live, scripts
 from contrib.engine.code.modules import Module, Modules
+from contrib.engine.code.outline import Piece
 from contrib.engine.code.reach import NOT_CODE, Reach
 from contrib.engine.naming import digest_of, file_name
 from contrib.errors import UserError
@@ -32,15 +32,20 @@ class FamilyCode:
     """Whether it imports modules that cannot be known until it runs."""
     scripts: dict[str, str]
     """The scripts that its strings name. Which of them count is seen when it runs."""
+    configs: list[str]
+    """The YAML files that its strings name."""
+    constants: list[tuple[str, str, str]]
+    """The module, name and digest of each plain value that it uses."""
+    changes_globals: bool
 
 
-def _parameter_defaults(cls: type[luigi.Task]) -> dict[str, str]:
+def _parameter_defaults(cls: type[luigi.Task], only: set[str] | None = None) -> dict[str, str]:
     """What a class's significant parameters are when not given: from flags, luigi.cfg or the class."""
     family = cls.get_task_family()
     return {
         name: parameter.serialize(parameter.task_value(family, name))
         for name, parameter in cls.get_params()
-        if parameter.significant and parameter.has_task_value(family, name)
+        if parameter.significant and (only is None or name in only) and parameter.has_task_value(family, name)
     }
 
 
@@ -84,9 +89,24 @@ class Codebase:
                 values[f"{home.label}.{base.__qualname__}"] = self._value(reach, attributes)
         loaded = self._loaded_with([module for _, module in homes if module])
         units = self._with_values(reach, loaded, values)
-        named = self._pin_named_files(reach.words)
+        # Reading scripts and config now puts them into the snapshot, before anyone can edit them.
+        named = {file_name(path): scripts.script(path).digest for _, path in scripts.named_scripts(sorted(reach.words))}
+        yaml = (os.path.abspath(word) for word in sorted(reach.words) if word.endswith(config.ENDINGS))
+        configs = [file_name(path) for path in yaml if os.path.isfile(path) and sources.read(path)]
+        constants = sorted(
+            (module.name, name, known)
+            for module, name in reach.named
+            if f"the value of {module.label}.{name}" in units and (known := live.constant(module.name, name))
+        )
+        changes = any(
+            name in module.by_name and name[0] != "_"  # a private one is taken for a cache
+            for (module, _), piece in reach.counted.items()
+            for name in (piece.mutates if piece.names and not piece.calls else ())  # event handlers run in the driver
+        )
         identity = digest_of(sorted(units.items()))
-        return FamilyCode(identity, units, sorted(reach.libraries), reach.imports_by_name, named)
+        return FamilyCode(
+            identity, units, sorted(reach.libraries), reach.imports_by_name, named, configs, constants, changes
+        )
 
     def _loaded_with(self, modules: list[Module]) -> set[Module]:
         """The modules that importing these is sure to load. Whether others are loaded varies from run to run."""
@@ -110,16 +130,14 @@ class Codebase:
             described |= fresh
             for module, name in fresh:
                 if module in loaded and name not in module.outline.aliases and not self._is_scratch(module, name):
-                    owner, _, member = name.rpartition(".")
-                    scope = vars(sys.modules[module.name])
-                    value = getattr(scope.get(owner), "__dict__", {}).get(member) if owner else scope.get(name)
-                    values[f"the value of {module.label}.{name}"] = self._value(reach, value)
+                    values[f"the value of {module.label}.{name}"] = self._value(reach, live.value_of(module.name, name))
             units = reach.units()
         for module, piece in reach.other_tasks.values():
-            other = getattr(sys.modules.get(module.name), piece.names[0], None) if module in loaded else None
-            if isinstance(other, type) and issubclass(other, luigi.Config):
-                for name, text in _parameter_defaults(other).items():
-                    values[f"the setting [{other.get_task_family()}] {name}"] = digest_of(text)
+            values |= self._settings_used(reach, module, piece, is_loaded=module in loaded)
+        for (module, _), piece in reach.counted.items():
+            for line, read in config.read_on_import.get(module.path or "", ()) if module in loaded else ():
+                if piece.lines[0] <= line <= piece.lines[1] and read.aspect != "kind":
+                    values[f"config {read.file}: {'.'.join(map(str, read.keys))}"] = read.digest
         if any(name.startswith("luigi.configuration") for name in reach.libraries):
             for section, options in luigi_private.export_settings()["sections"].items():
                 if section not in _RUN_SETTINGS:
@@ -131,11 +149,29 @@ class Codebase:
         return units | values
 
     @staticmethod
+    def _settings_used(reach: Reach, module: Module, piece: Piece, *, is_loaded: bool) -> dict[str, str]:
+        """What luigi.cfg and flags give a `luigi.Config`, or those of another task's parameters that are looked at."""
+        family = piece.names[0]
+        if not is_loaded:
+            is_config = any(base.endswith("Config") for base in piece.bases)
+            settings = luigi_private.export_settings() if is_config else {"sections": {}, "flags": {}}
+            flags = {name: text for name, text in settings["flags"].items() if name.startswith(family + "_")}
+            given = settings["sections"].get(family, {}) | flags
+        elif isinstance(other := getattr(sys.modules.get(module.name), family, None), type) and issubclass(
+            other, luigi.Task
+        ):
+            given = _parameter_defaults(other, None if issubclass(other, luigi.Config) else reach.attributes)
+        else:
+            given = {}
+        return {f"the setting [{family}] {name}": digest_of(text) for name, text in given.items()}
+
+    @staticmethod
     def _is_scratch(module: Module, name: str) -> bool:
         """A global that functions change as they go, such as a cache, has no value of its own."""
-        return any(
-            name in piece.mutates for statement in module.outline.pieces for piece in statement.members or [statement]
-        )
+        pieces = [piece for statement in module.outline.pieces for piece in statement.members or [statement]]
+        changers = [piece for piece in pieces if name in piece.mutates]
+        called = {call for piece in pieces if piece.effect for call in piece.calls}
+        return bool(changers) and called.isdisjoint(":" + name for piece in changers for name in piece.names)
 
     def _value(self, reach: Reach, value: Any) -> str:
         return digest_of(live.describe(value, lambda met: self._add_object(reach, met, inside_value=True)))
@@ -152,14 +188,6 @@ class Codebase:
                 reach.add_reference(module, ":" + name)
         elif not inside_value:
             reach.add_whole(module)
-
-    @staticmethod
-    def _pin_named_files(mentioned: Iterable[str]) -> dict[str, str]:
-        """Put scripts and config into the snapshot now, before anyone can edit them."""
-        for word in mentioned:
-            if word.endswith((".yml", ".yaml")) and os.path.isfile(word):
-                sources.read(os.path.abspath(word))
-        return {file_name(path): scripts.script(path).digest for _, path in scripts.named_scripts(sorted(mentioned))}
 
     def defaults(self, cls: type[luigi.Task]) -> str:
         if cls not in self._defaults:

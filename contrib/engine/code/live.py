@@ -1,21 +1,29 @@
 """What the loaded modules really hold, where their text cannot tell."""
 
+import argparse
+import configparser
 import dataclasses
 import datetime
 import enum
+import functools
 import importlib.machinery
 import inspect
+import numbers
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from contrib.engine import sources
 from contrib.engine.code.modules import Module, is_project
 from contrib.engine.config import Config
-from contrib.engine.naming import digest, file_name
+from contrib.engine.naming import digest, digest_of, file_name
 from contrib.errors import UserError
+
+snapshot_folder = ""
+"""In a job that has a copy of the project: where the project really is."""
 
 
 class OldBytecode(UserError):
@@ -25,17 +33,27 @@ class OldBytecode(UserError):
 def describe(value: Any, met: Callable[[Any], None], depth: int = 0) -> Any:
     """Data as something with a stable repr. Each function or class inside it is passed to `met`."""
     if isinstance(value, str):
-        return value.replace(os.getcwd(), ".")
+        return value.replace(os.getcwd(), ".").replace(snapshot_folder or "\0", ".")
     if isinstance(value, int | float | complex | bytes | range | datetime.date | datetime.timedelta | enum.Enum | None):
         return value
     if isinstance(value, os.PathLike):
-        return file_name(value)
+        return describe(file_name(value), met).removeprefix("./")
     if isinstance(value, Config):
         return value.file
     if depth > 20:
         return None
-    if isinstance(value, dict):
+    if isinstance(value, dict | configparser.RawConfigParser | configparser.SectionProxy | MappingProxyType):
         return [describe(item, met, depth + 1) for item in value.items()]
+    if isinstance(value, re.Pattern):
+        return value.pattern, value.flags
+    if isinstance(value, numbers.Number):
+        return repr(value)
+    if isinstance(value, functools.partial):
+        return describe([value.func, value.args, value.keywords], met, depth + 1)
+    if isinstance(value, MethodType):
+        return describe([value.__func__, value.__self__], met, depth + 1)
+    if hasattr(type(value), "cache_info"):
+        return describe(value.__wrapped__, met, depth + 1)
     if isinstance(value, list | tuple | set | frozenset):
         items = [describe(item, met, depth + 1) for item in value]
         return items if isinstance(value, list | tuple) else sorted(map(repr, items))
@@ -52,6 +70,8 @@ def describe(value: Any, met: Callable[[Any], None], depth: int = 0) -> Any:
         return describe(value.tolist(), met, depth + 1) if value.dtype.hasobject else digest(value.tobytes())
     if kind.__module__.startswith("pandas") and hasattr(value, "to_csv"):
         return digest(value.to_csv().encode())
+    if kind.__module__.startswith("polars") and hasattr(value, "write_csv"):
+        return digest(value.write_csv().encode())
     home = getattr(sys.modules.get(kind.__module__), "__file__", None)
     is_record = dataclasses.is_dataclass(kind) or kind.__name__ in ("SimpleNamespace", "Namespace")
     if is_record or (home and is_project(kind.__module__, home)):
@@ -60,6 +80,22 @@ def describe(value: Any, met: Callable[[Any], None], depth: int = 0) -> Any:
         }
         return describe(fields, met, depth + 5)
     return kind.__qualname__
+
+
+def value_of(module: str, name: str) -> Any:
+    """A global, or as "Class.member" a member of a class."""
+    owner, _, member = name.rpartition(".")
+    scope = getattr(sys.modules.get(module), "__dict__", {})
+    return getattr(scope.get(owner), "__dict__", {}).get(member) if owner else scope.get(name)
+
+
+def constant(module: str, name: str) -> str:
+    """A digest of a public global that holds plain data, for a job to check that it has the same. Otherwise empty."""
+    value = value_of(module, name)
+    is_plain = isinstance(value, str | int | float | list | tuple | dict | set | argparse.Namespace | None)
+    is_table = type(value).__module__.startswith(("numpy", "pandas", "polars"))
+    private = name.rpartition(".")[2].startswith("_")
+    return digest_of(describe(value, lambda _: None)) if (is_plain or is_table) and not private else ""
 
 
 def _behaviour(code: CodeType) -> tuple[Any, ...]:

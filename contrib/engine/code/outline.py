@@ -12,12 +12,14 @@ import msgspec
 
 from contrib.engine.naming import digest
 
-VERSION = 1
+VERSION = 2
 EVERYTHING = ":*"
 """The reference that stands for this whole module."""
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _REFLECTION = {"globals", "eval", "exec"}
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault"}
+_PANDAS_NAME = re.compile(r"(?<![\w.])@([A-Za-z_]\w*)")
+"""As in df.query("pt > @CUT")."""
 _FILE_WORD = re.compile(r"[\w./~+-]+\.[A-Za-z]\w{0,4}\b|\.{0,2}[\w+-]*/[\w./+-]+")
 
 
@@ -42,6 +44,7 @@ class Piece(msgspec.Struct, array_like=True):
     main: bool = False
     members: "list[Piece] | None" = None
     bases: list[str] = []
+    lines: tuple[int, int] = (0, 0)
 
 
 class Outline(msgspec.Struct, array_like=True):
@@ -98,12 +101,18 @@ def _bound(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) else None
 
 
-def _mutated(node: ast.AST) -> str | None:
+def changed_by(node: ast.AST) -> ast.expr | None:
+    """The object that this node stores into, if it does."""
     if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        return _root(node)
+        return node.value
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
-        return _root(node.func)
+        return node.func.value
     return None
+
+
+def _mutated(node: ast.AST) -> str | None:
+    changed = changed_by(node)
+    return _root(changed) if changed else None
 
 
 class _Uses(ast.NodeVisitor):
@@ -181,21 +190,26 @@ class _Uses(ast.NodeVisitor):
     def visit_Constant(self, node: ast.Constant) -> None:
         if isinstance(node.value, str):
             self.words.update(_FILE_WORD.findall(node.value[:10_000]))
+            self.references.update(":" + name for name in _PANDAS_NAME.findall(node.value[:10_000]))
 
 
-def _piece(statement: ast.AST, names: set[str]) -> Piece:
+def _piece(statement: ast.stmt, names: set[str]) -> Piece:
     uses = _Uses()
     uses.visit(statement)
     listed = map(sorted, (uses.references, uses.attributes, uses.own_attributes, uses.words, uses.mutates))
     references, attributes, own, words, mutates = listed
     text = ast.dump(statement).encode(errors="backslashreplace")
-    return Piece(sorted(names), digest(text), references, attributes, own, words, uses.imports_by_name, mutates)
+    piece = Piece(sorted(names), digest(text), references, attributes, own, words, uses.imports_by_name, mutates)
+    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+    piece.lines = first, statement.end_lineno or first
+    return piece
 
 
 def _class_piece(node: ast.ClassDef) -> Piece:
     body, node.body = node.body, []
     piece = _piece(node, {node.name})
     piece.members = [_piece(member, set(filter(None, map(_bound, _in_scope(member))))) for member in body]
+    piece.lines = piece.lines[0], max(node.lineno, body[0].lineno - 1 if body else 0)
     piece.bases = [dotted for base in node.bases for dotted in _dotted(base)]
     piece.calls = list(piece.bases)
     piece.mutates = [name for member in piece.members if "__init_subclass__" in member.names for name in member.mutates]

@@ -1,5 +1,6 @@
 """Following references from module to module, to find all the code that something can run."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -30,10 +31,12 @@ class Reach:
         """The globals, and as "Class.member" the members of classes, that count."""
         self.other_tasks: dict[int, tuple[Module, Piece]] = {}
         self.imports_by_name = False
+        self.unfound: set[str] = set()
+        self.attributes: set[str] = set()
+        """Taken from objects of unknown type."""
+        self.counted: dict[tuple[Module, int], Piece] = {}
         self._units: dict[str, list[str]] = {}
-        self._counted: set[tuple[Module, int]] = set()
         self._followed: set[tuple[Module, str]] = set()
-        self._attributes: set[str] = set()
         self._later: list[Callable[[], None]] = []
 
     def units(self) -> dict[str, str]:
@@ -44,14 +47,16 @@ class Reach:
             # Another task counts through its outputs. Its code matters only where an attribute of it is used.
             for module, piece in list(self.other_tasks.values()):
                 for member in piece.members or []:
-                    if self._attributes.intersection(member.names):
-                        self._attributes.update(member.own_attributes)
+                    if self.attributes.intersection(member.names):
+                        self.attributes.update(member.own_attributes)
                         self._count(module, member, piece.names[0])
         units = {name: parts[0] if len(parts) == 1 else digest_of(sorted(parts)) for name, parts in self._units.items()}
         for top in {library.partition(".")[0] for library in self.libraries} - sys.stdlib_module_names - {"contrib"}:
             version = self.modules.version(top)
             units[f"library {top}"] = version or "not installed"
-            self.imports_by_name |= version is None  # it may turn up once the task has changed sys.path
+            if version is None:  # it may turn up once the task has changed sys.path
+                self.imports_by_name = True
+                self.unfound.add(top)
         return units
 
     def add_whole(self, module: Module, *, as_script: bool = False) -> None:
@@ -123,9 +128,9 @@ class Reach:
             self._count(module, member, piece.names[0])
 
     def _count(self, module: Module, piece: Piece, owner: str = "") -> None:
-        if (module, id(piece)) in self._counted:
+        if (module, id(piece)) in self.counted:
             return
-        self._counted.add((module, id(piece)))
+        self.counted[module, id(piece)] = piece
         names = [f"{owner}.{name}" if owner else name for name in piece.names]
         # Statements that bind one name, or only act, mean something else in another order.
         peers = [] if owner else module.by_name[piece.names[0]] if piece.names else module.outline.pieces
@@ -136,7 +141,7 @@ class Reach:
         self.words.update(piece.words)
         # The query engine handles no task, so its `program.run` must not bring in the `run` of every task upstream.
         if not module.name.startswith("contrib.query.") or module.name == "contrib.query.task":
-            self._attributes.update(piece.attributes)
+            self.attributes.update(piece.attributes)
         self.imports_by_name |= piece.imports_by_name
         for reference in piece.references:
             self.add_reference(module, reference)
@@ -144,10 +149,10 @@ class Reach:
 
     def _follow(self, module: Module, reference: str) -> None:
         for home, piece, rest in self.resolve(module, reference):
-            self._attributes.update(rest)
-            if piece.main:
-                continue
-            if not self._is_task(home, piece):
+            self.attributes.update(rest)
+            if piece.main:  # only the value that it gives this name counts
+                self.named.update((home, name) for name in piece.names if name in re.split("[:.]", reference))
+            elif not self._is_task(home, piece):
                 self._count_statement(home, piece)
             elif id(piece) not in self.other_tasks:
                 self.other_tasks[id(piece)] = home, piece

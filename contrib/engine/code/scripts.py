@@ -1,28 +1,32 @@
 """The scripts that a command names, and a digest of each with all of the project that it uses."""
 
 import functools
+import glob
 import os
 import re
 import shutil
 import sys
+import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from contrib.engine import sources
+from contrib.engine import listing, sources
 from contrib.engine.code.modules import Modules
 from contrib.engine.code.reach import Reach
 from contrib.engine.naming import digest, digest_of, file_name
-from contrib.engine.stamps import BULK_BYTES, STAGING_PREFIX
+from contrib.engine.stamps import BULK_BYTES, STAGING_PREFIX, hash_file
 from contrib.errors import UserError
 
 _ENDINGS = (
     *(".py", ".sh", ".bash", ".R", ".r", ".C", ".cxx", ".cpp", ".jl", ".pl", ".rb", ".js"),
-    *(".awk", ".sed", ".sql", ".m", ".ipynb", ".gp"),
+    *(".awk", ".sed", ".sql", ".m", ".ipynb", ".gp", ".c", ".cc", ".h", ".hh", ".hpp"),
 )
+SETTINGS = (".yml", ".yaml", ".toml", ".ini", ".cfg", ".conf", ".json")
+LARGEST = BULK_BYTES // 16
 _TAKES_SCRIPT_AFTER_F = re.compile(r"(.*/)?([gm]?awk|sed|make|jq|psql)").fullmatch
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|bash|sh|source|\.|Rscript|perl|julia)").fullmatch
 _WORD = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|([^\s'"`;&|<>()=]+)""")
-_ALONE = "module:"
+_ALONE, _DATA, _LISTING = "module:", "data:", "listing:"
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/dev/", "/proc/", os.path.join(sys.prefix, ""))
 
 
@@ -31,6 +35,8 @@ class Script:
     digest: str
     files: dict[str, bytes | None]
     """The script, and every file that it counts."""
+    settings: list[str]
+    """The settings files that those mention."""
 
 
 _known: dict[str, Script] = {}
@@ -49,38 +55,88 @@ def _on_path(word: str, path: str) -> str | None:
     return found if found and os.path.abspath(found).startswith(os.getcwd() + "/") else None
 
 
+def _places(word: str, folders: list[str]) -> list[str]:
+    """Where a word may point: as it stands, or from a folder, as in "$(dirname "$0")/lib.sh" and "$PWD/lib.sh"."""
+    rest = re.sub(r"^(\$[^/]*)?/", "", word)
+    return [word, rest, *(os.path.join(folder, rest) for folder in folders)]
+
+
+def _with_folders(listed: Iterable[str], beside: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Each word that could be a path, the word before it, and the folders that the command has been in."""
+    previous, folders = "", [beside] if beside else []
+    for word in listed:
+        if STAGING_PREFIX not in word and "\0" not in word and len(word) < 1000:
+            if previous in ("cd", "pushd"):
+                folders = [*filter(os.path.isdir, _places(word, folders[:1])), *folders][:10]
+            yield previous, word, folders
+        previous = word
+
+
+def named_settings(listed: Iterable[str], beside: str = "") -> Iterator[str]:
+    for _, word, folders in _with_folders(listed, beside):
+        if word.endswith(SETTINGS):
+            yield from map(os.path.abspath, filter(os.path.isfile, _places(word, folders)))
+
+
 def named_scripts(listed: Iterable[str], beside: str = "") -> Iterator[tuple[str, str]]:
     """Each word that names a script, with the script's absolute path."""
-    previous, f_names_script = "", False
-    for word in listed:
-        if previous == "-m" and re.fullmatch(r"[\w.]+", word):
-            modules = Modules((os.getcwd(),))
+    f_names_script = False
+    for previous, word, folders in _with_folders(listed, beside):
+        if previous in ("-m", "import", "from") and re.fullmatch(r"\w[\w.]*", word):
+            modules = Modules((*map(os.path.abspath, folders), os.getcwd()))
             module = modules.get(f"{word}.__main__") or modules.get(word)
             if module and module.path:
                 yield word, module.path
-        elif STAGING_PREFIX not in word and "\0" not in word and len(word) < 1000:
-            evident = word.endswith(_ENDINGS) or _INTERPRETER(previous) or (previous == "-f" and f_names_script)
-            places = [word if "/" in word or evident else None]
-            places.append(None if "/" in word else _on_path(word, os.environ.get("PATH", "")))
-            # "$(dirname "$0")/lib.sh" and "$HERE/lib.sh"
-            places.append(os.path.join(beside, re.sub(r"^(\$[^/]*)?/", "", word)) if beside and evident else None)
-            for place in filter(None, places):
-                if evident or os.access(place, os.X_OK):
-                    path = os.path.abspath(place)
-                    present = sources.pinned().get(path) is not None or os.path.isfile(path)
-                    if present and not path.startswith(_SYSTEM):
-                        yield word, path
-        previous, f_names_script = word, f_names_script or bool(_TAKES_SCRIPT_AFTER_F(word))
+                continue
+        evident = word.endswith(_ENDINGS) or _INTERPRETER(previous) or (previous == "-f" and f_names_script)
+        f_names_script = f_names_script or bool(_TAKES_SCRIPT_AFTER_F(word))
+        places = _places(word, folders) if evident or (folders and "/" in word) else [word] if "/" in word else []
+        on_path = None if "/" in word else _on_path(word, os.environ.get("PATH", ""))
+        for place in dict.fromkeys([*places, on_path] if on_path else places):
+            if evident or os.access(place, os.X_OK):
+                path = os.path.abspath(place)
+                if (sources.pinned().get(path) is not None or os.path.isfile(path)) and not path.startswith(_SYSTEM):
+                    yield word, path
 
 
 def script(path: str) -> Script:
     known = _known.get(path)
     if known is None or any(sources.read(file) != content for file, content in known.files.items()):
         units: dict[str, str] = {}
-        files: dict[str, bytes | None] = {}
-        _gather(path, units, files)
-        known = _known[path] = Script(digest_of(sorted(units.items())), files)
+        known = Script("", {}, [])
+        _gather(path, units, known)
+        known = _known[path] = replace(known, digest=digest_of(sorted(units.items())))
     return known
+
+
+def data_digest(path: str) -> str:
+    """A task reads such a file for itself, so it counts as it is on disk."""
+    try:
+        status = os.stat(path)
+        return _DATA + _hashed(
+            path, status.st_ctime_ns, status.st_size, status.st_ctime > time.time() - 2 and time.time()
+        )
+    except OSError:
+        return _DATA + "absent"
+
+
+@functools.lru_cache(maxsize=4096)
+def _hashed(path: str, *version: float) -> str:
+    return hash_file(path)
+
+
+def listing_digest(found: list[str]) -> str:
+    return _LISTING + digest_of(sorted(found))
+
+
+def change(name: str, known: str) -> str:
+    if known.startswith(_LISTING):
+        return f"other files match {name}"
+    return f"file {name} changed" if is_data(known) else f"script {name}, or something that it uses, changed"
+
+
+def is_data(known: str) -> bool:
+    return known.startswith(_DATA)
 
 
 def module_digest(path: str) -> str:
@@ -98,35 +154,53 @@ def module_digest(path: str) -> str:
 
 
 def is_unchanged(name: str, known: str) -> bool:
-    """Whether a file still has this digest, from `script` or from `module_digest`."""
+    """Whether a file still has this digest, of whichever kind."""
+    if known.startswith(_LISTING):
+        return known == listing_digest(listing.paths(name))
     path = os.path.abspath(name)
+    if is_data(known):
+        return known == data_digest(path)
     return known == (module_digest(path) if known.startswith(_ALONE) else script(path).digest)
 
 
-def _gather(path: str, units: dict[str, str], files: dict[str, bytes | None]) -> None:
+def _gather(path: str, units: dict[str, str], found: Script) -> None:
+    files = found.files
     if path in files:
         return
-    if os.path.isfile(path) and (status := os.stat(path)).st_size > BULK_BYTES // 16:  # a compiled program
+    if os.path.isfile(path) and (status := os.stat(path)).st_size > LARGEST:  # a compiled program
         units[file_name(path)] = f"{status.st_size} {status.st_mtime_ns}"
         files[path + "/too large to pin"] = None
         return
     content = files[path] = sources.read(path)
     folder = os.path.dirname(path)
-    mentioned: Iterable[str] | None = None
+    mentioned: list[str] | None = None
     if content is not None and (path.endswith(".py") or re.match(rb"#![^\n]*python", content)):
         reach = Reach(Modules(_search_folders(folder)))
         try:
             reach.add_whole(reach.modules.script(path), as_script=True)
             units.update(reach.units())
             files.update({module.path: sources.read(module.path) for module in reach.entered if module.path})
-            mentioned = sorted(reach.words)
+            mentioned = [*sorted(reach.words), *(file for top in sorted(reach.unfound) for file in _near(top))]
         except UserError:  # written for another Python, or broken: it counts by its bytes
             files.update({file: pinned for file, pinned in sources.pinned().items() if file.endswith(".py")})
     if mentioned is None:
         units[file_name(path)] = "absent" if content is None else digest(content)
-        mentioned = [] if not content or b"\0" in content else words(content.decode(errors="replace"))
+        mentioned = [] if not content or b"\0" in content else list(words(content.decode(errors="replace")))
+    found.settings.extend(named_settings(mentioned, beside=folder))
     for _, other in named_scripts(mentioned, beside=folder):
-        _gather(other, units, files)
+        _gather(other, units, found)
+
+
+@functools.cache
+def _near(module: str) -> list[str]:
+    """The files of a module that a script may find once it has changed its search path."""
+    forms = (f"{module}.py", f"{module}/__init__.py")
+    matches = sorted(path for depth in ("*/", "*/*/") for form in forms for path in glob.glob(depth + form))
+    packages = (os.path.dirname(path) for path in matches if path.endswith("/__init__.py"))
+    return [
+        *matches,
+        *sorted(path for top in packages for path in glob.glob(f"{glob.escape(top)}/**/*.py", recursive=True)),
+    ]
 
 
 def _search_folders(folder: str) -> tuple[str, ...]:
