@@ -161,7 +161,9 @@ class PlotResponse(Point):
         found = read_json(self.input()["folds"].path) | separation(*scores_in(self.input()["scores"].path))
         label = f"{self.label}, " * bool(self.label) + f"λ = {found['lipschitz']:g}"
         draw_network(found, "", label, self.output()["plot"].path, self.mark)
-        write_json(self.output()["summary"].path, found | {"network": self.result("network.json").path})
+        # The network goes along, or whoever needed it would have the temporary scores beside it made again.
+        found["network"] = self.result("network.json").path
+        write_json(self.output()["summary"].path, found | {"model": read_json(self.input()["network"].path)})
 
 
 class BestNetwork(NetworkStage):
@@ -184,9 +186,9 @@ class BestNetwork(NetworkStage):
 
     def run(self) -> Generator[Any, Any, None]:
         names = [name.removesuffix(".json") for name in sorted(os.listdir(self.input()["layout"].path))]
-        made = yield [[self.stage(cls, experiment=name) for cls in (ExportModel, PlotResponse)] for name in names]
-        pairs = [(read_json(plot["summary"].path), read_json(model["network"].path)) for model, plot in made]
-        points, networks = zip(*sorted(pairs, key=lambda pair: pair[0]["lipschitz"]), strict=True)
+        made = yield [self.stage(PlotResponse, experiment=name) for name in names]
+        points = sorted((read_json(targets["summary"].path) for targets in made), key=lambda point: point["lipschitz"])
+        networks = [point.pop("model") for point in points]
         best = [
             min(range(len(points)), key=lambda place: points[place]["folds"][fold]["validation_loss"])
             for fold in range(len(networks[0]["folds"]))

@@ -1,0 +1,9 @@
+import pytest
+import threadpoolctl
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """As in a task. On small arrays, spinning BLAS threads cost far more than they give."""
+    with threadpoolctl.threadpool_limits(1):
+        yield

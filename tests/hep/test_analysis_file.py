@@ -1,0 +1,158 @@
+"""Reading and checking an analysis file, and finding its samples."""
+
+import copy
+import random
+
+import pytest
+import yaml
+from support import hep
+
+from contrib import UserError
+from tasks.hep import FitResults
+from tasks.hep.analysis import load
+from tasks.hep.reading import laid_over
+
+
+@pytest.fixture
+def checked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def check(text, name="a.yml"):
+        (tmp_path / name).write_text(text if isinstance(text, str) else yaml.dump(text, Dumper=yaml.CSafeDumper))
+        load(name).check_against_files()
+        return load(name)
+
+    return check
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ("preselction: x", "unknown key 'preselction'. Did you mean 'preselection'?"),
+        ("fit: {rnage: [1, 2]}", "fit: unknown key 'rnage'. Did you mean 'range'?"),
+        ("fit: {range: [5700, 5000]}", "fit.range: expected [low, high], with low below high."),
+        ("fit: {range: [5000, .inf]}", "fit.range: expected [low, high]"),
+        ("fit: {range: 60-120}", "fit.range: expected a list, got text."),
+        ("fit: {observable: null}", "fit: the key 'observable' is missing."),
+        ("fit: {observable: B_M / 1000}", "fit.observable: 'B_M / 1000' is not a plain name."),
+        ("fit: {signal: gauss}", "fit.signal: no shape 'gauss'. Did you mean 'gaussian'?"),
+        ("fit: {signal: {width: 2}}", "fit.signal: unknown key 'width'. The parameters of crystal_ball are"),
+        ("fit: {signal: {mean: 5.28}}", "fit.signal.mean: 5.28 lies outside fit.range."),
+        ("fit: {signal: {sigma: -1}}", "fit.signal.sigma: expected a positive number."),
+        ("fit: {signal: {sigma: {strat: 3}}}", "fit.signal: unknown key 'strat'. Did you mean 'start'?"),
+        ("samples: {simulation: x}", "samples: unknown key 'simulation'."),
+        ("samples: {data: real/*.root}", "samples: toy and real samples cannot be mixed."),
+        ("years: [2018, 2018]", "years: 2018 is listed twice."),
+        ("years: [2016, 2018]", "selection: nothing is given for data 2016. Add it, or add `default`."),
+        ("selection: {2012: null, 2081: x, default: y}", "selection: '2012' is not a sample, a year or"),
+        ("preselection: B_PT = 3", "To compare, write ==."),
+        ("preselection: __import__('os').system('touch x')", "preselection: names such as '__import__' are not"),
+        ("preselection: open('x', 'w')", "no function 'open'."),
+        ("preselection: [[a, b]]", "preselection: expected text"),
+        ("define: {mass: log_pt, log_pt: mass}", "define: they use each other"),
+        ("define: {event_weight: 2}", "define: event_weight is a column that a later stage adds"),
+        ("network: {features: [mass, log_pt]}", "network.features: mass is the fit's observable"),
+        ("network: {features: [B_M, log_pt]}", "B_M and the fit's observable both come from B_M alone"),
+        ("network: {sidebands: [[5000, 5200]]}", "network.sidebands: [5000, 5200] overlaps signal_window."),
+        ("network: {cut: {expected_signal: null}}", "significance needs expected_signal"),
+        ("network: {model: bdt}", "network.model: expected mlp or scan."),
+        ("spectra: [mass]", "sWeights are not valid for the fit's own observable"),
+        ("candidates: first", "candidates: expected all, random,"),
+        ("candidates: {highest: mass}", "would bias the fit"),
+        ("{blind: true, signal_window: null}", "blind: give the signal_window"),
+        ("name: ../up", "name: '../up' cannot be used."),
+        ("scan: {robust: false}", "monotonic needs robust"),
+        ("variations: {peek: {blind: false}}", "variations.peek: blind is the same for every variation."),
+        ("variations: {v: {fit: {bins: many}}}", "variations.v: fit.bins: expected a whole number, got text."),
+        ("{blind: true, variations: {v: {fit: {observable: nTracks}}}}", "another observable could show"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(checked, changes, message):
+    with pytest.raises(UserError) as caught:
+        checked(laid_over(hep.small_toy(), yaml.safe_load(changes)))
+    assert str(caught.value).startswith("a.yml: ")
+    assert message in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+def test_shorthands_mean_the_long_forms(checked, tmp_path):
+    touch(tmp_path, "n/2016/a.root")
+    short = "years: 2016\nselection:\nsamples: {data: 'n/{year}/*.root'}\n"
+    short += "fit: {observable: m, range: ['1', 2e0], signal: gaussian}"
+    long = {"years": ["2016"], "samples": {"data": {"files": "n/{year}/*.root"}}}
+    long["fit"] = {"observable": "m", "range": [1.0, 2.0], "signal": {"shape": "gaussian"}}
+    assert checked(short).nominal == checked(long, "b.yml").nominal
+
+
+def test_wildcards_are_listed_or_found_and_paths_are_relative_to_the_file(checked, tmp_path):
+    names = [
+        f"étude [1]/n/{year}_{side}/{job}/t.root" for year in (2016, 2017) for side in ("Up", "Do") for job in (2, 10)
+    ]
+    touch(tmp_path, *names)
+    text = hep.PLAIN | {"samples": {"data": "n/{year}_{polarity}/*/t.root"}}
+    listing = checked(text, "étude [1]/a.yml").listing("", "data")
+    assert listing.years() == ["2016", "2017"]
+    assert listing.sources("2017") == [
+        (f"year=2017/polarity={side}", f"étude [1]/n/2017_{side}/{job}/t.root")
+        for side in ("Do", "Up")
+        for job in (2, 10)
+    ]
+    listed = text | {"years": [2016], "wildcards": {"polarity": ["Up"]}}
+    assert [path for _, path in checked(listed, "étude [1]/a.yml").listing("", "data").sources()] == names[:2]
+    with pytest.raises(UserError, match=r"samples.data: no file matches étude \[1\]/n/2016_Down/\*/t.root\."):
+        checked(listed | {"wildcards": {"polarity": ["Up", "Down"]}}, "étude [1]/a.yml")
+
+
+def test_files_can_be_given_by_year_and_never_count_twice(checked, tmp_path):
+    touch(tmp_path, "a.root", "b.root", "c.root")
+    by_year = hep.PLAIN | {"samples": {"data": {2016: "a.root", 2017: ["b.root", "[bc].root"]}}}
+    expected = [("year=2016", "a.root"), ("year=2017", "b.root"), ("year=2017", "c.root")]
+    assert checked(by_year).listing("", "data").sources() == expected
+    with pytest.raises(UserError, match=r"a\.root would count twice, as year=2016 and year=2017"):
+        checked(hep.PLAIN | {"years": [2016, 2017], "samples": {"data": "*.root"}})
+
+
+def test_variations_share_the_stages_that_are_the_same(checked):
+    variations = {
+        "shape": {"fit": {"background": "chebyshev"}},
+        "late": {"selection": {2018: "nTracks < 200"}},
+        "late_shape": {"selection": {2018: "nTracks < 200"}, "fit": {"background": "chebyshev"}},
+    }
+    checked(hep.small_toy(years=[2012, 2018], variations=variations))
+    seen, stack = set(), [FitResults(config="a.yml")]
+    while stack:
+        stack += (fresh := set(stack.pop().deps()) - seen)
+        seen |= fresh
+
+    def own(name):
+        return {task.task_family for task in seen if task.variation == name}
+
+    assert own("shape") == own("late_shape") == {"SWeight", "FullLuminosity", "FitMass", "PlotFit"}
+    assert {"Select", "TrainNetwork"} <= own("late")
+    assert not {"TruthMatch", "Preselect"} & own("late")
+    assert {task.category for task in seen if (task.task_family, task.variation) == ("Select", "late")} == {"year=2018"}
+
+
+def test_any_damage_to_the_file_is_accepted_or_refused_in_one_line(checked):
+    junk = [None, True, -1, 0, 1e400, 2.5, "", "x", "{", "a b", "2018", [], [[]], [1, "a"], {}, {"a": {}}, {2018: 1}]
+    chance, refused = random.Random(1), 0
+    for _ in range(150):
+        text = hep.small_toy(variations={"v": {"fit": {"bins": 20}}})
+        section = text
+        while isinstance(section[key := chance.choice(list(section))], dict) and section[key] and chance.random() < 0.7:
+            section = section[key]
+        section[key] = copy.deepcopy(chance.choice(junk))
+        try:
+            checked(text)
+            FitResults(config="a.yml").deps()
+        except UserError as error:
+            refused += 1
+            assert str(error).startswith("a.yml: ")
+            assert "\n" not in str(error)
+    assert 60 < refused < 150

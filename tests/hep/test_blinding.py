@@ -1,0 +1,59 @@
+"""Nothing that a blind run shows may depend on what lies in the signal window."""
+
+import re
+
+import numpy as np
+import pytest
+from support import hep
+
+
+def shown(project):
+    """Every result, without the digests of the inputs, and every log."""
+    found = hep.results(project)
+    del found["provenance"]["inputs"]
+    files = [*project.path.glob("results/**/*.*"), *project.path.glob("logs/**/*.log")]
+    others = {path: path.read_bytes() for path in files if path.suffix != ".yml"}
+    return others | {
+        "results": found,
+        "variation": hep.results(project, "results/fit_details/variation-flat.yml")["parameters"],
+    }
+
+
+@pytest.mark.slow
+def test_a_blind_run_holds_no_signal_yield(project):
+    data = hep.candidates(signal=3000, background=9000)
+    hep.write_tree(project / "data.root", data)
+    hep.write_tree(project / "mc.root", hep.candidates("mc", signal=2500))
+    text = hep.small_toy(
+        spectra=["log_pt"], candidates="all", variations={"flat": {"fit": {"background": "chebyshev"}}}
+    )
+    text["samples"] = {"data": "data.root", "mc": text["samples"]["mc"] | {"files": "mc.root"}}
+    hep.run(project, text)
+    signal = hep.results(project)["parameters"]["signal_yield"]["value"]
+    assert signal > 1000
+
+    assert "SWeight" not in hep.families(hep.run(project, text | {"blind": True}))
+    project.greenpipe("report", "--logs")
+    found = hep.results(project)
+    assert set(found["parameters"]) == {"background_yield", "slope"}
+    assert set(found["cut_flow"]) == set(found["efficiencies"]) == {"mc"}
+    files = [
+        *project.path.glob("results/**/*.*"),
+        *project.path.glob("logs/**/*.log"),
+        *project.path.glob("scratch/**/fit.json"),
+    ]
+    texts = [
+        project.last.text,
+        project.read("report.html"),
+        *(path.read_text() for path in files if path.suffix != ".png"),
+    ]
+    for each in texts:
+        assert "signal_yield" not in each
+        assert not re.search(rf"(?<![\w./+]){int(signal)}\.{int(signal % 1 * 10)}|\b{signal:.0f} ±", each)
+
+    # The stronger test: take most of the window's candidates away, and nothing changes.
+    before = shown(project)
+    kept = (data["B_M"] < 5180) | (data["B_M"] > 5360) | (np.arange(len(data["B_M"])) % 5 == 0)
+    hep.write_tree(project / "data.root", {name: values[kept] for name, values in data.items()})
+    assert "FitMass" in hep.families(hep.run(project))
+    assert shown(project) == before

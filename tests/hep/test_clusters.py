@@ -1,0 +1,28 @@
+"""The toy gives the same numbers wherever it runs."""
+
+import pytest
+from support import hep
+from support.clusters import cluster_project
+from support.project import Project
+
+pytestmark = [pytest.mark.slow, pytest.mark.server]
+
+
+def numbers(project):
+    found = hep.results(project)
+    return found | {"provenance": found["provenance"]["inputs"]}
+
+
+@pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
+def test_the_toy_gives_the_same_results_as_locally(cluster, service, tmp_path, local_results):
+    with cluster_project(cluster, service, tmp_path) as project:
+        hep.run(project, hep.small_toy(), "--cluster", cluster)
+        assert numbers(project) == local_results
+        assert {row["cluster"] for row in hep.usage(project) if row["family"] != "FitResults"} == {cluster}
+
+
+@pytest.fixture(scope="module")
+def local_results(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("local") / "project")
+    hep.run(project, hep.small_toy())
+    return numbers(project)
