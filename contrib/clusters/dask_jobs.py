@@ -5,6 +5,7 @@ The plugin already knows the site's settings and why a job has died, so they hol
 
 import asyncio
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -228,9 +229,16 @@ def _start_cluster(crew: _Crew, home: str) -> Any:
         async def close(self) -> None:
             await ProcessInterface.close(self)
 
+    numbers = itertools.count()
+
+    class PluginCluster(JobQueueCluster):
+        def _new_worker_name(self, worker_number: int) -> str:
+            # Dask would give a replacement the dead worker's name, and then take it for started.
+            return f"worker-{next(numbers)}"
+
     host = dask_settings().host or socket.gethostname()
     try:
-        return JobQueueCluster(
+        return PluginCluster(
             job_cls=PluginJob,  # type: ignore[arg-type]
             security=_security(home),
             shebang="",
