@@ -11,9 +11,10 @@ import linecache
 import math
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from contrib.errors import UserError
@@ -78,12 +79,23 @@ def _defines(item: _Function, code: CodeType) -> bool:
     )
 
 
+def _sources(function: FunctionType) -> Iterator[str]:
+    """Texts that may hold the function. Each is compiled and compared with it."""
+    name = function.__code__.co_filename
+    for _ in ("as cached", "as it is now"):
+        yield "".join(linecache.getlines(name, function.__globals__))
+        linecache.checkcache(name)
+    if sys.argv[:1] == ["-c"]:
+        yield sys.orig_argv[-len(sys.argv)]
+    # IPython's %time and %timeit keep a cell's text only in their own variables.
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "IPython.core.magics.execution":
+            yield from (text for text in map(frame.f_locals.get, ("expr", "stmt")) if isinstance(text, str))
+
+
 def _definition(function: FunctionType) -> _Function:
     code = function.__code__
-    for _ in range(2):
-        source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
-            source = sys.orig_argv[-len(sys.argv)]
+    for source in _sources(function):
         functions, codes = _compiled(source)
         places = list(code.co_positions())[-1]
         twins = [other for other in codes if other.co_firstlineno == code.co_firstlineno]
@@ -91,7 +103,6 @@ def _definition(function: FunctionType) -> _Function:
             for item in reversed(functions):  # the innermost first
                 if _defines(item, code):
                     return item
-        linecache.checkcache(code.co_filename)
     raise UserError(f"{_place(code)}: this function's source is not available, or has changed since it ran. {_ADVICE}")
 
 
@@ -142,12 +153,20 @@ class _Capture:
         self._values, self._callers = values, callers
 
     def _outside(self, item: ast.AST, bound: frozenset[str]) -> Any:
-        """The value of `cut`, `cuts.pt` or `cuts["pt"]`."""
+        """The value of `cut`, `cuts.pt`, `cuts["pt"]` or `f"{kind}_pt"`."""
         match item:
             case ast.Name(id=name) if name not in bound:
                 return self._values.get(name, _OWN)
             case ast.Attribute(value=owner, attr=name) if (value := self._outside(owner, bound)) is not _OWN:
-                return getattr(value, name, _OWN) if not isinstance(value, list | tuple) or name[0].islower() else _OWN
+                found = getattr(value, name, _OWN)
+                return _OWN if isinstance(found, BuiltinMethodType) and not isinstance(value, ModuleType) else found
+            case ast.Constant(value=str(text)):
+                return text
+            case ast.FormattedValue(part, -1, None) if (value := self._outside(part, bound)) is not _OWN:
+                return format(value)
+            case ast.JoinedStr(values=parts):
+                words = [self._outside(part, bound) for part in parts]
+                return _OWN if _OWN in words else "".join(words)
             case ast.Subscript(value=owner, slice=part) if (value := self._outside(owner, bound)) is not _OWN:
                 key = part.value if isinstance(part, ast.Constant) else self._outside(part, bound)
                 try:
@@ -160,7 +179,7 @@ class _Capture:
         return UserError(f"{_place(self._callers[-1])}: `{ast.unparse(item)}`: {cause}.")
 
     def _literal(self, value: Any, item: ast.AST, given: int) -> ast.expr:
-        value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, ModuleType) else value
+        value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, ModuleType | type) else value
         if isinstance(value, FunctionType) and not value.__module__.startswith("func_adl"):
             return _lambda_of(value, self._callers, given)
         if isinstance(value, str):

@@ -124,8 +124,11 @@ class Dataset(EventDataset):  # type: ignore[misc]
         from contrib.query.execution import execute
         from contrib.query.sources import resolve
 
-        files = resolve(self._sources, self._tree, self._catalogue or None)
-        return execute(request, files, threads=self._threads, client=self._client, cancelled=cancelled)
+        try:
+            files = resolve(self._sources, self._tree, self._catalogue or None)
+            return execute(request, files, threads=self._threads, client=self._client, cancelled=cancelled)
+        except UserError as error:  # the message says where; a notebook would show twenty frames of ours before it
+            raise error.with_traceback(None) from None
 
     async def _run_aside(self, request: Request) -> object:
         cancelled = threading.Event()

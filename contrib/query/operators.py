@@ -14,6 +14,8 @@ MAX_RANGE = 100_000
 
 
 def binary(op: str, left: Node, right: Node) -> Node:
+    if op == "+" and left.op == right.op == "string":
+        return string(left.data + right.data)
     if op in ("+", "-", "*", "/") and not (left.type and right.type):
         particles = [fields.four_vector(x) if x.op in ("object", "either") else x for x in (left, right)]
         if any(x.op == "vector" for x in particles):
@@ -154,6 +156,7 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     "deltar": _elementwise(_delta_r),
     "deltaphi": _elementwise(lambda first, second: scalars.delta_phi(*_angle("phi", first, second))),
     "deltaeta": _elementwise(lambda first, second: scalars.arithmetic("-", *_angle("eta", first, second))),
+    "getattr": _field,
     **{f"getattribute{kind}": _field for kind in ("", "float", "int", "vectorfloat")},
 }
 """By lower-case name."""

@@ -263,7 +263,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     **dict.fromkeys(("abs", "fabs", "absolute"), absolute),
     **dict.fromkeys(("pow", "power"), power),
     **dict.fromkeys(("atan2", "arctan2"), _binary("atan2")),
-    **dict.fromkeys(("float", "double"), real),
+    **dict.fromkeys(("float", "double", "float64"), real),
     "round": _whole("rint"),
     "log": _logarithm,
     "hypot": lambda first, *rest: norm(first, *rest),

@@ -112,6 +112,10 @@ def test_python_lambdas_capture_constants_and_helpers(events):
             e[wanted].Count() * np.pi if e.MET_pt < math.inf else 0))
     # fmt: on
     assert found.value().tolist() == [([49], math.pi), ([29], 2 * math.pi)]
+    kind, weights = "Jet", np.array([0.5, 2])
+    first = events.Where("id == 0")
+    named = first.Select(lambda e: (e[f"{kind}_pt"][0], getattr(e, kind + "_eta")[0], weights[e.id] / weights.sum()))
+    assert named.value().tolist() == [(50, 0.5, 0.2)]
     streams = [events.Count(lambda e, least=least: e.MET_pt > least) for least in (5, 25)]
     assert [stream.value() for stream in streams] == [4, 2]
     with pytest.raises(UserError, match=r"test_language.py, line \d+: `cuts`: a query can capture numbers"):
