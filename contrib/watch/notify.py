@@ -20,6 +20,7 @@ from contrib.errors import UserError, did_you_mean
 
 VARIABLE = "GREENPIPE_NOTIFY_URLS"
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
+_COMMENT = re.compile(r"[ \t]+[#;].*")
 _NO_SECRETS = {"HOME", "HOSTNAME", "LOGNAME", "USER"}
 _OPTIONS = ("urls", "when", "timeout")
 _WHEN = ("failure", "always", "never")
@@ -52,13 +53,14 @@ def settings_from(section: dict[str, Any]) -> Settings:
         # A URL on a line of its own that is not indented is read as an option named for its scheme.
         advice = did_you_mean(unknown, _OPTIONS) or " It takes urls (indent further lines), when and timeout."
         raise UserError(f"luigi.cfg: [notify] has no option {unknown!r}.{advice}")
-    when, timeout = str(section.get("when", "failure")).lower(), str(section.get("timeout", 30))
+    when, timeout = (_COMMENT.sub("", str(section.get(name, ""))).strip("\"' ").lower() for name in ("when", "timeout"))
+    when, timeout = when or Settings.when, timeout or str(Settings.timeout)
     if when not in _WHEN:
         raise UserError(f"luigi.cfg: [notify] when must be failure, always or never.{did_you_mean(when, _WHEN)}")
     if not re.fullmatch(r"\d+\.?\d*", timeout):
         raise UserError("luigi.cfg: [notify] timeout must be a number of seconds.")
     listed = section.get("urls", "")
-    text = listed if isinstance(listed, str) else " ".join(listed)
+    text = _COMMENT.sub("", listed) if isinstance(listed, str) else " ".join(listed)
     variables = (VARIABLE, *(name for name in _REFERENCE.findall(text) if name not in _NO_SECRETS))
     text = _REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
     # A space or comma separates two URLs only before a scheme: both also occur inside one.

@@ -121,6 +121,11 @@ def test_a_wrong_setting_is_named(section, complaint):
     assert SECRET not in str(error.value)
 
 
+def test_comments_quotes_and_empty_values_are_read_as_meant():
+    settings = notify.settings_from({"urls": "slack://a/#b  # the group", "when": '"Always" ; for now', "timeout": ""})
+    assert (settings.urls, settings.when, settings.timeout) == (("slack://a/#b",), "always", 30)
+
+
 def test_urls_are_told_apart_however_they_are_listed():
     chance = random.Random(6)
     urls = ["mailto://u:p%40@h?to=a@x.org,b@x.org", "slack://a/b/c/#one", "json://h/a b?x=1", "tgram://1:A/2"]

@@ -140,7 +140,7 @@ def test_it_shows_the_contents_of_nothing_outside_the_results_folder(study):
     ("file", "old", "new", "warning"),
     [
         ("study.yml", "high: 2", "high: 3", None),
-        ("study.yml", "hidden_yield", "1", "study.yml: cuts.low has changed"),
+        ("study.yml", "hidden_yield", "1", "study.yml: cuts.low changed"),
         ("study.yml", "50", "60", "Table(): setting bins has changed"),
         ("raw/1", "raw", "new", "Select(index=1): its input raw/1 has changed"),
         ("flow.py", "announced", "said", "flow.Select.run has changed"),

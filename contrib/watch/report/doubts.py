@@ -11,11 +11,10 @@ from collections.abc import Iterator
 
 import luigi
 
-from contrib.engine import config, luigi_private
+from contrib.engine import luigi_private
 from contrib.engine.artifacts import LocalArtifact
-from contrib.engine.code import scripts
 from contrib.engine.code.family import Codebase
-from contrib.engine.fingerprint import settings_facts
+from contrib.engine.fingerprint import changed_uses, settings_facts
 from contrib.engine.journal import Journal, Record
 from contrib.engine.naming import key_of
 from contrib.watch import notify
@@ -44,7 +43,6 @@ class _Inspector:
         self._ledger, self._journal = ledger, ledger.journal
         self._classes, self._codebase = _task_classes(ledger.journal), Codebase()
         self._edited_code = functools.cache(self._find_edited_code)
-        self._still_true = functools.cache(config.still_true)
         self._stamp = functools.cache(functools.partial(stamp_now, ledger.journal, external=True))
         self.unchecked: set[str] = set()
 
@@ -75,14 +73,9 @@ class _Inspector:
             yield "a later attempt failed"
         if record.code and (unit := self._edited_code(record.family, record.code)):
             yield f"{unit} has changed"
-        for read in record.reads:
-            if not self._still_true(read):
-                yield f"{read.file}: {'.'.join(map(str, read.keys)) or 'its content'} has changed"
+        yield from changed_uses(record)
         for name in self._changed_settings(record):
             yield f"{name} has changed"
-        for name, digest in record.scripts.items():
-            if not scripts.is_unchanged(name, digest):
-                yield f"script {name} has changed"
         for name, stamp in task.sources:
             if name in self._ledger.makers:
                 yield f"its input {name} has been made again"

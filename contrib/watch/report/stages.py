@@ -6,14 +6,7 @@ from contrib.engine import drawing
 from contrib.watch.report.ledger import Ledger, Made
 
 _MOST_BOXES = 150
-_COLOURED_AS = {
-    "failed": "failed",
-    "missing": "missing",
-    "broken": "broken",
-    "not run": "not run",
-    "out of date": "stale",
-    "done": "done",
-}
+_WORST_FIRST = ("failed", "missing", "broken", "not run", "out of date", "done")
 
 
 def tallies(ledger: Ledger, doubts: dict[Made, str]) -> dict[str, collections.Counter[str]]:
@@ -46,8 +39,8 @@ def picture(ledger: Ledger, counts: dict[str, collections.Counter[str]]) -> str:
             edges.update((other.record.family, task.record.family) for other in task.above)
     boxes = []
     for family, states in counts.items():
-        present = [state for state in _COLOURED_AS if states[state]]
+        present = [state for state in _WORST_FIRST if states[state]]
         lines = [family, *(f"{states[state]:,} {state}" for state in present)]
-        state = _COLOURED_AS[present[0]] if present else "done" if needs.get(family) else "input"
+        state = present[0] if present else "wrapper" if needs.get(family) else "input"
         boxes.append(drawing.Box(family, "\n".join(lines), state))
     return drawing.svg(boxes, sorted(edge for edge in edges if edge[0] != edge[1] and counts.keys() >= set(edge)))
