@@ -94,7 +94,7 @@ class Campaign:
     def end(self, run: psutil.Popen) -> str:
         """Wait for a run. If it says that it succeeded, its result must be the right one."""
         said = run.communicate(timeout=300)[0]
-        assert "contrib/engine" not in said or run.returncode < 0 or "KeyboardInterrupt" in said, said
+        assert "\nTraceback" not in "\n" + said or "KeyboardInterrupt" in said, said
         if run.returncode == 0:
             words = [(self.folder / f"in/{index}").read_text().upper().strip() for index in range(FILES) for _ in "ab"]
             assert (self.folder / "out/merged").read_text().splitlines()[0].split() == words, said

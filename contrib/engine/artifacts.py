@@ -122,7 +122,10 @@ class LocalArtifact(Artifact):
     def stage(self, tag: str) -> Any:
         staged = copy.copy(self.target)
         staged.path = self.staged_path(tag)
-        os.makedirs(staged.path if getattr(staged, "directory", False) else self.staging_folder(tag), exist_ok=True)
+        try:
+            os.makedirs(staged.path if getattr(staged, "directory", False) else self.staging_folder(tag), exist_ok=True)
+        except OSError as error:
+            raise UserError(f"it cannot write {self.name}: {error.strerror}.") from None
         if getattr(staged, "marker", False):
             open(staged.path, "w").close()
         return staged

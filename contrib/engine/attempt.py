@@ -62,6 +62,7 @@ class Attempt:
         return self._scratch
 
     def memoise(self, stamps: Mapping[str, str], compute: items.Compute) -> dict[str, bytes]:
+        self.witness.stop_counting_data()
         if self._items is None:
             self._items = items.Items(self.order.items, self.order.recipe, forced=self.order.forced)
         return self._items.get(stamps, compute)

@@ -29,7 +29,7 @@ class Fingerprints:
 
     def code(self, node: Node) -> Code:
         code = self.codebase.of(type(node.task))
-        return Code(code.id, code.units)
+        return Code(code.id, code.found.units)
 
     def facts(self, node: Node, cluster: str = "") -> dict[str, str]:
         assert isinstance(node.task, Task)

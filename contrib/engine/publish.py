@@ -110,12 +110,15 @@ class Publisher:
             code = self._plan.fingerprints.codebase.of(type(node.task))
             order.facts = job.facts = self._plan.fingerprints.facts(node, job.cluster)
             order.recipe = self._plan.fingerprints.recipe(node, job.facts)
-            order.libraries, order.imports_by_name = code.libraries, code.imports_by_name
+            order.libraries, order.imports_by_name = code.found.libraries, code.found.imports_by_name
             given = (text for text in node.parameters.values() if text.endswith(config.ENDINGS))
             order.named = [*code.scripts, *code.configs, *given]
-            order.constants, order.single_use = code.constants if job.cluster != "local" else [], code.changes_globals
+            order.constants, order.single_use = (
+                code.found.constants if job.cluster != "local" else [],
+                code.found.changes_globals,
+            )
             if seldom := getattr(node.task, "seldom_imported", ()):  # not worth loading ahead of the task
-                order.libraries = [name for name in code.libraries if name.partition(".")[0] not in seldom]
+                order.libraries = [name for name in code.found.libraries if name.partition(".")[0] not in seldom]
         else:
             self._note_unfinished(job)
         if job.cluster != "local":

@@ -17,8 +17,8 @@ from contrib.engine import explain, extensions, hooks, luigi_private, resources,
 from contrib.engine.board import Board
 from contrib.engine.central import Central
 from contrib.engine.claims import Claim, Holder, OtherRun, command_line
-from contrib.engine.code import modules
 from contrib.engine.code.live import OldBytecode
+from contrib.engine.code.store import stores
 from contrib.engine.display import Display, count, duration
 from contrib.engine.driver import Driver
 from contrib.engine.fleet import Fleet, Places, Site, placement
@@ -40,7 +40,7 @@ from contrib.errors import UserError
 _PASSES = 3
 _PROBLEMS_LISTED = 10
 _FRESH_SHOWN = 5000
-"""The most up-to-date tasks that a run puts in the web view, which stalls at about 20,000."""
+"""The most up-to-date tasks that a run shows in a scheduler not our own, where each costs a request."""
 
 
 @contextlib.contextmanager
@@ -61,7 +61,8 @@ def open_plan(run: str = "") -> Plan:
     for extension in extensions.active:
         extension.run_started()
     resources.by_class.clear()
-    modules.load_outlines(folder("state", "outlines"))
+    for store in stores:
+        store.load(folder("state"))
     return Plan(Journal(folder("state")), run)
 
 
@@ -71,6 +72,7 @@ class Session:
         self._run = time.strftime("%m%d%H%M%S") + os.urandom(3).hex()
         self._display = Display(quiet=settings.quiet, plain=settings.debug)
         self._began = time.time()
+        self._most_shown = None if central and central.own else _FRESH_SHOWN
         self._ran: dict[Node, None] = {}
         self._clusters: set[str] = set()
         self._checked: set[Node] = set()
@@ -148,7 +150,7 @@ class Session:
             self._check(pending)
             if any(node.state is State.BROKEN for node in pending):
                 self._report_problems(pending)
-                self._board.show(pending[:_FRESH_SHOWN])
+                self._board.show(pending[: self._most_shown])
                 return False
             if passes:
                 stale = next((node for node in pending if node.reasons), pending[0])
@@ -168,7 +170,7 @@ class Session:
                     return False
             self._judge(goals)
         if not self._ran:
-            self._board.show_unchanged(self._requested, self._nodes[:_FRESH_SHOWN])
+            self._board.show_unchanged(self._requested, self._nodes[: self._most_shown])
         elif self._plan.has_temporaries and not self._settings.keep_temporary and self._claim.held:
             self._temporaries(goals).release(self._nodes)
         return True
@@ -201,7 +203,7 @@ class Session:
         up_to_date = sum(node.kind in (Kind.OURS, Kind.PLAIN) for node in fresh)
         self._display.note(f"{count(len(work), 'task')} to run or check, {up_to_date:,} up to date.")
         self._display.expect([node for node in explain.in_order(self._requested) if not node.complete])
-        self._board.show([*pending, *fresh[:_FRESH_SHOWN]])
+        self._board.show([*pending, *fresh[: self._most_shown]])
         publisher = Publisher(
             self._plan, self._settings, SnapshotWriter(self._claim.folder, codebase.modules), self._display.say
         )
@@ -336,7 +338,8 @@ class Session:
                 journal.add(run)
             if self._claim.held or os.access(journal.folder, os.W_OK):
                 journal.compact()
-                modules.save_outlines(folder("state", "outlines"))
+                for store in stores:
+                    store.save(journal.folder)
 
     @contextlib.contextmanager
     def _signals(self) -> Iterator[None]:

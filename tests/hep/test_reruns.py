@@ -105,6 +105,6 @@ def test_a_stage_counts_only_the_libraries_that_it_uses():
 
     codebase = Codebase()
     for cls in (selection.Select, classification.Classify, measurement.FitMass, results.FitResults):
-        code = codebase.of(cls)
+        code = codebase.of(cls).found
         assert not {f"library {name}" for name in ("torch", "optuna", "sklearn", "matplotlib")} & code.units.keys()
         assert not code.imports_by_name

@@ -12,16 +12,18 @@ import numbers
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
-from contrib.engine import sources
+from contrib.engine import luigi_private, sources
 from contrib.engine.code.modules import Module, is_project
 from contrib.engine.config import Config
 from contrib.engine.naming import digest, digest_of, file_name
 from contrib.errors import UserError
 
+_STARTED = time.time()
 snapshot_folder = ""
 """In a job that has a copy of the project: where the project really is."""
 
@@ -118,17 +120,19 @@ def check_loaded(module: Module) -> None:
     loaded = sys.modules.get(module.name)
     if not module.path or type(getattr(loaded, "__loader__", None)) is not importlib.machinery.SourceFileLoader:
         return
+    changed_at = os.stat(module.path).st_ctime
+    cached = getattr(loaded, "__cached__", None)
+    suspect = cached and os.path.exists(cached) and os.stat(cached).st_mtime <= changed_at
+    if not suspect and changed_at < _STARTED - 60 and luigi_private.is_command():
+        return
+    compiled = compile(sources.read(module.path) or b"", module.path, "exec", dont_inherit=True)
+    if cached and suspect and _behaviour(loaded.__loader__.get_code(module.name)) != _behaviour(compiled):  # type: ignore[union-attr]
+        os.unlink(cached)
+        raise OldBytecode(f"Python loaded an old .pyc file for {file_name(module.path)}. Start again.")
     values = list(vars(loaded).values())
     values += [item for value in values if isinstance(value, type) for item in vars(value).values()]
     functions = [inspect.unwrap(value) for value in values if isinstance(value, FunctionType | staticmethod)]
     codes = [item.__code__ for item in functions if isinstance(item, FunctionType)]
-    compiled = compile(sources.read(module.path) or b"", module.path, "exec", dont_inherit=True)
     written = set(map(_behaviour, _nested(compiled)))
-    stale = any(os.path.abspath(code.co_filename) == module.path and _behaviour(code) not in written for code in codes)
-    cached = getattr(loaded, "__cached__", None)
-    suspect = cached and os.path.exists(cached) and os.stat(cached).st_mtime_ns <= os.stat(module.path).st_ctime_ns
-    if cached and suspect and _behaviour(loaded.__loader__.get_code(module.name)) != _behaviour(compiled):  # type: ignore[union-attr]
-        os.unlink(cached)
-        raise OldBytecode(f"Python loaded an old .pyc file for {file_name(module.path)}. Start again.")
-    if stale:
+    if any(os.path.abspath(code.co_filename) == module.path and _behaviour(code) not in written for code in codes):
         raise UserError(f"{file_name(module.path)} has changed since Python loaded it. Start again, or reload it.")

@@ -8,19 +8,16 @@ import re
 import site
 import sys
 import sysconfig
-from dataclasses import dataclass, field
-
-import msgspec
+from dataclasses import dataclass
 
 from contrib.engine import sources
-from contrib.engine.code.outline import VERSION, Outline, Piece, outline
+from contrib.engine.code.outline import Outline, Piece, outline
+from contrib.engine.code.store import Store
 from contrib.engine.naming import digest, file_name
 from contrib.errors import UserError
 
 _COUNTED_WHEN_INSTALLED = ("tasks", "contrib.query")
-_CACHE_SALT = f"{VERSION} {sys.version_info[:2]}".encode()
-_outlines: dict[str, Outline] = {}
-_cached_on_disk: dict[str, msgspec.Raw] = {}
+_outlines = Store("outlines", Outline)
 
 
 @dataclass(eq=False)
@@ -31,13 +28,26 @@ class Module:
     path: str | None
     folders: list[str]
     label: str
-    outline: Outline
-    by_name: dict[str, list[Piece]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
+    @functools.cached_property
+    def text(self) -> str:
+        return digest(sources.read(self.path) or b"") if self.path else ""
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        if self.path is None:
+            return Outline([], {}, [], [])
+        if self.path.endswith((".pyc", *importlib.machinery.EXTENSION_SUFFIXES)):  # it counts by its bytes
+            return Outline([Piece([], self.text, [], [], [], [], False, [], effect=True)], {}, [], [])
+        return _outline_of(self.path)
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, list[Piece]]:
+        pieces: dict[str, list[Piece]] = {}
         for piece in self.outline.pieces:
             for name in piece.names:
-                self.by_name.setdefault(name, []).append(piece)
+                pieces.setdefault(name, []).append(piece)
+        return pieces
 
     def absolute(self, path: str) -> str:
         """An import's path with its leading dots resolved."""
@@ -49,35 +59,12 @@ class Module:
         return ".".join([*parts[: max(kept, 0)], rest])
 
 
-def load_outlines(cache: str) -> None:
-    try:
-        with open(cache, "rb") as file:
-            content = file.read()
-    except OSError:
-        return
-    if content[:32] == digest(content[32:]).encode():
-        _cached_on_disk.update(msgspec.msgpack.decode(content[32:], type=dict[str, msgspec.Raw]))
-
-
-def save_outlines(cache: str) -> None:
-    if _outlines.keys() - _cached_on_disk.keys():
-        older = list(_cached_on_disk.items())[-500:]
-        content = msgspec.msgpack.encode(dict(older) | _outlines)
-        with open(f"{cache}.{os.getpid()}", "wb") as file:
-            file.write(digest(content).encode() + content)
-        os.replace(file.name, cache)
-
-
 def _outline_of(path: str) -> Outline:
     source = sources.read(path) or b""
-    key = digest(_CACHE_SALT + source)
-    if key not in _outlines:
-        try:
-            cached = _cached_on_disk.get(key)
-            _outlines[key] = msgspec.msgpack.decode(cached, type=Outline) if cached else outline(source, path)
-        except SyntaxError as error:
-            raise UserError(f"{file_name(path)}, line {error.lineno}: {error.msg}.") from None
-    return _outlines[key]
+    try:
+        return _outlines.get(key := digest(source)) or _outlines.put(key, outline(source, path))
+    except SyntaxError as error:
+        raise UserError(f"{file_name(path)}, line {error.lineno}: {error.msg}.") from None
 
 
 @functools.cache
@@ -101,6 +88,7 @@ class Modules:
         self._folders = folders
         self._specs: dict[str, importlib.machinery.ModuleSpec | None] = {}
         self.project: dict[str, Module | None] = {}
+        self.asked: set[tuple[str, ...]] = set()
 
     def spec(self, name: str) -> importlib.machinery.ModuleSpec | None:
         if name not in self._specs:
@@ -135,6 +123,7 @@ class Modules:
 
     def get(self, name: str) -> Module | None:
         """The project's module of that name, if there is one."""
+        self.asked.add(("module", name))
         if name not in self.project:
             self.project[name] = self._load(name)
         return self.project[name]
@@ -148,12 +137,11 @@ class Modules:
         path = spec.origin if spec.has_location else None
         if not (path or folders) or not is_project(name, path or folders[0] + "/"):
             return None
-        if path and not path.endswith(".py"):  # a compiled extension counts by its bytes
-            whole = Piece([], digest(sources.read(path) or b""), [], [], [], [], False, [], effect=True)
-            return Module(name, path, folders, name, Outline([whole], {}, [], []))
+        if path:
+            sources.read(path)  # pins it
         # A file that is run as a script today may be imported by name tomorrow.
         label = os.path.basename(path).removesuffix(".py") if path and name == "__main__" else name
-        return Module(name, path, folders, label, _outline_of(path) if path else Outline([], {}, [], []))
+        return Module(name, path, folders, label)
 
     def script(self, path: str) -> Module:
         """A file as it is when run: part of its package, if it lies in one."""
@@ -161,10 +149,11 @@ class Modules:
         while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != "/":
             folder, package = os.path.split(folder)
             name = f"{package}.{name}"
-        return Module(name, path, [], file_name(path), _outline_of(path))
+        return Module(name, path, [], file_name(path))
 
     def version(self, top: str) -> str | None:
         """The version of the library that provides a top-level module, or None if it is not installed."""
+        self.asked.add(("version", top))
         spec = self.spec(top)
         if spec is None:
             return None

@@ -12,7 +12,6 @@ import msgspec
 
 from contrib.engine.naming import digest
 
-VERSION = 2
 EVERYTHING = ":*"
 """The reference that stands for this whole module."""
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

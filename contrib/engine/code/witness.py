@@ -44,6 +44,7 @@ class Witness:
         self._scripts: dict[str, str] = {}
         self._data: dict[str, tuple[str, list[int | None]]] = {}
         self._began_ns = time.time_ns() - 10_000_000  # file times are coarser than the clock
+        self._counts_data = True
         self._new: set[str] = set()
         self.written: set[str] = set()
         """Scripts and settings that the attempt has written for itself. They are its work, and not its code."""
@@ -92,7 +93,13 @@ class Witness:
     def data(self, path: str) -> None:
         """Count a small file of the project that the task has not declared."""
         name = self._name(path)
-        if name == path or name in self._data or STAGING_PREFIX in name or name.startswith("."):
+        if (
+            not self._counts_data
+            or name == path
+            or name in self._data
+            or STAGING_PREFIX in name
+            or name.startswith(".")
+        ):
             return
         apart = {self._name(os.path.join(self._home, folder(kind))) for kind in ("scratch", "cache", "logs")}
         if not _lies_in(name, self._known) and not _lies_in(name, apart):
@@ -130,6 +137,10 @@ class Witness:
         for name, path in paths.items():
             if path and path.endswith(".py") and is_project(name, path) and os.path.isfile(path):
                 self._scripts.setdefault(file_name(path), scripts.module_digest(path))
+
+    def stop_counting_data(self) -> None:
+        """A task that memoises its items stamps each of their files for itself."""
+        self._counts_data = False
 
     def digests(self) -> dict[str, str]:
         for name, files, changed_at in self._watched:

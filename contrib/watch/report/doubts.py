@@ -48,7 +48,7 @@ class _Inspector:
 
     def _find_edited_code(self, family: str, code: str) -> str | None:
         try:
-            before, now = self._journal.codes[code].units, self._codebase.of(self._classes[family]).units
+            before, now = self._journal.codes[code].units, self._codebase.of(self._classes[family]).found.units
         except Exception:
             self.unchecked.add(family)
             return None

@@ -15,7 +15,7 @@ import msgspec
 
 from contrib.engine import sources
 from contrib.engine.claims import runs_in
-from contrib.engine.code import modules
+from contrib.engine.code.store import stores
 from contrib.engine.display import count, duration, log_tail
 from contrib.engine.journal import Failure, Journal, Record, Stamped
 from contrib.engine.naming import file_name, log_name
@@ -170,7 +170,8 @@ def write(output: str, *, logs: bool) -> None:
             with open(target, "rb") as file:
                 if (start := file.read(1000)) and _MARK not in start:
                     raise UserError(f"{output} is not an earlier report. Remove it, or give another --output.")
-        modules.load_outlines(folder("state", "outlines"))
+        for store in stores:
+            store.load(folder("state"))
         with sources.pinning(), paused_collector():
             text = _render(_contents(journal, output, logs=logs))
         target.parent.mkdir(parents=True, exist_ok=True)
