@@ -48,9 +48,9 @@ def test_an_upload_killed_midway_leaves_nothing_partial(flow, place, relay_to, c
         assert place.read("out") == b"the last result"
         assert len(place.everything()) > 2
         os.kill(flow.reached("copied") if victim == "task" else running.process.pid, signal.SIGKILL)
-        relay.release()
         running.wait(ok=False)
         wait_for(lambda: not os.listdir(tmp_path / "tmp"))
+        relay.release()
         assert (place.everything() if victim == "task" else _visible(place)) == ["in", "out"]
         assert place.read("out") == b"the last result"
     flow.run("Copy")

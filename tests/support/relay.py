@@ -27,8 +27,7 @@ class Relay:
         self._left, self._cuts = count, True
 
     def release(self):
-        """Drop the stalled connections, and pass everything from now on."""
-        self._left = math.inf
+        """Drop the stalled connection."""
         self._released.set()
 
     def _accept(self):
@@ -50,8 +49,10 @@ class Relay:
                     self.received += len(data)
                 self._left -= len(data)
                 if self._left < 0:
+                    self._left = math.inf  # other connections go on
                     self.reached.set()
-                    self.release() if self._cuts else self._released.wait()
+                    if not self._cuts:
+                        self._released.wait()
                     break
                 sink.sendall(data)
         _hang_up(source, sink)
