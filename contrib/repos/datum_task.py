@@ -13,6 +13,7 @@ import luigi
 import msgspec
 from luigi.parameter import ParameterVisibility
 
+from contrib.engine.artifacts import visible
 from contrib.engine.shell import CommandFailed
 from contrib.engine.task import Task
 from contrib.errors import UserError
@@ -22,6 +23,7 @@ from contrib.repos.database import Database
 from contrib.repos.datums import Matches
 from contrib.repos.objects import Entry
 from contrib.repos.propagation import running_marker, work_folder
+from contrib.repos.settings import has_store
 from contrib.repos.spec import Spec, decode_spec, seconds
 from contrib.repos.transforms import Code
 
@@ -45,7 +47,9 @@ class Assignment(msgspec.Struct):
 
     def interruption(self) -> str:
         """Why the job must not go on, if so."""
-        if not os.path.exists(running_marker(self.store, self.job)):
+        if not visible(running_marker(self.store, self.job)):
+            if not has_store(self.store):
+                return f"{os.uname().nodename} cannot see the store {self.store}. Put it on a shared file system."
             return f"Job {self.job} was stopped."
         if time.time() > self.deadline:
             return f"Job {self.job} has run out of time."
