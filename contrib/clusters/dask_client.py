@@ -43,7 +43,9 @@ class ClientPool:
                     key, answer = ended.get(timeout=1)
                 except queue.Empty:
                     continue
-                result, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)
+                if isinstance(answer, Exception):
+                    raise answer
+                result, error = pickle.loads(answer)
                 if error:
                     raise error
                 index, future = unfinished.pop(key)

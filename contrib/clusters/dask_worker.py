@@ -74,7 +74,7 @@ def call(code: bytes, function: bytes, item: bytes) -> bytes:
 def serve(scheduler: str, *arguments: str) -> None:
     import dask.config
     from distributed.cli.dask_worker import main
-    from distributed.comm import get_address_host
+    from distributed.comm.addressing import get_address_host
     from distributed.utils import get_ip
 
     # Only on the interface that leads to the scheduler. Given `--protocol tls://`, Dask would choose another.

@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pyarrow.parquet
 import pytest
-from climate.observations import STATIONS, by_station, dly_row, expected, random_observations, result, text, write
+from climate.observations import (
+    STATIONS,
+    by_station,
+    csv_rows,
+    dly_row,
+    expected,
+    random_observations,
+    result,
+    text,
+    write,
+)
 
 FOUND = random_observations(random.Random(3), months=30)
 
@@ -38,13 +48,13 @@ def test_real_stations_give_the_published_answer(project, reference_data):
 
 def test_only_what_changed_is_read_again(project):
     found, arguments = dict(FOUND), ("--source", "données 2024", "--name", "tiny")
-    folder = write(project / "données 2024", by_station(found))
+    folder = write(project / "données 2024", by_station(found, csv_rows, "csv"))
     assert files_read(run(project, *arguments)) == len(STATIONS)
     assert result(project, "tiny") == expected(found)
     assert project.ran("TemperatureRange", *arguments) == set()
 
     # One station is removed, and a day of another arrives in two files, which must be read together.
-    (folder / f"{STATIONS[1]}.dly").unlink()
+    (folder / f"{STATIONS[1]}.csv").unlink()
     found = {key: days for key, days in found.items() if key[0] != STATIONS[1]}
     for element, value in (("TMAX", 99999), ("TMIN", -9998)):
         found[STATIONS[0], 2025, 1, element] = {2: (value, "   ")}

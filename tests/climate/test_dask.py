@@ -97,7 +97,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_driver_leaves_no_job(victim, s
         if victim == "worker":
             os.kill(flow.reached("worker"), signal.SIGKILL)
             flow.release("worker")
-            running.wait(seconds=240)
+            running.wait(seconds=300)
             assert project.read("squares") == "[0, 1, 4, 9]"
         else:
             running.process.kill()

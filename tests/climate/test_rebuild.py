@@ -65,3 +65,11 @@ def test_a_list_that_cannot_be_run(project, analyses, source, message):
     configure(project, analyses, source)
     assert message in project.luigi("Rebuild", ok=False).text
     assert not (project / "results").exists()
+
+
+@pytest.mark.parametrize("source", ["", "source = dly"])
+def test_with_no_list_the_demonstrations_run_but_never_beside_real_data(project, source):
+    configure(project, "", source)
+    planned = project.luigi("Rebuild", "--dry-run").text
+    assert "TemperatureRange" in planned
+    assert ("FitResults" in planned) == ("GenerateStations" in planned) == (not source)
