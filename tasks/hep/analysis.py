@@ -13,8 +13,12 @@ from tasks.hep.recipe import Recipe, check_texts, varying_keys
 from tasks.hep.samples import SAMPLES, Listing, check_keys, values_of
 from tasks.hep.schema import TOY, Document
 
-TOY_FILE = os.path.join(os.path.dirname(__file__), "toy.yml")
 NOMINAL = ""
+
+
+def toy_file() -> str:
+    """Not a constant, whose value would count as code and differ from one installation to the next."""
+    return os.path.join(os.path.dirname(__file__), "toy.yml")
 
 
 class Analysis:
@@ -97,7 +101,7 @@ def load(path: str) -> Analysis:
     # Luigi takes an empty flag, as from an unset shell variable, for no flag.
     if not path or (path == TOY and ("--config=" in sys.argv or ("--config", "") in itertools.pairwise(sys.argv))):
         raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
-    config, key = load_config(TOY_FILE if path == TOY else path), (os.getcwd(), path)
+    config, key = load_config(toy_file() if path == TOY else path), (os.getcwd(), path)
     text = config.peek()
     if key not in _loaded or _loaded[key][0] is not text:
         _loaded[key] = text, Analysis(config, built_in=path == TOY)

@@ -46,7 +46,7 @@ def _save(figure: Figure, path: str, mark: str) -> None:
 
 def _hide(axes: Axes, hidden: Interval | None, label: str | None = None) -> None:
     if hidden:
-        axes.axvspan(*hidden, facecolor="0.9", edgecolor="0.75", hatch="//", linewidth=0, label=label, zorder=0)
+        axes.axvspan(*hidden, facecolor="0.9", edgecolor="0.75", hatch="//", linewidth=0, label=label, zorder=0.5)
 
 
 def draw_fit(found: Mapping[str, Any], hidden: Interval | None, axis: str, label: str, path: str, mark: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import uproot
 import yaml
 
-from tasks.hep.analysis import TOY_FILE
+from tasks.hep.analysis import toy_file
 from tasks.hep.physics import toy
 from tasks.hep.schema import Toy
 
@@ -16,7 +16,7 @@ PLAIN = {"samples": {"data": "ntuples/*.root"}, "fit": {"observable": "B_M", "ra
 
 def small_toy(**changes):
     """The built-in toy's analysis, with one small file for each of its samples."""
-    with open(TOY_FILE) as file:
+    with open(toy_file()) as file:
         text = yaml.load(file, yaml.CSafeLoader)
     text |= {"years": [2018], "toy": {"seed": 1, "files": 1, "signal": 700, "background": 12000, "simulation": 3000}}
     text["network"] |= {"folds": 2, "epochs": 8, "cut": {"figure_of_merit": "significance", "expected_signal": 600}}
