@@ -169,7 +169,7 @@ def test_the_daemon_runs_entries_on_the_users_cluster(service, tmp_path, webhook
             for task in ("Nightly", "Lacks"):
                 project.greenpipe("cron", "install", "* * * * *", "--module", "flow", task)
                 cleanup.callback(project.greenpipe, "cron", "remove", task)
-            wait_for(lambda: log_of(project).count("Ended: ") >= 2 and "Ended: ok" in log_of(project), 300)
+            wait_for(lambda: "Ended: ok" in log_of(project) and "Ended: failed" in log_of(project), 300)
         assert "\tslurm\t" in project.greenpipe("usage").stdout
     assert "Ended: failed with exit code 1." in log_of(project)
     assert "gone does not exist" in webhook.messages[0]["message"]

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import random
+from pathlib import Path
 
 import pytest
 from support.clusters import cluster_project
@@ -89,12 +91,17 @@ def test_secrets_reach_no_file_no_page_and_no_message(cluster, project, service,
         project.write("luigi.cfg", f"[notify]\nurls = {urls}\n")
         project.env.update(HOOK=f"{SECRET}-named", GREENPIPE_NOTIFY_URLS=f"json://{webhook.place}/{SECRET}-variable")
         run = flow.start_and_hold("nosy", "Nosy", "--token", "private value")
-        held = b"".join(file.read_bytes() for file in (project / ".greenpipe").rglob("*") if file.is_file())
+        held = b""
+        for folder, _, names in os.walk(project / ".greenpipe"):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):  # the run is renaming its files meanwhile
+                    held += Path(folder, name).read_bytes()
         flow.release("nosy")
         said = run.wait(ok=False).text + project.greenpipe("status").text + project.greenpipe("report", "--logs").text
     assert sorted(post.pop("path") for post in webhook.messages) == [
         f"/{SECRET}-{n}" for n in ("cfg", "named", "variable")
     ]
+    assert b"class Nosy" in held
     assert SECRET.encode() not in held
     (row,) = scheduler.rows()
     error = scheduler.call("fetch_error", task_id=row["id"])
