@@ -74,6 +74,12 @@ def test_four_vectors(events):
     assert found.First().value() == pytest.approx((*expected, math.hypot(apart, 0.5 - math.asinh(12 / 5))))
 
 
+def test_missing_momentum_needs_no_eta_or_mass(events):
+    met = events.Select(lambda e: {"pt": e.MET_pt, "phi": 0.5}.ToFourMomentum())
+    assert met.First().value() == {"pt": 10, "phi": 0.5}
+    assert met.Select(lambda v: ((v + v).pt, v.deltaphi(2))).First().value() == pytest.approx((20, -1.5))
+
+
 def test_top_level_operators(events):
     jets = events.SelectMany(lambda e: e.Jet_pt)
     assert jets.Where(lambda pt: pt > 30).value().tolist() == [50, 35, 45, 60]

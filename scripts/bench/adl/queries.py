@@ -58,7 +58,7 @@ STEPS: dict[int, list[tuple[str, str]]] = {
         (
             "Select",
             f"""lambda e: {{'electrons': {particles("Electron", "charge")}, 'muons': {particles("Muon", "charge")},
-                'met': {{'pt': e.MET_pt, 'phi': e.MET_phi}}.ToFourMomentum()}}""",
+                'met': {{'pt': e.MET_pt, 'phi': e.MET_phi}}}}""",
         ),
         (
             "Select",
@@ -77,7 +77,7 @@ STEPS: dict[int, list[tuple[str, str]]] = {
                 .Where(lambda one: one.p4.pt != e.z.ElementAt(0).p4.pt and one.p4.pt != e.z.ElementAt(1).p4.pt)
                 .OrderBy(lambda one: one.p4.pt).Last().p4}""",
         ),
-        ("Select", "lambda e: (2 * e.other.pt * e.met.pt * (1 - np.cos(e.other.deltaphi(e.met)))) ** 0.5"),
+        ("Select", "lambda e: (2 * e.other.pt * e.met.pt * (1 - np.cos(e.other.phi - e.met.phi))) ** 0.5"),
     ],
 }
 
