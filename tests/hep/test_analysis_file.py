@@ -14,8 +14,7 @@ from tasks.hep.reading import laid_over
 
 
 @pytest.fixture
-def checked(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def checked(tmp_path):
 
     def check(text, name="a.yml"):
         (tmp_path / name).write_text(text if isinstance(text, str) else yaml.dump(text, Dumper=yaml.CSafeDumper))

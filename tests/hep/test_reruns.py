@@ -41,14 +41,13 @@ def test_each_edit_reruns_only_what_follows_it(project, tmp_path):
         assert (clean / "results" / name).read_bytes() == (project / "results" / name).read_bytes()
 
 
-def test_every_key_counts_in_some_stage_before_the_last(tmp_path, monkeypatch):
+def test_every_key_counts_in_some_stage_before_the_last(tmp_path):
     """FitResults counts the whole file, so it alone could hide a stage that forgot one of its settings."""
     import yaml
 
     from tasks.hep import FitResults
     from tasks.hep.reading import laid_over
 
-    monkeypatch.chdir(tmp_path)
     base = hep.small_toy(spectra=["nTracks"])
 
     def settings(changes):

@@ -17,6 +17,16 @@ from tasks.hep.physics.network import Classifier
 
 HAS_EXTRA = all(map(importlib.util.find_spec, ("torch", "monotonicnetworks", "optuna")))
 pytestmark = pytest.mark.skipif(not HAS_EXTRA, reason='needs pip install ".[scan]"')
+HOLD_AFTER_THE_FIRST_TRIAL = """
+    import os, time
+
+    def replace(source, destination, replace=os.replace, **options):
+        replace(source, destination, **options)
+        if str(destination).endswith("fold_0.json"):
+            time.sleep(3600)
+
+    os.replace = replace
+"""
 
 
 def small_scan(*constants, **changes):
@@ -81,14 +91,16 @@ def test_without_the_extra_the_task_says_what_to_install(project):
 
 @pytest.mark.slow
 def test_the_scan_resumes_grows_protects_and_feeds_the_fit(project):
-    text = small_scan(10, trials=4)
+    text = small_scan(10)
     hep.save(project, text)
+    project.write("sitecustomize.py", HOLD_AFTER_THE_FIRST_TRIAL)
     running = project.start("luigi", "--module", "tasks", "NetworkScan", "--config", "analysis.yml")
     wait_for(lambda: list(project.path.glob("scratch/**/unfinished-*/fold_0.json")), 300)
     running.process.send_signal(signal.SIGINT)
     running.wait(ok=False)
+    (project / "sitecustomize.py").unlink()
     hep.run(project, task="NetworkScan")
-    assert "Resuming after" in next(project.path.glob("logs/OptimiseArchitecture/*.log")).read_text()
+    assert "Resuming after 1 finished" in next(project.path.glob("logs/OptimiseArchitecture/*.log")).read_text()
     assert not os.stat(project / "results/network_scan/lambda_10/trained_model.pt").st_mode & 0o222
     assert not list(project.path.glob("scratch/**/training_results.root"))
 
