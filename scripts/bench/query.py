@@ -8,18 +8,20 @@ import json
 import os
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from statistics import geometric_mean as mean
+from typing import Any
 
 import harness
 
 ADL, DATA = Path(__file__).parent / "adl", harness.WORK / "query-data"
 SAMPLE = harness.REFERENCE / "data/hep/Run2012B_SingleMu_1000.root"
 FILES, EVENTS = int(os.environ.get("QUERY_FILES", 10)), 2_000_000
-Times = dict[int, dict[str, float]]
+Times = dict[int, dict[str, Any]]
+"""By query: its entries, and each pass's wall and CPU seconds."""
 
 
 def root() -> dict[str, str]:
@@ -70,15 +72,11 @@ def run(name: str, command: list[object], inputs: list[Path], env: dict[str, str
     lines = {line["query"]: line for line in (json.loads(x) for x in timing.output.splitlines() if x.startswith("{"))}
     for key in ("seconds", "uncached", "repeat"):
         if key in lines[1]:
-            shown = " ".join(f"{line[key]:6.3f}" for line in lines.values())
+            shown = " ".join(f"{line[key][0]:6.3f}" for line in lines.values())
             print(f"  {name if key == 'seconds' else '  ' + key:18}{shown}", flush=True)
     if name == "greenpipe":
         harness.limit("peak memory", timing.megabytes, "MB", 1000)
     return lines
-
-
-def mean(times: Times, key: str = "seconds") -> float:
-    return statistics.geometric_mean(line[key] for line in times.values())
 
 
 def contest(kind: str, count: int, peers: dict[str, list[object]], first: float = 0, repeat: float = 0) -> None:
@@ -90,13 +88,15 @@ def contest(kind: str, count: int, peers: dict[str, list[object]], first: float 
     for times in theirs:
         for number, line in times.items():  # the peers compute in single precision, which moves a few entries
             assert abs(line["entries"] / ours[number]["entries"] - 1) < 1e-4, f"query {number} gives other entries"
-    best = {number: min((times[number] for times in theirs), key=lambda line: line["seconds"]) for number in ours}
-    for name, times in zip(peers, theirs, strict=True) if len(peers) > 1 else ():
-        harness.compare(f"{kind}, first pass", mean(ours), name, mean(times))
-    name = " or ".join(peers)
-    harness.compare(f"{kind}, first pass", mean(ours), name, mean(best), faster=first)
-    harness.compare(f"{kind}, with no cache", mean(ours, "uncached"), name, mean(best))
-    harness.compare(f"{kind}, repeat pass", mean(ours, "repeat"), name, mean(best), faster=repeat)
+    for clock, unit in enumerate(("", " (CPU time)")):
+        seconds = {name: [x["seconds"][clock] for x in own.values()] for name, own in zip(peers, theirs, strict=True)}
+        best = mean(map(min, zip(*seconds.values(), strict=True)))
+        own = {key: mean(line[key][clock] for line in ours.values()) for key in ("seconds", "uncached", "repeat")}
+        for name, times in seconds.items() if len(peers) > 1 else ():
+            harness.compare(f"{kind}, first pass{unit}", own["seconds"], name, mean(times))
+        passes = [("first pass", "seconds", first), ("no cache", "uncached", 0), ("repeat pass", "repeat", repeat)]
+        for title, key, target in passes:
+            harness.compare(f"{kind}, {title}{unit}", own[key], " or ".join(peers), best, faster=0 if clock else target)
 
 
 def by_hand() -> dict[str, list[object]]:
@@ -113,15 +113,15 @@ def func_adl_uproot() -> None:
 
 
 def lzma() -> None:
-    contest("lzma", 2, {"RDataFrame": rdataframe(), **by_hand()})
+    contest("lzma", min(2, FILES), {"RDataFrame": rdataframe(), **by_hand()})
 
 
 def rntuple() -> None:
-    contest("rntuple", 2, {"RDataFrame": rdataframe(), **by_hand()})
+    contest("rntuple", min(2, FILES), {"RDataFrame": rdataframe(), **by_hand()})
 
 
 def parquet() -> None:
-    contest("parquet", 2, {"pyarrow+awkward": by_hand()["uproot+awkward"]})
+    contest("parquet", min(2, FILES), {"pyarrow+awkward": by_hand()["uproot+awkward"]})
 
 
 def start() -> None:

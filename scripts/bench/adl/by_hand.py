@@ -4,14 +4,13 @@ import functools
 import itertools
 import json
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import awkward as ak
 import boost_histogram as bh
 import numpy as np
 import uproot
-from queries import AXES
+from queries import AXES, stopwatch
 
 uproot.ZLIB.library = uproot.compression._decompress_ZLIB.library = "deflate"
 KINEMATICS = ("pt", "eta", "phi", "mass")
@@ -119,7 +118,7 @@ def entries(number, path):
 
 if __name__ == "__main__":
     for number in (1, *QUERIES):  # the first pass pays for imports, and the second replaces it
-        began = time.perf_counter()
+        elapsed = stopwatch()
         with ThreadPoolExecutor(2) as threads:
             total = sum(threads.map(functools.partial(entries, number), sys.argv[1:]))
-        print(json.dumps({"query": number, "seconds": time.perf_counter() - began, "entries": total}))
+        print(json.dumps({"query": number, "seconds": elapsed(), "entries": total}))

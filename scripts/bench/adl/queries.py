@@ -1,5 +1,14 @@
 """The eight ADL benchmark queries of IRIS-HEP, as func_adl steps that greenpipe and func_adl_uproot both take."""
 
+import time
+from collections.abc import Callable
+
+
+def stopwatch() -> Callable[[], list[float]]:
+    """Gives the wall and CPU seconds since it was made."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    return lambda: [time.perf_counter() - wall, time.process_time() - cpu]
+
 
 def particles(kind: str, *fields: str) -> str:
     momentum = ", ".join(f"'{name}': e.{kind}_{name}" for name in ("pt", "eta", "phi", "mass"))

@@ -5,6 +5,7 @@
 #include <TROOT.h>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 
 using Floats = ROOT::RVecF;
 using Ints = ROOT::RVecI;
@@ -118,10 +119,12 @@ int main(int count, char **words) {
   ROOT::EnableImplicitMT(2);
   for (int query : {1, 1, 2, 3, 4, 5, 6, 7, 8}) { // the first pass pays for ROOT's start, and the second replaces it
     auto began = std::chrono::steady_clock::now();
+    auto spent = std::clock();
     ROOT::RDataFrame events("Events", files);
     double entries = 0;
     for (auto &histogram : book(events, query)) entries += histogram->Integral();
     std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
-    std::printf("{\"query\": %d, \"seconds\": %f, \"entries\": %.0f}\n", query, seconds.count(), entries);
+    std::printf("{\"query\": %d, \"seconds\": [%f, %f], \"entries\": %.0f}\n", query, seconds.count(),
+                double(std::clock() - spent) / CLOCKS_PER_SEC, entries);
   }
 }

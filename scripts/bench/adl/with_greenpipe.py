@@ -6,21 +6,20 @@ Each query's first pass has an empty cache, so it gains nothing from the columns
 import json
 import shutil
 import sys
-import time
 
 import luigi
-from queries import AXES, stream
+from queries import AXES, stopwatch, stream
 
 from contrib.query import Dataset
 
 
 def timed(number, cache_size="10GB", files=None):
     luigi.configuration.get_config().set("query", "cache_size", cache_size)
-    axes, began = AXES[number], time.perf_counter()
+    axes, elapsed = AXES[number], stopwatch()
     rows = stream(Dataset(sys.argv[1:][:files], threads=2), number)
     found = rows.AsHist(axes.get("", axes)).value()
     entries = sum(histogram.sum() for histogram in (found.values() if isinstance(found, dict) else [found]))
-    return time.perf_counter() - began, entries
+    return elapsed(), entries
 
 
 for number in sorted(AXES):
