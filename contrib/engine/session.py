@@ -320,7 +320,8 @@ class Session:
             names = ", ".join(map(file_name, edited[:3]))
             self._display.say(f"{names} changed during the run, which used the earlier text. Run again to apply it.")
         took = duration(time.time() - self._began)
-        self._display.note(f"Ran {count(len(self._ran), 'task')} in {took}." if self._ran else "Nothing to do.")
+        ran = sum(node.kind is not Kind.WRAPPER for node in self._ran)
+        self._display.note(f"Ran {count(ran, 'task')} in {took}." if ran else "Nothing to do.")
 
     def _wind_up(self) -> None:
         journal, complete = self._plan.journal, all(node.complete for node in self._nodes)
