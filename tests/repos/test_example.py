@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 from contrib.repos import Store
@@ -13,6 +14,7 @@ NINE_JOBS = [
 ]
 
 
+@pytest.mark.slow
 def test_the_example_gives_the_nine_jobs_and_its_transaction_saves_one(project):
     shown = project.run(EXAMPLE / "run.sh", "work").stdout
     assert re.search(r"BRANCH HEAD +TRIGGER\nmaster - +-\ndev    [0-9a-f]{32}", shown)

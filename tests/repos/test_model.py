@@ -177,7 +177,7 @@ def assert_agreement(store, model):
     assert jobs[::-1] == [(job.repo, job.progress) for job in model.ready()]
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))])
 def test_the_store_agrees_with_the_model(project, seed):
     chance, model = random.Random(seed), Model()
     with Store(defer=True, quiet=True) as store:

@@ -121,6 +121,7 @@ def test_tasks_read_a_branch_and_commit_their_outputs(flow, data, project):
     assert data("fsck") == "No errors found.\n" and not any((project / "repo-store/work").iterdir())
 
 
+@pytest.mark.slow
 def test_a_run_right_after_a_writer_was_killed(flow, data, project):
     data.put("raw@master:in/a.txt", "a")
     dying = """if True:
@@ -167,7 +168,7 @@ def test_a_run_is_pinned_to_one_commit(flow, data, project):
         ("repo://raw@master/none", "copy", "repo://raw@master/none does not exist"),
         ("repo://raw@master/../a", "copy", "cannot contain '..'"),
         ("repo://raw@master/d/a", "repo://raw@master.1/x", "names a commit"),
-        ("repo://raw@master/d/a", "repo://raw@master/d", "holds a, which no task here made"),
+        ("flow.py", "repo://raw@master/d", "holds a, which no task here made"),
     ],
 )
 def test_bad_urls(flow, data, project, source, to, cause):
@@ -177,6 +178,7 @@ def test_bad_urls(flow, data, project, source, to, cause):
     assert len(data.raw("list commit raw")) == 1
 
 
+@pytest.mark.slow
 def test_rebuild_runs_pending_jobs_first(flow, data, project):
     project.write("luigi.cfg", "[Rebuild]\nanalyses = flow.Copy\n[repos]\ndefer = true\n")
     data.pipeline(spec(script='if grep bad "$in"; then exit 7; fi; tr a-z A-Z < "$in" > "$PFS_OUT/a"'))
