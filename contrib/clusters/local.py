@@ -47,9 +47,9 @@ class _Pipe:
 
 
 def _serve(elsewhere: bool, connection: Connection) -> None:
-    connection.send_bytes(b"%d" % os.getpid())
-    process, link = TaskProcess(elsewhere=elsewhere), _Pipe(connection)
     with contextlib.suppress(EOFError, ConnectionError):
+        connection.send_bytes(b"%d" % os.getpid())
+        process, link = TaskProcess(elsewhere=elsewhere), _Pipe(connection)
         while True:
             order = decode_instruction(connection.recv_bytes())
             if isinstance(order, Order):  # not a letter that came too late
