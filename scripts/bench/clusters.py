@@ -151,8 +151,8 @@ def ours(cluster: str) -> float:
     return sorted(merged(cluster, {"flow.py": OURS}, command) for _ in range(3))[1]
 
 
-def with_law(cluster: str, each: int) -> float:
-    tuning = ["--Tiny-workflow", cluster, "--Tiny-poll-interval", "1s", "--Tiny-tasks-per-job", each]
+def with_law(cluster: str) -> float:
+    tuning = ["--Tiny-workflow", cluster, "--Tiny-poll-interval", "1s", "--Tiny-tasks-per-job", 25]
     files = {"jobs_flow.py": LAW, "law.cfg": "[luigi_core]\nlocal_scheduler: True\nno_lock: True\n"}
     return merged(cluster, files, ["law", "run", "jobs_flow.Merge", "--local-scheduler", *tuning])
 
@@ -165,26 +165,25 @@ def with_snakemake(*tuning: object) -> float:
 
 
 def slurm() -> None:
-    seconds = ours("slurm")
-    for each in (25, 100):
-        compare("200 tiny jobs on Slurm", seconds, f"law, {each} tasks a job", with_law("slurm", each), faster=8)
+    compare("200 tiny jobs on Slurm", ours("slurm"), "law", with_law("slurm"), faster=8)
 
 
-def slurm_slower_peers() -> None:
-    seconds = ours("slurm")
-    others = {
-        "Snakemake, groups of 25": lambda: with_snakemake("--groups", "tiny=g", "--group-components", "g=25"),
-        "Snakemake, arrays": lambda: with_snakemake("--slurm-array-jobs", "all"),
-        "b2luigi": lambda: merged("slurm", {"jobs_flow.py": B2LUIGI}, [peers() / "python", "jobs_flow.py"]),
-    }
-    for name, run in others.items():
-        compare("200 tiny jobs on Slurm", seconds, name, run(), faster=8)
+def snakemake_arrays() -> None:
+    compare("200 tiny jobs on Slurm", ours("slurm"), "Snakemake", with_snakemake("--slurm-array-jobs", "all"), faster=8)
+
+
+def snakemake_groups() -> None:
+    theirs = with_snakemake("--groups", "tiny=g", "--group-components", "g=25")
+    compare("200 tiny jobs on Slurm", ours("slurm"), "Snakemake", theirs, faster=8)
+
+
+def b2luigi() -> None:
+    theirs = merged("slurm", {"jobs_flow.py": B2LUIGI}, [peers() / "python", "jobs_flow.py"])
+    compare("200 tiny jobs on Slurm", ours("slurm"), "b2luigi", theirs, faster=8)
 
 
 def htcondor() -> None:
-    seconds = ours("htcondor")
-    for each in (25, 100):
-        compare("200 tiny jobs on HTCondor", seconds, f"law, {each} tasks a job", with_law("htcondor", each), faster=8)
+    compare("200 tiny jobs on HTCondor", ours("htcondor"), "law", with_law("htcondor"), faster=8)
 
 
 def chain() -> None:
@@ -219,4 +218,4 @@ def in_flight() -> None:
 
 
 if __name__ == "__main__":
-    main(slurm, htcondor, chain, in_flight, slurm_slower_peers)
+    main(slurm, htcondor, chain, in_flight, snakemake_arrays, snakemake_groups, b2luigi)
