@@ -24,6 +24,10 @@ REACHED = {
         {"p/__init__.py": "", "p/a.py": "def f():\n    from . import h\n    return h.one()\n", "p/h.py": TWO},
         *("from p.a import f", "pass", "f()"),
     ),
+    "package that imports itself": (
+        {"p/__init__.py": "from . import h\nfrom p import h\nimport p.h as h\n", "p/h.py": TWO},
+        *("import p", "pass", "p.h.one()"),
+    ),
     "method": ({"h.py": "class K:\n    def m(self):\n        return 1\n"}, "import h", "pass", "h.K().m()"),
     "default argument": ({"h.py": TWO + "def f(g=one):\n    return g()\n"}, "", "import h", "h.f()"),
     "mutated table": ({"h.py": TWO + "T = {}\nT['a'] = one\n"}, "", "import h", "h.T['a']()"),

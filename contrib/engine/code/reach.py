@@ -166,27 +166,29 @@ class Reach:
             name.startswith(("luigi.", "contrib.")) and name.endswith(("Task", "Config")) for name in probe.libraries
         ) or any(base is not piece and depth < 50 and self._is_task(home, base, depth + 1) for home, base in bases)
 
-    def resolve(self, module: Module, reference: str, depth: int = 0) -> Iterator[Found]:
+    def resolve(self, module: Module, reference: str, seen: set[tuple[Module, str]] | None = None) -> Iterator[Found]:
         """The statements that a reference means. Libraries, aliases and whole modules are counted on the way."""
-        if depth > 30:  # modules that import each other's everything
+        seen = set() if seen is None else seen
+        if (module, reference) in seen or reference.count(".") > 30:  # modules that import from each other
             return
+        seen.add((module, reference))
         if reference[0] != ":":
-            yield from self._resolve_import(module.absolute(reference), depth)
+            yield from self._resolve_import(module.absolute(reference), seen)
             return
         name, *rest = reference[1:].split(".")
         for piece in module.by_name.get(name, []):
             yield module, piece, rest
         for target in module.outline.aliases.get(name, []):
             self._note(f"{module.label}.{name}", f"import {module.absolute(target)}")
-            yield from self.resolve(module, ".".join([target, *rest]), depth + 1)
+            yield from self.resolve(module, ".".join([target, *rest]), seen)
         for star in module.outline.stars:
             source = self.modules.get(module.absolute(star).strip("."))
             if source is None:
                 self.libraries.add(module.absolute(star).strip("."))
             elif source is not module:
-                yield from self.resolve(source, reference, depth + 10)
+                yield from self.resolve(source, reference, seen)
 
-    def _resolve_import(self, path: str, depth: int) -> Iterator[Found]:
+    def _resolve_import(self, path: str, seen: set[tuple[Module, str]]) -> Iterator[Found]:
         parts = path.removesuffix(".").split(".")
         start = 2 if parts[0] == "contrib" else 1
         module = self.modules.get(".".join(parts[:start]))
@@ -201,7 +203,7 @@ class Reach:
                 if not defined and not module.outline.stars:
                     self._later.append(partial(self.add_whole, module))
                     self.imports_by_name |= "__getattr__" in module.by_name
-                yield from self.resolve(module, ":" + ".".join(parts[index:]), depth + 1)
+                yield from self.resolve(module, ":" + ".".join(parts[index:]), seen)
             if inner is None:
                 return
             module = inner
