@@ -10,6 +10,8 @@ import sys
 import sysconfig
 from dataclasses import dataclass
 
+import luigi
+
 from contrib.engine import sources
 from contrib.engine.code.outline import Outline, Piece, outline
 from contrib.engine.code.store import Store
@@ -70,6 +72,8 @@ def _outline_of(path: str) -> Outline:
 @functools.cache
 def _installed_folders() -> tuple[str, ...]:
     folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages(), site.getusersitepackages()]
+    beside_luigi = os.path.dirname(os.path.dirname(luigi.__file__))  # as after `pip install --target`
+    folders += [] if (os.getcwd() + "/").startswith(beside_luigi + "/") else [beside_luigi]
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
