@@ -121,8 +121,8 @@ def test_incremental_equals_clean_and_reruns_nothing_else(flow, seed):
             (project / victim).unlink(missing_ok=True)
             files[victim] = None
         elif action == "alter":
-            project.write(victim, "9" * len(str(files.get(victim))))
-            files[victim] = int(project.read(victim)) if files.get(victim) is not None else -1
+            project.write(victim, "x" * len(str(files.get(victim))))
+            files[victim] = None
         elif action == "touch":
             (project / "in/0").touch()
         elif action == "mid-run":
