@@ -123,7 +123,7 @@ class LocalArtifact(Artifact):
         staged = copy.copy(self.target)
         staged.path = self.staged_path(tag)
         try:
-            os.makedirs(staged.path if getattr(staged, "directory", False) else self.staging_folder(tag), exist_ok=True)
+            _make_folder(staged.path if getattr(staged, "directory", False) else staged.path.rpartition("/")[0])
         except OSError as error:
             raise UserError(f"it cannot write {self.name}: {error.strerror}.") from None
         if getattr(staged, "marker", False):
@@ -190,6 +190,13 @@ class LocalArtifact(Artifact):
     def remove(self) -> None:
         remove_path(self.name)
         self.expire()
+
+
+def _make_folder(path: str) -> None:
+    try:
+        os.mkdir(path)
+    except (FileNotFoundError, FileExistsError):
+        os.makedirs(path, exist_ok=True)
 
 
 def visible(path: str) -> bool:

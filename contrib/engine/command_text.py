@@ -70,6 +70,8 @@ def _fields(template: str) -> list[_Field]:
 
 
 def _value(field: str, lookup: Callable[[str], Any]) -> Any:
+    if field.isidentifier():
+        return lookup(field)
     root = re.split(r"[.\[]", field)[0]
     value = lookup(root)
     for attribute, index in _STEP.findall(field[len(root) :]):

@@ -264,7 +264,7 @@ class Plan:
             code = self.fingerprints.code(node)
             if code.id not in self.journal.codes:
                 self.journal.add(code)
-            record.code, record.facts = code.id, self.fingerprints.facts(node)
+            record.code = code.id
             record.temporary = [artifact.name for artifact in node.outputs if artifact.temporary]
             record.protected = [artifact.name for artifact in node.outputs if artifact.protected]
         return record
@@ -280,6 +280,7 @@ class Plan:
         if self.fingerprints.why_new(node) != ["never run"]:
             return None
         record = self.new_record(node, self.inputs(node), outputs, Usage())
+        record.facts = self.fingerprints.facts(node)
         named = [os.path.abspath(text) for text in node.parameters.values() if os.path.isfile(text)]
         files = [*(path for path, content in sources.pinned().items() if content), *named]
         record.reads = [config.whole_file(file_name(path)) for path in files if path.endswith(config.ENDINGS)]

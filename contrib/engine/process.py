@@ -35,8 +35,9 @@ def _is_importing() -> bool:
 
 
 def _plot_style(table: str) -> list[tuple[str, object]]:
-    settings = getattr(sys.modules.get("matplotlib"), table, {})
-    return [item for item in dict.items(settings) if not item[0].startswith("backend")]
+    if "matplotlib" not in sys.modules:
+        return []
+    return [item for item in dict.items(getattr(sys.modules["matplotlib"], table)) if not item[0].startswith("backend")]
 
 
 class TaskProcess:

@@ -1,6 +1,7 @@
 """Measuring what one attempt uses, in a process that runs many."""
 
 import contextlib
+import functools
 import os
 import resource
 import sys
@@ -9,6 +10,11 @@ import time
 from contrib.engine.journal import Usage
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+@functools.cache
+def _io_counters(pid: int) -> int:
+    return os.open("/proc/self/io", os.O_RDONLY)
 
 
 class Meter:
@@ -20,10 +26,10 @@ class Meter:
     def _read() -> tuple[float, int, int, int]:
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         read = written = 0
-        with contextlib.suppress(OSError):  # only Linux has it; it includes the children that have ended
-            descriptor = os.open("/proc/self/io", os.O_RDONLY)
-            fields = os.read(descriptor, 128).split()
-            os.close(descriptor)
+        with contextlib.suppress(
+            OSError, ValueError, IndexError
+        ):  # only Linux has it; it includes the children that have ended
+            fields = os.pread(_io_counters(os.getpid()), 128, 0).split()
             read, written = int(fields[1]), int(fields[3])
         cpu = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
         return cpu, read, written, max(own.ru_maxrss, children.ru_maxrss) * _MAXRSS_UNIT
