@@ -98,6 +98,8 @@ rule copy:
     output: "c/{{name}}.txt"
     shell: "cat {{input}} > {{output}}"
 """
+PATIENCE = 300
+"""Seconds after which Snakemake's checkpoint is stopped."""
 OURS = ["luigi", "--module", "flow", "Merge", "--workers", 2]
 
 
@@ -171,8 +173,11 @@ def dry_run() -> None:
 def checkpoint() -> None:
     work = Work("checkpoint", 10_000, inputs=False)
     ours = work.time(OURS, 3, work.reset)
-    print(f"checkpoint fanning out to 10,000: {ours.seconds:.3g} s; now Snakemake, which takes minutes", flush=True)
-    compare("checkpoint", ours.seconds, "Snakemake", work.time(snakemake(), 1, work.reset).seconds, faster=10)
+    work.reset()
+    stopped = ["sh", "-c", f'timeout {PATIENCE} "$@" || [ $? = 124 ]', "sh", *snakemake()]
+    theirs = timed(stopped, work.folder, env={"N": "10000"})
+    name = f"Snakemake, having made {len(list(work.folder.glob('c/*'))):,} of them,"
+    compare("a checkpoint that fans out to 10,000", ours.seconds, name, theirs.seconds, faster=10)
 
 
 if __name__ == "__main__":
