@@ -118,9 +118,12 @@ class _Tree(Table):
         return column
 
     def _boundaries(self) -> Iterable[int]:
-        # ROOT ends every branch's basket at the end of a cluster, so the branch with the fewest shows the clusters.
+        # ROOT ends every branch's basket at the end of a cluster. A part cut elsewhere would decompress some twice.
         split = [branch for branch, _ in self._branches.values() if branch.member("fWriteBasket") > 1]
-        return min(split, key=lambda branch: branch.member("fWriteBasket")).entry_offsets if split else ()
+        split.sort(key=lambda branch: branch.member("fWriteBasket"))
+        fewest, most = (split[0].entry_offsets, split[-1].entry_offsets) if split else ((), ())
+        shared = sorted(set(fewest) & set(most))
+        return shared if len(shared) > 2 else fewest
 
     def row_bytes(self, name: str) -> float:
         return float(self._branches[name][0].member("fTotBytes")) / max(1, self.entries)
