@@ -1,35 +1,14 @@
 """What greenpipe adds to Luigi. Importing it makes `luigi`, `luigi.run` and `luigi.build` use greenpipe's worker."""
 
-from contrib import launch
-from contrib.engine.config import Config, load_config
-from contrib.engine.hooks import RunReport, on_failure, on_success
-from contrib.engine.patterns import expand, matching, wildcards
-from contrib.engine.settings import folder
-from contrib.engine.targets import File, directory, marker, protected, target, temporary
-from contrib.engine.task import HTCondorTask, SlurmTask, Task, run_after
-from contrib.errors import UserError
+import os
+import sys
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Config",
-    "File",
-    "HTCondorTask",
-    "RunReport",
-    "SlurmTask",
-    "Task",
-    "UserError",
-    "directory",
-    "expand",
-    "folder",
-    "load_config",
-    "marker",
-    "matching",
-    "on_failure",
-    "on_success",
-    "protected",
-    "run_after",
-    "target",
-    "temporary",
-    "wildcards",
-]
+# Luigi is two thirds of the start-up of `greenpipe data`, which imports `contrib.public` itself if it comes to need it.
+if TYPE_CHECKING or [*map(os.path.basename, sys.argv[:2])] != ["greenpipe", "data"]:
+    from contrib.public import *  # noqa: F403
+    from contrib.public import __all__ as __all__
+else:
 
-launch.install()
+    def __getattr__(name: str) -> object:
+        return getattr(sys.modules.get("contrib.public"), name)

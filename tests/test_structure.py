@@ -13,6 +13,7 @@ LAYERS = [
     ["contrib.storage"],
     ["contrib.environments", "contrib.watch", "contrib.starter"],
     ["contrib.query", "contrib.launch"],
+    ["contrib.public"],
     ["contrib.repos"],
     ["contrib.cli"],
     ["tasks.hep", "tasks.climate", "tasks.metagenomics", "tasks.query"],

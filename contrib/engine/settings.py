@@ -43,10 +43,15 @@ def folder(kind: str, *parts: str) -> str:
     base = getattr(paths, kind).task_value("paths", kind)
     if not base:
         base = folder("scratch", "cache") if kind == "cache" else "."
-    base = os.path.expandvars(os.path.expanduser(base))
-    if unset := re.match(r"\$\w+", base):
-        raise UserError(f"luigi.cfg: [paths] {kind}: the variable {unset[0]} is not set.")
-    return os.path.join(base, *parts)
+    return os.path.join(expanded(base, f"[paths] {kind}"), *parts)
+
+
+def expanded(path: str, key: str) -> str:
+    """A path from luigi.cfg, with ~ and variables filled in."""
+    path = os.path.expandvars(os.path.expanduser(path))
+    if unset := re.match(r"\$\w+", path):
+        raise UserError(f"luigi.cfg: {key}: the variable {unset[0]} is not set.")
+    return path
 
 
 def usable_cores() -> int:

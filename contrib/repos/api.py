@@ -29,7 +29,7 @@ class Store(Browser):
         self, folder: Path | None = None, *, defer: bool = False, say: Callable[[str], None] = to_stderr, **options: Any
     ) -> None:
         super().__init__(folder, say=say)
-        self.defer, self.options = defer or bool(settings.repos().defer), options
+        self.defer, self.options = defer or settings.configured().defer, options
         self.queue: str | None = None
         """A transaction of the command line's, to which changes are added instead of being made."""
 

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from contrib.engine.stamps import STAGING_PREFIX
 from contrib.errors import UserError
 from contrib.repos import records
 from contrib.repos.addresses import Address, Parts, joined
@@ -258,8 +257,10 @@ def _write(path: str, blocks: Iterator[bytes]) -> None:
         with open(path, "wb") as stream:
             stream.writelines(blocks)
         return
+    if os.path.islink(path):  # /dev/stdout is one
+        path = os.path.realpath(path)
     os.makedirs(folder := os.path.dirname(path) or ".", exist_ok=True)
-    draft = os.path.join(folder, STAGING_PREFIX + os.urandom(8).hex())
+    draft = os.path.join(folder, f".{os.urandom(8).hex()}.part")
     try:
         with open(draft, "xb") as file:
             file.writelines(blocks)

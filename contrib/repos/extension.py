@@ -10,6 +10,7 @@ from luigi.task import flatten
 
 from contrib.engine.extensions import Extension
 from contrib.engine.settings import greenpipe
+from contrib.repos import section  # noqa: F401  its settings are flags of every run
 from contrib.repos.settings import PIN, has_store, store_folder
 
 

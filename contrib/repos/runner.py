@@ -9,6 +9,7 @@ from typing import Any
 
 import luigi
 
+import contrib.public  # noqa: F401  `greenpipe data` has started without the engine
 from contrib import launch
 from contrib.engine import extensions
 from contrib.engine.journal import Forget, Journal

@@ -1,21 +1,46 @@
-"""The [repos] section of luigi.cfg."""
+"""Where the store is, and whether jobs wait. Luigi is loaded only if its configuration has something to say."""
 
 import os
-
-import luigi
+import sys
+from typing import NamedTuple
 
 DATABASE = "store.sqlite"
+DEFAULT_STORE = "repo-store"
 PIN = "GREENPIPE_REPOS_PIN_1"
 """The variable that tells a run's tasks, on any node, which store they read and as of when."""
+LUIGI_FILES = ("/etc/luigi/client.cfg", "/etc/luigi/luigi.cfg", "client.cfg", "luigi.cfg")
 
 
-class repos(luigi.Config):
-    store = luigi.Parameter(default="repo-store", description="The folder that holds versioned data")
-    defer = luigi.BoolParameter(description="Only record jobs, and leave them to Rebuild or `greenpipe data run`")
+class Settings(NamedTuple):
+    store: str = DEFAULT_STORE
+    defer: bool = False
+
+
+def _may_be_configured() -> bool:
+    if "luigi" in sys.modules or not {"LUIGI_CONFIG_PATH", "LUIGI_CONFIG_PARSER"}.isdisjoint(os.environ):
+        return True
+    for path in LUIGI_FILES:
+        if os.access(path, os.R_OK):
+            with open(path, "rb") as file:
+                if b"repos" in file.read().lower():
+                    return True
+    return False
+
+
+def configured() -> Settings:
+    if not _may_be_configured():
+        return Settings()
+    import contrib.public  # noqa: F401  it tidies the configuration
+    from contrib.engine import cfg_text
+    from contrib.engine.settings import expanded
+    from contrib.repos.section import repos
+
+    cfg_text.check([repos])
+    return Settings(expanded(str(repos().store), "[repos] store"), bool(repos().defer))
 
 
 def store_folder(given: str | os.PathLike[str] | None = None) -> str:
-    return os.path.abspath(os.path.expanduser(given or str(repos().store)))
+    return os.path.abspath(os.path.expanduser(given) if given else configured().store)
 
 
 def has_store(folder: str) -> bool:

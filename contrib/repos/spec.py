@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from contrib.engine.resources import parse_duration, parse_memory
 from contrib.repos.addresses import checked_name
 from contrib.repos.globs import Glob
 
@@ -24,9 +23,13 @@ def parse_size(text: str) -> int:
 
 
 def seconds(text: str) -> int | None:
+    if not text:
+        return None
+    from contrib.engine.resources import parse_duration  # it loads Luigi
+
     if text.strip().isdigit():
         raise ValueError(f'the time {text!r} needs a unit: write it like "30s", "5m" or "1h30m"')
-    return parse_duration(text) if text else None
+    return parse_duration(text)
 
 
 class Trigger(_Section):
@@ -135,7 +138,7 @@ class Requests(_Section):
 
     @property
     def megabytes(self) -> int | None:
-        return max(1, parse_size(self.memory) // parse_memory(1)) if self.memory else None
+        return max(1, parse_size(self.memory) >> 20) if self.memory else None
 
 
 class Name(_Section):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from contrib.errors import UserError
@@ -22,13 +22,18 @@ _THREADS = 8
 _MOST_UNDER_WAY = 256
 
 
+def _servers() -> Any:
+    import contrib.public  # noqa: F401  it tidies the servers' sections of luigi.cfg
+    from contrib.storage import access
+
+    return access
+
+
 def read_source(location: str) -> bytes:
     if "://" not in location:
         with open(location, "rb") as file:
             return file.read()
-    from contrib.storage import access
-
-    return access.read_bytes(location)
+    return bytes(_servers().read_bytes(location))
 
 
 def listed_sources(location: str) -> list[str]:
@@ -127,8 +132,7 @@ class Upload:
                 raise UserError(f"{location} is a folder. Pass -r to put all that is in it.")
 
     def _add_url(self, url: str, file: Parts, folder: Parts | None) -> None:
-        from contrib.storage import access
-
+        access = _servers()
         found = access.stat(url) if folder is not None else None
         if found and found.is_folder and folder is not None:
             names = [entry.location for entry in access.list_files(url)]
@@ -139,9 +143,7 @@ class Upload:
             self._start(self._folder_for(parts), parts, self._fetch, location)
 
     def _fetch(self, url: str) -> Entry | bytes:
-        from contrib.storage import access
-
-        with access.open_binary(url) as stream:
+        with _servers().open_binary(url) as stream:
             return self._objects.taken(stream.read)
 
     def _folder_for(self, parts: Parts) -> Draft:

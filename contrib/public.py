@@ -1,0 +1,35 @@
+"""The names that `contrib` offers. Importing this puts greenpipe's worker in the place of Luigi's."""
+
+from contrib import launch
+from contrib.engine.config import Config, load_config
+from contrib.engine.hooks import RunReport, on_failure, on_success
+from contrib.engine.patterns import expand, matching, wildcards
+from contrib.engine.settings import folder
+from contrib.engine.targets import File, directory, marker, protected, target, temporary
+from contrib.engine.task import HTCondorTask, SlurmTask, Task, run_after
+from contrib.errors import UserError
+
+__all__ = [
+    "Config",
+    "File",
+    "HTCondorTask",
+    "RunReport",
+    "SlurmTask",
+    "Task",
+    "UserError",
+    "directory",
+    "expand",
+    "folder",
+    "load_config",
+    "marker",
+    "matching",
+    "on_failure",
+    "on_success",
+    "protected",
+    "run_after",
+    "target",
+    "temporary",
+    "wildcards",
+]
+
+launch.install()
