@@ -18,6 +18,10 @@ PART_ROWS = 200_000
 """A part is what one thread reads. Smaller ones lose time in Python, and larger ones leave the processor's cache."""
 
 
+class NoTable(UserError):
+    """The file has no bytes, or no tree."""
+
+
 class Chunk(dict[str, Any]):
     """Some rows of some columns: NumPy arrays, or awkward ones where sizes vary."""
 
@@ -166,4 +170,6 @@ def _table(source: Bytes, tree: str | None) -> Table:
         from contrib.query.parquet_files import ParquetTable
 
         return ParquetTable(source)
-    raise UserError(f"{source.location}: {'not a ROOT or Parquet file' if magic else 'the file is empty (0 bytes)'}.")
+    if not magic:
+        raise NoTable(f"{source.location}: the file is empty (0 bytes).")
+    raise UserError(f"{source.location}: not a ROOT or Parquet file.")

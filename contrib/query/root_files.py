@@ -5,7 +5,7 @@ import gc
 import math
 import queue
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import uproot
@@ -13,8 +13,8 @@ from uproot.source.chunk import Chunk, Source
 
 from contrib.errors import UserError, did_you_mean
 from contrib.query.arrays import Buffers, buffers_of, column_of_form
-from contrib.query.baskets import Branches, BranchReader, Layout, layout_of, plain_numbers, read_branches
-from contrib.query.files import Bytes, Table
+from contrib.query.baskets import Branches, Layout, layout_of, plain_numbers, read_branches
+from contrib.query.files import Bytes, NoTable, Table
 from contrib.query.schema import Column, Schema
 
 
@@ -59,7 +59,7 @@ def open_root(data: Bytes, tree: str | None) -> Table:
     kinds = ["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"]
     trees = list(dict.fromkeys(directory.keys(filter_classname=kinds, cycle=False)))
     if not trees:
-        raise UserError(f"{file}: the file holds no TTree or RNTuple.")
+        raise NoTable(f"{file}: the file holds no TTree or RNTuple.")
     if not tree:
         # NanoAOD and xAOD keep their bookkeeping in further trees.
         events = [name for name in trees if name in ("Events", "CollectionTree")]
@@ -139,26 +139,14 @@ class _Tree(Table):
         return Branches(self._data, layouts) if len(layouts) == len(names) else None
 
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        readers = {
-            name: BranchReader(self._data, layout)
-            if (layout := self._layout(name))
-            else _ObjectReader(*self._branches[name], self.schema.require(name), name)
-            for name in names
-        }
-        return read_branches(readers, start, stop, step)
+        branches = {name: self._layout(name) or functools.partial(self._interpreted, name) for name in names}
+        return read_branches(self._data, branches, start, stop, step)
 
-
-class _ObjectReader(NamedTuple):
-    """A branch that needs uproot's interpretation: text, nested vectors, packed floats, a list of leaves."""
-
-    branch: Any
-    field: str | None
-    column: Column
-    name: str
-
-    def read(self, start: int, stop: int, counted: object) -> Buffers:
-        array = self.branch.array(entry_start=start, entry_stop=stop, array_cache=None)
-        return buffers_of(array[self.field] if self.field else array, self.column, self.name)
+    def _interpreted(self, name: str, start: int, stop: int) -> Buffers:
+        """A branch that needs uproot's interpretation: text, nested vectors, packed floats, a list of leaves."""
+        branch, field = self._branches[name]
+        array = branch.array(entry_start=start, entry_stop=stop, array_cache=None)
+        return buffers_of(array[field] if field else array, self.schema.require(name), name)
 
 
 class _NTuple(Table):
