@@ -29,8 +29,13 @@ def _private_environment(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path):
-    made = Project(tmp_path / "project")
+def project_name():
+    return "project"
+
+
+@pytest.fixture
+def project(tmp_path, project_name):
+    made = Project(tmp_path / project_name)
     yield made
     made.close()
 

@@ -1,13 +1,10 @@
 import pytest
 from metagenomics.lab import Lab
-from support.project import Project
 
 
 @pytest.fixture
-def project(tmp_path):
-    made = Project(tmp_path / "mon étude")
-    yield made
-    made.close()
+def project_name():
+    return "mon étude"
 
 
 @pytest.fixture
