@@ -44,8 +44,15 @@ def _check_index(path: str, download: str) -> None:
 
 
 def is_fasta(path: str) -> bool:
-    """Whether a host reference has yet to be indexed. An index is often named after its FASTA file."""
-    return bool(_FASTA.search(path)) and not indexes(path)
+    """Whether a host reference has yet to be indexed. An index is often named after its FASTA file.
+
+    One that is older than the file may lack a genome that has been added since.
+    """
+    if not _FASTA.search(path):
+        return False
+    if not os.path.isfile(path):
+        return not indexes(path)
+    return os.path.getmtime(path) > max(map(os.path.getmtime, index_files(path)), default=-1)
 
 
 def fasta_stem(path: str) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import string
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
@@ -14,6 +15,10 @@ from contrib.storage import access
 
 _RECORDS = 20_000
 _BUFFER = 1 << 20
+_AS_DNA = bytes.maketrans(b"Uu.", b"TtN")
+"""Bowtie 2 takes U for an unknown base, so a host read spelt as RNA would pass for clean."""
+_LETTERS, _SCORES = string.ascii_letters.encode(), bytes(range(33, 127))
+_OTHER_PACKINGS = (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 
 
 @dataclass
@@ -36,6 +41,9 @@ def fetch(lanes: Sequence[Sequence[str]], destinations: Sequence[str]) -> Fetche
     Each read is named NAME/SERIAL/MATE. KneadData pairs reads by name, and quietly unpairs or drops them unless the
     names are unique and end in /1 and /2. Bowtie 2 breaks ties by a hash of the name up to its first slash, so with
     the serial after that, and KneadData's own "#0", the alignments are those of the untouched files.
+
+    KneadData also drops reads that trimming leaves under half as long as the very first one. If that is short, host
+    reads too short to align pass for clean, so the longest of the first block goes first.
     """
     fetched, serial = Fetched(), 0
     openings: dict[int, str] = {}
@@ -50,10 +58,12 @@ def fetch(lanes: Sequence[Sequence[str]], destinations: Sequence[str]) -> Fetche
                 if serial == first:
                     _check_opening(files, blocks, openings)
                     fetched.looks_like_phred64 |= _looks_like_phred64(blocks[0])
+                leader = 0 if serial else blocks[0].sequences.index(max(blocks[0].sequences, key=len))
                 for mate, (block, output) in enumerate(zip(blocks, outputs, strict=True), 1):
                     record = b"%%s/%%d/%d\n%%s\n+\n%%s\n" % mate
                     fields = zip(blocks[0].names, itertools.count(serial + 1), block.sequences, block.qualities)
-                    output.write(b"".join(map(record.__mod__, fields)))
+                    records = list(map(record.__mod__, fields))
+                    output.writelines([records.pop(leader), b"".join(records)])
                     fetched.longest = max(fetched.longest, max(map(len, block.sequences)))
                 serial += len(blocks[0].names)
             if serial == first:
@@ -66,9 +76,11 @@ def fetch(lanes: Sequence[Sequence[str]], destinations: Sequence[str]) -> Fetche
 def _opened(path: str) -> Iterator[BinaryIO]:
     """A local or remote file, unpacked if it is gzipped, whatever its name says."""
     with access.open_binary(path) as raw:
-        is_packed = raw.read(2) == b"\x1f\x8b"
+        start = raw.read(8)
+        if start.startswith(_OTHER_PACKINGS):
+            raise UserError(f"{path} is compressed, but not by gzip. Unpack it, or pack it with gzip.")
         raw.seek(0)
-        source: Any = igzip.IGzipFile(fileobj=raw, mode="rb") if is_packed else raw
+        source: Any = igzip.IGzipFile(fileobj=raw, mode="rb") if start.startswith(b"\x1f\x8b") else raw
         try:
             yield io.BufferedReader(source, _BUFFER)
         except EOFError:
@@ -91,7 +103,10 @@ def _blocks(path: str) -> Generator[_Block, None, None]:
 def _parsed(lines: list[bytes], path: str, done: int) -> _Block:
     headers, sequences, dividers, qualities = (lines[start::4] for start in range(4))
     marks = {header[:1] for header in headers}, {divider[:1] for divider in dividers}
-    if marks != ({b"@"}, {b"+"}) or len(lines) % 4 or list(map(len, sequences)) != list(map(len, qualities)):
+    if unusual := b"".join(sequences).translate(None, b"ACGTN"):
+        sequences = [bases.translate(_AS_DNA) for bases in sequences]
+    is_whole = marks == ({b"@"}, {b"+"}) and list(map(len, sequences)) == list(map(len, qualities))
+    if len(lines) % 4 or not is_whole or _foreign(unusual, b"".join(qualities)):
         for number, start in enumerate(range(0, len(lines), 4), done + 1):
             # The message quotes nothing of the record, which may be a host read.
             if fault := _fault(lines[start : start + 4]):
@@ -102,6 +117,10 @@ def _parsed(lines: list[bytes], path: str, done: int) -> _Block:
     )
 
 
+def _foreign(bases: bytes, qualities: bytes) -> bool:
+    return bool(bases.translate(None, _LETTERS + b".") or qualities.translate(None, _SCORES))
+
+
 def _fault(record: list[bytes]) -> str | None:
     if not record[0].startswith(b"@"):
         return "does not start with @"
@@ -109,7 +128,9 @@ def _fault(record: list[bytes]) -> str | None:
         return "is cut short"
     if not record[2].startswith(b"+"):
         return "has no + on its third line"
-    return "has bases and qualities of different lengths" if len(record[1]) != len(record[3]) else None
+    if len(record[1]) != len(record[3]):
+        return "has bases and qualities of different lengths"
+    return "has a character that is no base or no quality" if _foreign(record[1], record[3]) else None
 
 
 def _check_mates(files: Sequence[str], blocks: Sequence[_Block], done: int) -> None:
@@ -131,6 +152,10 @@ def _check_mates(files: Sequence[str], blocks: Sequence[_Block], done: int) -> N
 
 def _check_opening(files: Sequence[str], blocks: Sequence[_Block], openings: dict[int, str]) -> None:
     """Two files of one sample that open with the same reads are copies, whatever they are called."""
+    names = blocks[0].names
+    if len(files) == 1 and len(set(names)) > 1 and names[::2] == names[1::2]:
+        # As single-end reads, the mates of host reads would be kept.
+        raise UserError(f"{files[0]} holds interleaved pairs. Split it into a file for each mate.")
     for path, block in zip(files, blocks, strict=True):
         other = openings.setdefault(hash((*block.names, *block.sequences, *block.qualities)), path)
         if other != path:

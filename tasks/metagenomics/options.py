@@ -1,5 +1,6 @@
 """The `options` that a study passes through to a tool."""
 
+import itertools
 import os
 import re
 import shlex
@@ -17,10 +18,14 @@ _OURS = {
     "--resume --nucleotide-database --protein-database --metaphlan-options --remove-stratified-output -i -o -r",
 }
 """Options that decide what is read, where reads are written, or what the output looks like."""
-_WATCHED = "--bypass-prescreen --bypass-nucleotide-index --bypass-nucleotide-search --taxonomic-profile"
-"""Options that change the graph. The tools accept any abbreviation, which would go unnoticed here."""
+_WATCHED = (
+    "--bypass-prescreen --bypass-nucleotide-index --bypass-nucleotide-search --taxonomic-profile --decontaminate-pairs"
+)
+"""Options that change the graph or the checks. The tools accept any abbreviation, which would go unnoticed here."""
 _WHOLE = {"--metaphlan"}
 """Options in their own right, though they look like abbreviations of the above."""
+_FOLDERS = {"--bowtie2", "--trimmomatic", "--trf", "--fastqc", "--diamond", "--metaphlan"}
+"""Their values are paths even with no dot or slash in them."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,10 @@ def parse_options(
         if flag.startswith("--") and longer:
             raise UserError(f"{place}: options: write {flag} in full. Did you mean {longer[0]!r}?")
     files: list[str] = []
+    folders = {word for flag, word in itertools.pairwise(re.split("[=\0]", "\0".join(words))) if flag in _FOLDERS}
 
     def located(text: str) -> str:
-        path = resolve(text) if re.search(r"[./]", text) else ""
+        path = resolve(text) if re.search(r"[./]", text) or text in folders else ""
         if not os.path.exists(path):
             return text
         files.extend([path] if os.path.isfile(path) else [])

@@ -8,6 +8,7 @@ import luigi
 from luigi.task import flatten
 
 from contrib import Task, UserError, directory, target
+from contrib.engine.display import count
 from contrib.storage import access
 from tasks.metagenomics import samples
 from tasks.metagenomics.humann_tables import KINDS
@@ -36,6 +37,7 @@ class AbundanceTables(Task):
 
     config = luigi.Parameter()
     samples = luigi.ListParameter(significant=False, description="They count through their results")
+    inside = luigi.Parameter(default="", description="A subfolder, for tables that are not the whole study's")
 
     @property
     def memory(self) -> str:
@@ -45,12 +47,12 @@ class AbundanceTables(Task):
         return {name: _stages(self.config, name, lanes) for name, lanes in self.samples}
 
     def output(self) -> dict[str, luigi.LocalTarget]:
-        return {name: luigi.LocalTarget(Study(self.config).path(name)) for name in RESULTS}
+        return {name: luigi.LocalTarget(Study(self.config).path(self.inside, name)) for name in RESULTS}
 
     def run(self) -> None:
         from tasks.metagenomics import results
 
-        study = Study(self.config)
+        study, inputs = Study(self.config), self.input()
         finished = [
             results.Finished(
                 name,
@@ -58,16 +60,16 @@ class AbundanceTables(Task):
                 {table: file.path for table, file in made["tables"].items()},
                 access.local_path(made["profile"]) if "profile" in made else None,
             )
-            for name, made in self.input().items()
+            for name, made in inputs.items()
         ]
         source = (
             "gene families" if study.skips_prescreen else "given profile" if study.given_profile("") else "MetaPhlAn"
         )
-        excluded = [name for name in study.excluded if all(name != sample.name for sample in finished)]
+        excluded = [name for name in study.excluded if name not in inputs and not self.inside]
         paths = {name: file.path for name, file in self.output().items()}
         for remark in results.write_results(finished, excluded, source, paths, self.scratch()):
             self.announce(remark)
-        self.announce(f"The tables of {len(finished):,} sample{'s' * (len(finished) > 1)} are in {study.path()}")
+        self.announce(f"The tables of {count(len(finished), 'sample')} are in {study.path(self.inside)}")
 
 
 class _Upload(Task):
@@ -117,9 +119,10 @@ class UploadSample(_Upload):
 
 class UploadTables(_Upload):
     samples = luigi.ListParameter(significant=False)
+    inside = luigi.Parameter(default="")
 
     def requires(self) -> luigi.Task:
-        return AbundanceTables(config=self.config, samples=self.samples)
+        return self.clone(AbundanceTables)
 
 
 class Metagenomics(luigi.WrapperTask):
@@ -145,8 +148,10 @@ class Metagenomics(luigi.WrapperTask):
         study = Study(self.config)
         study.validate()
         found = self._samples(study)
-        tables = AbundanceTables(config=study.file, samples=found)
+        # One sample's tables must not replace the study's, here or where they are uploaded.
+        inside = f"samples/{found[0].name}/tables" if self.read_name1 and study.sources else ""
+        tables = AbundanceTables(config=study.file, samples=found, inside=inside)
         if not study.upload:
             return [tables]
         each = [upload(study.file, name, lanes) for name, lanes in found for upload in (UploadReads, UploadSample)]
-        return [tables, *each, UploadTables(config=study.file, samples=found)]
+        return [tables, *each, tables.clone(UploadTables)]

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import glob
 import io
 import os
 import posixpath
@@ -19,7 +20,9 @@ Files = tuple[str, ...]
 """One lane: a file of single-end reads, or the two files of its pairs."""
 LARGEST_SHEET = 50 << 20
 
-_FASTQ = re.compile(r"\.f(?:ast)?q(?:\.gz)?$", re.IGNORECASE)
+_FASTQ = re.compile(r"\.f(?:ast)?q(?:\.(?:gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+"""Packings that cannot be read are listed too, so that their samples fail and are not left out."""
+_CLEANED = re.compile(r"(?:^|/)samples/[^/]+/reads/(?:paired_[12]|unmatched_[12]|single)\.fastq\.gz$")
 _PARTS = re.compile(r"(?P<name>.+?)(?P<lane>[._-]L\d{3})?(?:[._-](?:R|read)?(?P<mate>[12])(?P<chunk>_\d{3})?)?", re.I)
 _MATE_INSIDE = re.compile(
     r"(?P<name>.+?)([._-]L\d{3})?[._-]R(?P<mate>[12])([._-]L\d{3})?(?P<chunk>_\d{3})?(?P<rest>[._-].+)?"
@@ -65,7 +68,7 @@ def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
         else:
             lanes += _read_sheet(source)
             continue
-        reads = [entry.location for entry in entries if _is_fastq(entry.location)]
+        reads = list(filter(_is_raw, [*(entry.location for entry in entries), *_broken_links(source)]))
         if not reads:
             raise UserError(f"samples: {source} holds no .fastq or .fq files. For subfolders, write FOLDER/**/*.gz.")
         loose += reads
@@ -99,8 +102,15 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _is_fastq(location: str) -> bool:
-    return bool(_FASTQ.search(location)) and not posixpath.basename(location).startswith(".")
+def _is_raw(location: str) -> bool:
+    """A FASTQ file, unless it is hidden or is a run's own result, which `**` reaches."""
+    return bool(_FASTQ.search(location)) and not (posixpath.basename(location)[0] == "." or _CLEANED.search(location))
+
+
+def _broken_links(source: str) -> list[str]:
+    """Listings pass over them, and their samples would vanish from the tables."""
+    pattern = os.path.join(glob.escape(source), "*") if os.path.isdir(source) else source
+    return sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.exists(path))
 
 
 def _joined(home: str, path: str) -> str:

@@ -115,17 +115,18 @@ class KneadData(_SampleTask):
 
     def _clean(self, raw: dict[str, str], work: Path) -> str:
         """Run KneadData, and give its log."""
-        indexes = [*self.indexes, *(genome.prefix for genome in self.genomes)]
+        indexes, jar = [*self.indexes, *(genome.prefix for genome in self.genomes)], self.trimmomatic
         with self.tool_log(work) as log:
             try:
+                # Core dumps, Java's crash reports and files that options ask for hold raw reads too.
                 self.shell(
-                    "TMPDIR={work} kneaddata {options} {reads} {indexes} {jar} --output {work}/out"
+                    "cd {work} && TMPDIR={work} kneaddata {options} {reads} {indexes} {jar} --output {work}/out"
                     " --output-prefix sample --reorder --serial --threads {cpus} --log {tool_log}",
                     work=work,
                     options=self.options.words,
                     reads=list(raw.items()),
                     indexes=[("--reference-db", os.path.abspath(index)) for index in indexes],
-                    jar=["--trimmomatic", os.path.dirname(self.trimmomatic)] if self.trimmomatic else [],
+                    jar=["--trimmomatic", os.path.abspath(os.path.dirname(jar))] if jar else [],
                     tool_log=log,
                 )
             except subprocess.CalledProcessError:

@@ -83,6 +83,11 @@ class Study:
             self.options(tool)
         if not self.host_references:
             raise UserError(f"{self.file}: kneaddata: give reference_db, or host reads would not be removed.")
+        if self.options("kneaddata").value("--decontaminate-pairs") == "lenient":
+            raise UserError(
+                f"{self.file}: kneaddata: options: `lenient` keeps reads that align to the host among the clean ones. "
+                "To keep their mates, use `unpaired`."
+            )
         if self.given_profile("") and self.skips_prescreen:
             raise UserError(f"{self.file}: humann: a taxonomic profile is ignored when the prescreen is bypassed.")
 
@@ -160,4 +165,4 @@ class Study:
         return bool(self._config.get("upload_reads", True))
 
     def path(self, *parts: str, kind: str = "results") -> str:
-        return os.path.join(folder(kind, str(self._config.get("name") or "metagenomics")), *parts)
+        return os.path.join(folder(kind, str(self._config.get("name") or "metagenomics")), *filter(None, parts))

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import random
 
@@ -14,7 +15,7 @@ FORWARD, REVERSE = ("".join(pair[mate] for pair in PAIRS).encode() for mate in (
 @pytest.fixture
 def fetch(tmp_path, monkeypatch):
     """Takes lanes of files' contents, and gives the lines of each file made."""
-    monkeypatch.setattr(fastq, "_RECORDS", 3)
+    monkeypatch.setattr(fastq, "_RECORDS", 4)
     monkeypatch.chdir(tmp_path)
 
     def run(*lanes):
@@ -38,6 +39,7 @@ def fetch(tmp_path, monkeypatch):
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: data + b"\n" * 14,
         bytes.rstrip,
+        lambda data: data.replace(b"T", b"U"),
     ],
 )
 def test_reads_are_the_same_however_they_were_saved(fetch, saved):
@@ -60,6 +62,10 @@ def test_names_are_unique_across_lanes_and_mates_share_them(fetch):
         ([(FORWARD, gzip.compress(FORWARD))], "L1_R1.fq and L1_R2.fq hold the same reads"),
         ([(FORWARD,), (FORWARD,)], "L1_R1.fq and L2_R1.fq hold the same reads"),
         ([(FORWARD[:-20],)], "record 9 has bases and qualities of different lengths"),
+        ([("".join(map("".join, PAIRS)).encode(),)], "L1_R1.fq holds interleaved pairs"),
+        ([(FORWARD[:-2] + b" ",)], "record 9 has a character that is no base or no quality"),
+        ([(b"@colours\nT012\n+\nIIII\n",)], "record 1 has a character that is no base"),
+        ([(bz2.compress(FORWARD),)], "L1_R1.fq is compressed, but not by gzip"),
         ([(b">fasta\nACGT\n",)], "record 1 does not start with @"),
         ([(FORWARD,), (gzip.compress(b""),)], "L2_R1.fq holds no reads"),
     ],

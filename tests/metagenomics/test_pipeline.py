@@ -93,6 +93,7 @@ def test_each_bad_sample_is_named_and_stops_no_other(lab):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_host_reads_do_not_outlast_a_killed_run(lab, stop):
     host_read = a_host_read(lab.add("A", hold=1, host=2))
+    lab.project.env["HELD"] = str(lab.project / "held")
     running = lab.project.start("luigi", "--module", "tasks", *lab.command())
     wait_for(lambda: (lab.project / "held").exists() or running.process.poll() is not None, 240)
     assert lab.files_holding(host_read), running.text
@@ -102,11 +103,17 @@ def test_host_reads_do_not_outlast_a_killed_run(lab, stop):
     assert not lab.files_holding(host_read)
 
 
-def test_two_read_names_choose_one_sample(lab):
+def test_two_read_names_choose_one_sample_and_leave_the_studys_tables(lab):
     lab.add("CSM7KOMH")
     lab.add("other")
     names = ["--read-name1", "CSM7KOMH_R1.fastq.gz", "--read-name2", "CSM7KOMH_R2.fastq.gz"]
-    assert lab.run(*names, "--until", "KneadData") == {"HostIndex", "KneadData CSM7KOMH"}
+    lab.config["upload"] = "archive"
+    ran = lab.run(*names)
+    assert ran >= steps("CSM7KOMH") and not ran & steps("other")
+    assert list(lab.table("samples/CSM7KOMH/tables/samples.tsv")) == ["CSM7KOMH"]
+    for top in (lab.result(""), lab.project / "archive"):
+        assert [path.name for path in top.iterdir()] == ["samples"]
+        assert (top / "samples/CSM7KOMH/tables/genefamilies_cpm.tsv").exists()
     assert len(lab.clean_names("CSM7KOMH")["paired_2"]) == 7
 
 

@@ -110,7 +110,14 @@ def test_reads_that_kneaddata_mishandles_by_itself(real_lab):
     lab.write_pairs("orphans", renamed(orphans, "@r{n}"))
     lab.write_pairs("short", [(f"@r/1\n{'A' * 50}\n+\n{'I' * 50}\n", f"@r/2\n{'C' * 50}\n+\n{'I' * 50}\n")])
     lab.write_pairs("old", [tuple(record.replace("I" * 100, "h" * 100) for record in pair) for pair in clean])
+    # Trimming leaves 20 bases of each host read, too few to align, and the first read is as short as a masked one.
+    masked = tuple(f"@masked/{mate}\n{'N' * 35}\n+\n{'#' * 35}\n" for mate in (1, 2))
+    stubs = [tuple(record.replace("I" * 100, "I" * 20 + "#" * 80) for record in pair) for pair in host]
+    lab.write_pairs("stubs", [masked, *stubs, *clean])
+    lab.write_pairs("rna", [tuple(record.replace("T", "U") for record in pair) for pair in host])
     lab.run("--until", "KneadData", ok=False)
+    assert counts_of(lab, "stubs") == [82, 42, 0, 0, 40]
+    assert counts_of(lab, "rna") == [40, 0, 0, 40, 0]
     for name in forms:
         assert counts_of(lab, name) == [40, 0, 0, 20, 20]
         assert [len(names) for names in lab.clean_names(name).values()] == [10, 10, 0, 0]
@@ -121,8 +128,7 @@ def test_reads_that_kneaddata_mishandles_by_itself(real_lab):
     assert "sample old: its qualities look like Phred+64" in lab.text
 
 
-@pytest.mark.parametrize("pairing", ["strict", "lenient"])
-def test_two_hosts_adapters_and_tandem_repeats_are_all_accounted_for(real_lab, pairing):
+def test_two_hosts_adapters_and_tandem_repeats_are_all_accounted_for(real_lab):
     lab, mouse = real_lab, World(seed=1)
     lab.project.write("db/mouse.fa", f">mouse\n{mouse.host}\n")
     lab.project.write("adapters.fa", ">adapter\nCTGTCTCTTATACACATCTCCGAGCCCACGAGAC\n")
@@ -137,11 +143,10 @@ def test_two_hosts_adapters_and_tandem_repeats_are_all_accounted_for(real_lab, p
     }
     # Debian's build exits 253 on success. Here it gets the exit code of other builds.
     trf = lab.project.write("bin/trf", '#!/bin/sh\n/usr/bin/trf "$@" || [ $? = 253 ]\n')
-    if pairing == "strict":
-        assert lab.run(ok=False) == set()
-        assert "this build of trf exits with an error" in lab.text and "--bypass-trf" in lab.text
+    assert lab.run(ok=False) == set()
+    assert "this build of trf exits with an error" in lab.text and "--bypass-trf" in lab.text
     trf.chmod(0o755)
-    lab.config["kneaddata"]["options"] += ["--trf", "./bin", "--decontaminate-pairs", pairing]
+    lab.config["kneaddata"]["options"] += ["--trf", "bin"]
     lab.run("--until", "KneadData")
     assert counts_of(lab, "A") == [44, 8, 2, 13, 21]
 

@@ -140,3 +140,10 @@ def test_names_on_the_command_line_and_exclusions():
     assert without(from_sheet(SHEET), ["007"]) == LISTED[:1]
     with pytest.raises(UserError, match=r"no sample 'rene'\. Did you mean 'rené'"):
         without(from_sheet(SHEET), ["rene"])
+
+
+def test_no_sample_is_passed_over_and_no_result_is_taken_for_one(tmp_path):
+    (tmp_path / "results/x/samples/a/reads").mkdir(parents=True)
+    (tmp_path / "gone.fq").symlink_to("/no/such/disk")
+    found = from_files(tmp_path, "a.fq", "b.fastq.bz2", "results/x/samples/a/reads/single.fastq.gz")
+    assert list(found) == [sample.name for sample in find_samples(["."], single_end=False)] == ["a", "b", "gone"]

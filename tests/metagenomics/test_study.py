@@ -1,5 +1,6 @@
 """The analysis file, and the options that it passes to the tools."""
 
+import os
 import random
 import shlex
 
@@ -32,6 +33,8 @@ def study(folder, text):
         (HOST + "humann: {options: [--bypass-prescreen], taxonomic_profile: p.tsv}\n", "profile is ignored"),
         ("kneaddata: {reference_db: db, options: --scratch=keep}\n", "--scratch is set by greenpipe"),
         ("kneaddata: {reference_db: db, options: [-s/keep]}\n", "-s is set by greenpipe"),
+        ("kneaddata: {reference_db: db, options: --decontaminate-pairs=lenient}\n", "keeps reads that align"),
+        ("kneaddata: {reference_db: db, options: --decon lenient}\n", "write --decon in full"),
         ("kneaddata: {reference_db: 's3://bucket/db'}\n", "must be on a file system"),
     ],
 )
@@ -86,6 +89,11 @@ def test_half_downloaded_and_foreign_databases_are_refused(tmp_path):
     (tmp_path / "hg.fa.rev.2.bt2").write_text("index")
     assert databases.indexes(str(tmp_path)) == databases.indexes(f"{tmp_path}/hg.fa.1.bt2") == [f"{tmp_path}/hg.fa"]
     assert not databases.is_fasta(f"{tmp_path}/hg.fa")
+    (tmp_path / "hg.fa").touch()
+    for edited, is_newer in ((1e9, False), (4e9, True)):
+        os.utime(tmp_path / "hg.fa", (edited, edited))
+        assert databases.is_fasta(f"{tmp_path}/hg.fa") == is_newer
+    (tmp_path / "hg.fa").unlink()
     (tmp_path / "uniref90_201901b.dmnd").touch()
     with pytest.raises(UserError, match=r"holds hg\.fa\.1\.bt2, and HUMAnN 3\.9 refuses"):
         databases.check_humann("protein_database", str(tmp_path))
