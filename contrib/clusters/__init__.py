@@ -50,6 +50,11 @@ class Clusters(Extension):
         return _setup((setting(task, "cluster") if varies else _pinned(type(task))) or cluster)
 
 
+def setup_of(family: type[luigi.Task], cluster: str) -> dict[str, str]:
+    """What a family's results owe to the cluster that it would run on."""
+    return _setup(_pinned(family) or cluster)
+
+
 @functools.cache
 def _pinned(cls: type[luigi.Task]) -> str | None:
     return luigi.configuration.get_config().get(cls.get_task_family(), "cluster", getattr(cls, "cluster", None))  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ from contrib.repos.browsing import Browser, Path, explained, to_stderr
 from contrib.repos.database import create_store
 from contrib.repos.propagation import changing
 from contrib.repos.spec import Spec, Trigger, encoded
+from contrib.repos.trees import EMPTY
 from contrib.repos.uploads import Source, Upload, read_source
 
 SpecSource = Mapping[str, Any] | Path | bytes
@@ -25,10 +26,8 @@ class JobsFailed(UserError):
 class Store(Browser):
     """For one thread. `options` are keywords of `luigi.build` for running datums, such as `workers` or `cluster`."""
 
-    def __init__(
-        self, folder: Path | None = None, *, defer: bool = False, say: Callable[[str], None] = to_stderr, **options: Any
-    ) -> None:
-        super().__init__(folder, say=say)
+    def __init__(self, folder: Path | None = None, *, defer: bool = False, **options: Any) -> None:
+        super().__init__(folder)
         self.defer, self.options = defer or settings.configured().defer, options
         self.queue: str | None = None
         """A transaction of the command line's, to which changes are added instead of being made."""
@@ -63,7 +62,7 @@ class Store(Browser):
             return
         from contrib.repos.runner import Runner
 
-        self._raise(Runner(db, self.options, self._say, nested=False).run_due, "The change is made, but:")
+        self._raise(Runner(db, self.options, nested=False).run_due, "The change is made, but:")
 
     def _raise(self, run: Callable[[], list[str]], *heading: str) -> None:
         with explained():
@@ -89,18 +88,21 @@ class Store(Browser):
 
         if self.db.in_transaction:
             raise UserError("Jobs cannot run inside a transaction.")
-        self._raise(Runner(self.db, self.options, self._say, nested=False).run_all)
+        self._raise(Runner(self.db, self.options, nested=False).run_all)
 
     # Repos, branches and commits
 
     def create_repo(self, repo: str, description: str = "") -> None:
+        """Create a repo, and the store if there is none."""
         self.create()
         self._apply(changes.create_repo, repo=repo, description=description)
 
     def update_repo(self, repo: str, description: str) -> None:
+        """Set a repo's description."""
         self._apply(changes.update_repo, repo=repo, description=description)
 
     def delete_repo(self, repo: str, *, force: bool = False) -> None:
+        """Delete a repo with all its commits."""
         self._apply(changes.delete_repo, repo=repo, force=force)
 
     def create_branch(self, address: str, head: str = "", *, trigger: Mapping[str, Any] | None = None) -> None:
@@ -115,6 +117,7 @@ class Store(Browser):
         )
 
     def delete_branch(self, address: str, *, force: bool = False) -> None:
+        """Delete a branch. Its commits stay."""
         repo, branch, _ = Address.of_commit(address)
         self._apply(changes.delete_branch, repo=repo, branch=branch, force=force)
 
@@ -125,10 +128,12 @@ class Store(Browser):
         return id
 
     def finish_commit(self, address: str, *, message: str = "") -> None:
+        """Finish an open commit."""
         repo, ref, _ = Address.of_commit(address)
         self._apply(changes.finish_commit, repo=repo, ref=ref, description=message)
 
     def delete_commit(self, address: str) -> None:
+        """Delete a commit, and the commits and jobs that came from it."""
         repo, ref, _ = Address.of_commit(address)
         self._apply(changes.delete_commit, repo=repo, ref=ref)
 
@@ -160,13 +165,15 @@ class Store(Browser):
             with Upload(db.objects, append=append) as upload:
                 fill(upload)
                 tree = upload.tree().stamp
+            if tree == EMPTY.stamp:
+                raise UserError(f"{target}: there is nothing to put: the source holds no file.")
             arguments = {"repo": target.repo, "ref": target.ref, "tree": tree, "append": append, "description": message}
             commit = self._record(changes.put_file, **arguments)
         self.follow_up()
         return str(commit or "")
 
     def delete_file(self, address: str) -> str:
-        """A file, a folder, or all that a glob matches."""
+        """Delete a file, a folder, or all that a glob matches."""
         repo, ref, path = Address.of_file(address)
         if not path:
             raise UserError(f"{address} names no file. For all of them, write {repo}@{ref}:/.")
@@ -193,7 +200,7 @@ class Store(Browser):
             )
         specs = read_specs(data, name, notices)
         for notice in notices:
-            self._say(notice)
+            to_stderr(notice)
         return specs, home_for(self.folder, home)
 
     def _set_pipelines(self, change: Callable[..., None], source: SpecSource, **more: bool) -> None:
@@ -210,22 +217,27 @@ class Store(Browser):
         self._set_pipelines(changes.update_pipeline, spec, reprocess=reprocess)
 
     def delete_pipeline(self, name: str, *, keep_repo: bool = False, force: bool = False) -> None:
+        """Delete a pipeline, its jobs and its output repo."""
         self._apply(changes.delete_pipeline, pipeline=name, keep_repo=keep_repo, force=force)
 
     def stop_pipeline(self, name: str) -> None:
+        """Kill its jobs, and start no more."""
         self._apply(changes.stop_pipeline, pipeline=name)
 
     def start_pipeline(self, name: str) -> None:
+        """Let a stopped pipeline catch up."""
         self._apply(changes.start_pipeline, pipeline=name)
 
     def run_pipeline(self, name: str) -> None:
-        """A new job on the same inputs. Datums that have succeeded are still skipped."""
+        """Start a new job on the same inputs. Datums that have succeeded are still skipped."""
         self._apply(changes.run_pipeline, pipeline=name)
 
     def stop_job(self, id: str) -> None:
+        """Kill a job. Its branch still reads as the last good output."""
         self._apply(changes.stop_job, job=id)
 
     def delete_job(self, id: str) -> None:
+        """Forget a job, after killing it if need be. Its output commit stays."""
         self._apply(changes.delete_job, job=id)
 
     # Upkeep

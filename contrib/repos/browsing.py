@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from contrib.errors import UserError
@@ -58,8 +58,8 @@ def explained() -> Iterator[None]:
 
 
 class Browser:
-    def __init__(self, folder: Path | None = None, *, say: Callable[[str], None] = to_stderr) -> None:
-        self.folder, self._say = store_folder(folder), say
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = store_folder(folder)
         self._opened: Database | None = None
 
     @property
@@ -174,7 +174,7 @@ class Browser:
         place, why = f"{address.repo}@{address.ref}", records.why_unreadable(commit)
         if not last:
             raise UserError(f"{place} has no data: {why}.")
-        self._say(f"{place}: {why}. This is the last good output, commit {last.id}.")
+        to_stderr(f"{place}: {why}. This is the last good output, commit {last.id}.")
         return last
 
     def _found(self, text: str) -> list[File]:

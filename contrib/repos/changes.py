@@ -276,7 +276,7 @@ def run_pipeline(db: Database, pipeline: str) -> None:
 def stop_job(db: Database, job: str) -> None:
     if (found := records.job(db, job)).finished:
         raise UserError(f"Job {job} has already ended.")
-    end_job(db, found, "killed", "it was stopped")
+    end_job(db, found, "killed", records.STOPPED)
 
 
 @_change

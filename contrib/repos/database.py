@@ -13,7 +13,7 @@ from contrib.repos.objects import StoredObjects, sync_folder
 from contrib.repos.settings import DATABASE, has_store
 from contrib.repos.trees import Trees
 
-FORMAT = 1
+FORMAT = 2
 _PATIENCE = 3600
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
@@ -25,7 +25,7 @@ CREATE TABLE repos (name TEXT PRIMARY KEY, created REAL NOT NULL, description TE
 CREATE TABLE commits (
     serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, repo TEXT NOT NULL REFERENCES repos ON DELETE CASCADE,
     branch TEXT NOT NULL, parent TEXT REFERENCES commits (id), tree TEXT NOT NULL, started REAL NOT NULL,
-    finished REAL, description TEXT NOT NULL, epoch TEXT, failure TEXT NOT NULL
+    finished REAL, description TEXT NOT NULL, epoch TEXT, failure TEXT NOT NULL, code TEXT
 );
 CREATE INDEX commits_by_repo ON commits (repo);
 CREATE INDEX commits_by_parent ON commits (parent);
@@ -35,6 +35,9 @@ CREATE TABLE branches (
 );
 CREATE TABLE readable_heads (serial INTEGER PRIMARY KEY, repo TEXT NOT NULL, branch TEXT NOT NULL, head TEXT);
 CREATE INDEX readable_heads_by_branch ON readable_heads (repo, branch, serial);
+CREATE TRIGGER branch_deleted AFTER DELETE ON branches BEGIN
+    INSERT INTO readable_heads (repo, branch) VALUES (old.repo, old.name);
+END;
 CREATE TABLE views (
     run TEXT NOT NULL, repo TEXT NOT NULL, branch TEXT NOT NULL, head TEXT NOT NULL, tree TEXT NOT NULL,
     written REAL NOT NULL, PRIMARY KEY (run, repo, branch)
@@ -46,7 +49,7 @@ CREATE TABLE provenance (
 CREATE INDEX provenance_by_input ON provenance (input);
 CREATE TABLE pipelines (
     name TEXT PRIMARY KEY REFERENCES repos, version INTEGER NOT NULL, spec TEXT NOT NULL, created REAL NOT NULL,
-    salt TEXT NOT NULL, epoch TEXT NOT NULL, stopped INTEGER NOT NULL DEFAULT 0, home TEXT NOT NULL, code TEXT
+    salt TEXT NOT NULL, epoch TEXT NOT NULL, stopped INTEGER NOT NULL DEFAULT 0, home TEXT NOT NULL
 );
 CREATE TABLE jobs (
     serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, pipeline TEXT NOT NULL REFERENCES pipelines ON DELETE CASCADE,
@@ -56,6 +59,7 @@ CREATE TABLE jobs (
     total INTEGER DEFAULT 0, bytes_in INTEGER DEFAULT 0, bytes_out INTEGER DEFAULT 0
 );
 CREATE INDEX jobs_by_state ON jobs (state);
+CREATE INDEX jobs_by_pipeline ON jobs (pipeline);
 CREATE TABLE attempted (
     job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, datum TEXT NOT NULL, state TEXT NOT NULL,
     files TEXT NOT NULL, log TEXT NOT NULL, PRIMARY KEY (job, datum)

@@ -28,7 +28,6 @@ from contrib.repos.spec import encoded, seconds
 from contrib.repos.transforms import code_of
 from contrib.repos.trees import EMPTY
 
-TIMED_OUT = "it ran past its job_timeout"
 _SAVE_SECONDS = 1
 _IS_READY = "id = ? AND state IN ('starting', 'running')"
 _TALLY = """UPDATE jobs SET (processed, recovered, failed) = (
@@ -48,11 +47,11 @@ class Execution:
         self.tasks: list[Datum] = []
         """The datums that have no result yet."""
         self._waiting: dict[str, Datum] = {}
-        self._made: list[Datum] = []
+        self._made: dict[str, Datum] = {}
         self._saved_at = time.monotonic()
         self._datums: dict[str, Matches] = {}
 
-    def begin(self) -> bool:
+    def begin(self, setup: Mapping[str, str]) -> bool:
         """False if the job has already ended."""
         db, job = self._db, self.job
         with db.reading():
@@ -60,7 +59,7 @@ class Execution:
                 return False
             pipeline, commits = records.pipeline(db, job.pipeline), records.inputs_of(db, job.output_commit)
             roots = {source: records.commit(db, id).root for source, id in commits.items()}
-        spec, code = pipeline.spec, code_of(pipeline, db.folder)
+        spec, code = pipeline.spec, code_of(pipeline, db.folder, setup)
         deadline = time.time() + (seconds(spec.job_timeout) or math.inf)
         self.assignment = Assignment(db.folder, job.id, job.output_commit, encoded(spec), code, commits, deadline)
         salt = pipeline.salt + code.digest + (job.id if spec.reprocess_spec == "every_job" else "")
@@ -80,19 +79,24 @@ class Execution:
             task.on_made = self._note_made
         return True
 
+    def _results(self) -> dict[str, str]:
+        """The output of each of its datums that has succeeded, in any job."""
+        query = "SELECT datum, tree FROM json_each(?) CROSS JOIN results ON pipeline = ? AND datum = value"
+        return dict(self._db.rows(query, json.dumps(list(self._datums)), self.job.pipeline))
+
     def _take_stock(self, code: str) -> set[str]:
         """Mark the job as running, and give the datums that have results."""
         db, job = self._db, self.job
-        known = set(db.column("SELECT datum FROM results WHERE pipeline = ?", job.pipeline))
+        known = set(self._results())
         earlier = db.column("SELECT datum FROM attempted WHERE job = ?", job.id)
-        void = {id for id in earlier if id not in known or id not in self._datums}
+        void = {id for id in earlier if id not in known}
         db.for_each("DELETE FROM attempted WHERE job = ? AND datum = ?", [(job.id, id) for id in void])
-        skipped = len(known.intersection(self._datums).difference(earlier))
+        skipped = len(known.difference(earlier))
         statement = """UPDATE jobs SET state = 'running', restarts = restarts + (started IS NOT NULL),
             started = coalesce(started, ?), skipped = ?, total = ? WHERE id = ?"""
         db.rows(statement, time.time(), skipped, len(self._datums), job.id)
         db.rows(_TALLY, job.id, 0, 0)
-        db.rows("UPDATE pipelines SET code = ? WHERE name = ?", code, job.pipeline)
+        db.rows("UPDATE commits SET code = ? WHERE id = ?", code, job.output_commit)
         os.makedirs(self.assignment.folder, exist_ok=True)
         open(running_marker(db.folder, job.id), "w").close()
         return known
@@ -105,10 +109,11 @@ class Execution:
     # Taking results in
 
     def _note_made(self, task: Datum) -> None:
-        self._made.append(task)
+        if task.id in self._waiting:  # the engine may run a task a second time
+            self._made[task.id] = task
         if time.monotonic() - self._saved_at > _SAVE_SECONDS:
-            self._save(self._made)
-            self._made, self._saved_at = [], time.monotonic()
+            self._save(list(self._made.values()))
+            self._made, self._saved_at = {}, time.monotonic()
 
     def _save(self, tasks: list[Datum]) -> None:
         db, job = self._db, self.job
@@ -149,7 +154,7 @@ class Execution:
 
     def collect(self) -> None:
         """Store all that has been made, also by an earlier command that was killed."""
-        self._made = []
+        self._made = {}
         if made := [task for task in self._waiting.values() if os.path.exists(task.parcel)]:
             self._save(made)
 
@@ -162,7 +167,7 @@ class Execution:
     def conclude(self, failures: Mapping[str, str]) -> None:
         """End the job if every datum has had its turn, or its time is up. Otherwise it is left to begin again."""
         if self._waiting and time.time() > self.assignment.deadline:
-            self._end("killed", TIMED_OUT)
+            self._end("killed", "it ran past its job_timeout")
         elif not self._waiting or (
             not self.assignment.interruption() and all(repr(task) in failures for task in self._waiting.values())
         ):
@@ -182,7 +187,7 @@ class Execution:
             self._end("failure", f"the datum {failed[0].files}{others} failed: {failures[repr(failed[0])].rstrip('.')}")
             return
         with db.holding_objects():
-            results = dict(db.rows("SELECT datum, tree FROM results WHERE pipeline = ?", self.job.pipeline))
+            results = self._results()
             wanted = [id for id in self._datums if id not in recovered]
             if not all(id in results for id in wanted):  # the job has been stopped, and they were dropped
                 return

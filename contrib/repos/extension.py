@@ -15,20 +15,19 @@ from contrib.repos.settings import PIN, has_store, store_folder
 
 
 def _run_jobs(store: str, workers: int) -> str:
-    from contrib.repos import records, runner
-    from contrib.repos.browsing import to_stderr
+    from contrib.repos import records
     from contrib.repos.database import Database
+    from contrib.repos.runner import Runner
 
-    settings = greenpipe()
     with contextlib.closing(Database(store)) as db:
-        if not settings.dry_run:
-            say = (lambda text: None) if settings.quiet else to_stderr
-            return "\n".join(runner.Runner(db, {"workers": workers}, say, nested=True).run_all())
-        problems: list[str] = []
-        pending = [(job.pipeline, "it is pending") for job in records.jobs(db, records.UNFINISHED)]
-        for pipeline, why in [*pending[::-1], *runner.outdated(db, problems)]:
-            print(f"A job of {pipeline} would run first: {why}.")
-        return "\n".join(problems)
+        runner = Runner(db, {"workers": workers}, nested=True)
+        if greenpipe().dry_run:
+            pending = [(job.pipeline, "it is pending") for job in records.jobs(db, records.UNFINISHED)]
+            for pipeline, why in [*pending[::-1], *runner.outdated()]:
+                print(f"A job of {pipeline} would run first: {why}.")
+        else:
+            runner.run_all()
+        return "\n".join(runner.problems)
 
 
 class Repos(Extension):

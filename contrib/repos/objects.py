@@ -7,6 +7,7 @@ import itertools
 import mmap
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
@@ -60,20 +61,51 @@ class _Joined(io.RawIOBase):
         return count
 
 
+class _Checked(io.FileIO):
+    """A stored file. Whoever reads it from start to end has it checked against its digest."""
+
+    def __init__(self, path: str, entry: Entry, fault: UserError) -> None:
+        super().__init__(path)
+        self._entry, self._fault, self._hasher, self._hashed = entry, fault, blake3(), 0
+        if os.fstat(self.fileno()).st_size != entry.size:
+            self.close()
+            raise fault
+
+    def readall(self) -> bytes:
+        content = bytearray()
+        while count := self.readinto(block := bytearray(_BLOCK)):
+            content += block[:count]
+        return bytes(content)
+
+    def readinto(self, buffer: Any) -> int:
+        start, count = self.tell(), super().readinto(buffer) or 0
+        if start <= self._hashed < start + count:
+            self._hasher.update(memoryview(buffer).cast("B")[self._hashed - start : count])
+            self._hashed = start + count
+        if self._hashed == self._entry.size and self._hasher.digest() != self._entry.digest:
+            raise self._fault
+        return count
+
+
 def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
-    """Views of one page-aligned buffer, each of them full but the last."""
-    buffer, filled = memoryview(mmap.mmap(-1, _DIRECT_BLOCK, mmap.MAP_PRIVATE)), 0
-    while count := source.readinto(buffer[filled:]):
-        if not (filled := (filled + count) % _DIRECT_BLOCK):
-            yield buffer
-    yield buffer[:filled]
+    """Page-aligned blocks, each of them full but the last. Each is overwritten when the next but one is asked for."""
+    memory = mmap.mmap(-1, 2 * _DIRECT_BLOCK, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # large pages make for fewer requests to the disk
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    for start in itertools.cycle((0, _DIRECT_BLOCK)):
+        block, filled = memoryview(memory)[start : start + _DIRECT_BLOCK], 0
+        while filled < _DIRECT_BLOCK and (count := source.readinto(block[filled:])):
+            filled += count
+        yield block[:filled]
+        if filled < _DIRECT_BLOCK:
+            return
 
 
 def _write(descriptor: int, block: memoryview) -> None:
     """What has to be synced anyway reaches the disk twice as fast if it bypasses the page cache."""
     while block:
         with contextlib.suppress(OSError):  # not every file system can
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0) * (len(block) == _DIRECT_BLOCK))
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT * (len(block) == _DIRECT_BLOCK))
         block = block[os.write(descriptor, block) :]
 
 
@@ -112,18 +144,23 @@ class Objects:
         return self.add_large(_Joined(itertools.chain([start], iter(lambda: read(_BLOCK), b""))))
 
     def add_large(self, source: io.RawIOBase) -> Entry:
-        """Safe in any thread. It hashes the very bytes that it writes, so a source may change meanwhile."""
+        """Safe in any thread. It hashes the very bytes that it writes, and reads the next while the disk is busy."""
         draft = os.path.join(self._drafts, os.urandom(16).hex())
         hasher, size = blake3(), 0
         try:
-            with open(draft, "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o444)) as file:
+            with (
+                open(draft, "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o444)) as file,
+                ThreadPoolExecutor(1) as writer,
+            ):
+                under_way: list[Future[None]] = []
                 for block in _aligned_blocks(source):
+                    if under_way:
+                        under_way.pop().result()
+                    under_way.append(writer.submit(_write, file.fileno(), block))
                     hasher.update(block)
                     size += len(block)
-                    _write(file.fileno(), block)
+                under_way.pop().result()
                 os.fsync(file.fileno())
-            if size <= SMALL:
-                raise UserError("A file shrank while it was being stored. Try again once nothing writes to it.")
             self.adopt(draft, hasher.digest())
         finally:
             with contextlib.suppress(FileNotFoundError):
@@ -192,21 +229,10 @@ class StoredObjects(Objects):
         if entry.size <= SMALL:
             return io.BytesIO(self.small(entry.digest))
         try:
-            if os.path.getsize(self.path(entry.digest)) != entry.size:
-                raise self._fault(entry.digest, "damaged")
-            return open(self.path(entry.digest), "rb")
+            return io.BufferedReader(_Checked(self.path(entry.digest), entry, self._fault(entry.digest, "damaged")))
         except FileNotFoundError:
             raise self._fault(entry.digest, "missing") from None
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
-        """The whole content, checked against its digest."""
-        if entry.size <= SMALL:
-            yield self.small(entry.digest)
-            return
-        hasher = blake3()
         with self.open(entry) as file:
-            while block := file.read(_BLOCK):
-                hasher.update(block)
-                yield block
-        if hasher.digest() != entry.digest:
-            raise self._fault(entry.digest, "damaged")
+            yield from iter(lambda: file.read(_BLOCK), b"")

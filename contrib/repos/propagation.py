@@ -97,8 +97,10 @@ def _test_trigger(db: Database, branch: Branch) -> None:
     if not watched or watched.id == branch.tested or (head and not head.finished and not head.epoch):
         return
     db.rows("UPDATE branches SET tested = ? WHERE repo = ? AND name = ?", watched.id, branch.repo, branch.name)
-    held = {commit.id for commit in records.ancestry(db, branch.head)}
-    newer = list(itertools.takewhile(lambda commit: commit.id not in held, records.ancestry(db, watched.id)))
+    newer = list(itertools.takewhile(lambda commit: commit.id != branch.head, records.ancestry(db, watched.id)))
+    if newer and not newer[-1].parent:  # the two branches have parted
+        held = {commit.id for commit in records.ancestry(db, branch.head)}
+        newer = [commit for commit in newer if commit.id not in held]
     growth = watched.root.size - records.root_of(records.readable(db, branch.head)).size
     amounts = [(growth, trigger.bytes), (sum(commit.is_readable for commit in newer), trigger.commits)]
     if newer and (all if trigger.all else any)(amount >= needed for amount, needed in amounts if needed):
@@ -142,11 +144,9 @@ def end_job(db: Database, job: records.Job, state: str, reason: str = "", tree: 
 
 def _note_readable_heads(db: Database) -> None:
     """Keep a log of what each branch reads as, so that one number pins every branch for a run."""
-    rows = db.rows("SELECT repo, branch, head, max(serial) FROM readable_heads GROUP BY repo, branch")
-    before = {(repo, branch): head for repo, branch, head, _ in rows}
-    now = dict.fromkeys(before)
-    for repo, branch, head in db.rows("SELECT repo, name, head FROM branches"):
-        unmoved = head == before.get((repo, branch))
-        now[repo, branch] = head if unmoved else (found := records.readable(db, head)) and found.id
-    moved = [(*key, head) for key, head in now.items() if before.get(key) != head]
-    db.for_each("INSERT INTO readable_heads (repo, branch, head) VALUES (?, ?, ?)", moved)
+    query = """SELECT * FROM (SELECT repo, name, head, (SELECT head FROM readable_heads AS log
+        WHERE log.repo = branches.repo AND branch = name ORDER BY serial DESC LIMIT 1) AS noted FROM branches)
+        WHERE head IS NOT noted"""
+    for repo, branch, head, noted in db.rows(query):
+        if (now := (found := records.readable(db, head)) and found.id) != noted:
+            db.rows("INSERT INTO readable_heads (repo, branch, head) VALUES (?, ?, ?)", repo, branch, now)

@@ -1,8 +1,8 @@
 """What the database says of repos, commits, branches, pipelines and jobs."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from contrib.errors import UserError, did_you_mean
 from contrib.repos.addresses import is_id
@@ -11,10 +11,12 @@ from contrib.repos.objects import Entry
 from contrib.repos.spec import Spec, Trigger, decode_spec, decode_trigger
 from contrib.repos.trees import EMPTY
 
+T = TypeVar("T")
 _REF = re.compile(r"([^.^~]+)(?:(\^+|~+)|[\^~]([0-9]{1,9})|\.([1-9][0-9]{0,8}))?").fullmatch
 NOW = 1 << 62
 UNFINISHED = "state IN ('held', 'starting', 'running')"
 """A job is held, and not listed, until all its input commits are finished."""
+STOPPED = "it was stopped"
 
 
 class Repo(NamedTuple):
@@ -37,6 +39,8 @@ class Commit(NamedTuple):
     """For a pipeline's output, the pipeline's epoch at the time."""
     failure: str
     """Why its job gave it no data."""
+    code: str | None = None
+    """A digest of the transform, scripts and image that its job ran."""
 
     @property
     def root(self) -> Entry:
@@ -68,8 +72,6 @@ class Pipeline(NamedTuple):
     stopped: bool
     home: str
     """The folder that the paths in its spec start from. A relative one starts from the store's parent."""
-    code: str | None
-    """A digest of the transform, scripts and image that its last job ran."""
 
 
 class Job(NamedTuple):
@@ -123,39 +125,35 @@ def jobs(db: Database, where: str = "1", *values: Any) -> list[Job]:
     return [Job(*row) for row in _select(db, "jobs", Job._fields, where, values)]
 
 
+def _the(found: list[T], missing: str, name: str = "", known: Callable[[], list[str]] = list) -> T:
+    if not found:
+        raise UserError(f"{missing}.{did_you_mean(name, known())}")
+    return found[0]
+
+
 def repo(db: Database, name: str) -> Repo:
-    for found in repos(db, "name = ?", name):
-        return found
-    raise UserError(f"There is no repo {name!r}.{did_you_mean(name, db.column('SELECT name FROM repos'))}")
+    return _the(repos(db, "name = ?", name), f"There is no repo {name!r}", name, lambda: [r.name for r in repos(db)])
 
 
 def pipeline(db: Database, name: str) -> Pipeline:
-    for found in pipelines(db, "name = ?", name):
-        return found
-    raise UserError(f"There is no pipeline {name!r}.{did_you_mean(name, db.column('SELECT name FROM pipelines'))}")
+    found = pipelines(db, "name = ?", name)
+    return _the(found, f"There is no pipeline {name!r}", name, lambda: [other.name for other in pipelines(db)])
 
 
 def job(db: Database, id: str) -> Job:
-    for found in jobs(db, "id = ?", id):
-        return found
-    raise UserError(f"There is no job {id!r}.")
+    return _the(jobs(db, "id = ?", id), f"There is no job {id!r}")
 
 
 def commit(db: Database, id: str) -> Commit:
-    for found in commits(db, "id = ?", id):
-        return found
-    raise UserError(f"Commit {id} has been deleted.")
-
-
-def find_branch(db: Database, repo_name: str, name: str) -> Branch | None:
-    return next(iter(branches(db, "repo = ? AND name = ?", repo_name, name)), None)
+    return _the(commits(db, "id = ?", id), f"Commit {id} has been deleted")
 
 
 def branch(db: Database, repo_name: str, name: str) -> Branch:
-    if found := find_branch(db, repo_name, name):
-        return found
-    known = [other.name for other in branches(db, "repo = ?", repo(db, repo_name).name)]
-    raise UserError(f"{repo_name} has no branch {name!r}.{did_you_mean(name, known)}")
+    def known() -> list[str]:
+        return [other.name for other in branches(db, "repo = ?", repo(db, repo_name).name)]
+
+    found = branches(db, "repo = ? AND name = ?", repo_name, name)
+    return _the(found, f"{repo_name} has no branch {name!r}", name, known)
 
 
 def ancestry(db: Database, id: str | None) -> Iterator[Commit]:

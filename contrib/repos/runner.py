@@ -4,22 +4,23 @@ import collections
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import luigi
 
 import contrib.public  # noqa: F401  `greenpipe data` has started without the engine
-from contrib import launch
+from contrib import clusters, launch
 from contrib.engine import extensions
 from contrib.engine.journal import Forget, Journal
-from contrib.engine.settings import folder
+from contrib.engine.settings import folder, greenpipe
 from contrib.errors import UserError
 from contrib.repos import changes, records
+from contrib.repos.browsing import to_stderr
 from contrib.repos.database import Database, locked, pipeline_lock
 from contrib.repos.datum_task import Datum
-from contrib.repos.execution import TIMED_OUT, Execution
-from contrib.repos.propagation import changing
+from contrib.repos.execution import Execution
+from contrib.repos.propagation import changing, head_of
 from contrib.repos.records import UNFINISHED, Job
 from contrib.repos.transforms import code_of
 
@@ -38,36 +39,46 @@ class _Gate(extensions.Extension):
             raise UserError(why)
 
 
-def outdated(db: Database, problems: list[str]) -> Iterator[tuple[str, str]]:
-    """The pipelines that need a job although their inputs have not moved, each with the reason."""
-    for pipeline in records.pipelines(db, "NOT stopped"):
-        jobs = records.jobs(db, "serial = (SELECT max(serial) FROM jobs WHERE pipeline = ?)", pipeline.name)
-        if jobs and not jobs[0].finished:
-            continue
-        try:
-            if jobs and (jobs[0].state == "failure" or jobs[0].reason == TIMED_OUT):
-                yield pipeline.name, "its last job failed"
-            elif pipeline.code and pipeline.code != code_of(pipeline, db.folder).digest:
-                yield pipeline.name, "its script or image changed"
-        except UserError as error:
-            problems.append(f"The pipeline {pipeline.name} cannot be checked: {error}")
-
-
 class Runner:
-    def __init__(self, db: Database, options: dict[str, Any], say: Callable[[str], None], *, nested: bool) -> None:
+    def __init__(self, db: Database, options: dict[str, Any], *, nested: bool) -> None:
         """`options` are keywords of `luigi.build`. A `nested` runner leaves hooks and notifications to its run."""
-        self._db, self._options, self._say, self._nested = db, options, say, nested
-        self._problems: list[str] = []
+        self._db, self._options, self._nested = db, options, nested
+        self.problems: list[str] = []
         self._stuck: set[str] = set()
         """Pipelines whose jobs cannot run now, through no fault of their datums."""
         self._rounds: collections.Counter[str] = collections.Counter()
         self._seen: dict[str, None] = {}
         self._ran: list[str] = []
 
+    def _setting(self, name: str) -> Any:
+        return self._options.get(name, getattr(greenpipe(), name))
+
+    def _say(self, text: str) -> None:
+        if not self._setting("quiet"):
+            to_stderr(text)
+
+    def _setup(self) -> dict[str, str]:
+        return clusters.setup_of(Datum, self._setting("cluster"))
+
+    def outdated(self) -> Iterator[tuple[str, str]]:
+        """The pipelines that need a job although their inputs have not moved, each with the reason."""
+        db = self._db
+        for pipeline in records.pipelines(db, "NOT stopped"):
+            head = head_of(db, *pipeline.spec.output)
+            if not head or not (output := records.commit(db, head)).finished:
+                continue
+            try:
+                if output.failure not in ("", records.STOPPED):
+                    yield pipeline.name, "its last job failed"
+                elif output.code and output.code != code_of(pipeline, db.folder, self._setup()).digest:
+                    yield pipeline.name, "its script, settings, image or cluster's setup changed"
+            except UserError as error:
+                self.problems.append(f"The pipeline {pipeline.name} cannot be checked: {error}")
+
     def run_all(self) -> list[str]:
         """Bring every pipeline up to date. Gives what went wrong."""
         db = self._db
-        if names := [name for name, _ in outdated(db, self._problems)]:
+        if names := [name for name, _ in self.outdated()]:
             with changing(db):
                 for pipeline in records.pipelines(db, "NOT stopped"):
                     if pipeline.name in names:
@@ -93,14 +104,17 @@ class Runner:
             elif job.finished:
                 verb = "failed" if job.state == "failure" else "was killed"
                 logs = f" See `greenpipe data logs --job {job.id}`." * bool(job.failed)
-                self._problems.append(f"{job.pipeline}: job {job.id} {verb}: {job.reason}.{logs}")
-        return self._problems
+                self.problems.append(f"{job.pipeline}: job {job.id} {verb}: {job.reason}.{logs}")
+        return self.problems
 
     def _ready(self) -> list[Job]:
         db = self._db
         with db.reading():
             unfinished = records.jobs(db, UNFINISHED)
-            inputs = {job.id: set(records.inputs_of(db, job.output_commit).values()) for job in unfinished}
+            inputs = collections.defaultdict[str, set[str]](set)
+            query = f"SELECT id, input FROM jobs JOIN provenance ON output = output_commit WHERE {UNFINISHED}"
+            for id, commit in db.rows(query):
+                inputs[id].add(commit)
         commits: set[str] = set()
         for job in reversed(unfinished):  # those that were held for an open commit follow it too
             if job.id in db.due or commits & inputs[job.id]:
@@ -128,7 +142,7 @@ class Runner:
 
     def _give_up(self, job: Job, why: str) -> None:
         self._stuck.add(job.pipeline)
-        self._problems.append(f"{job.pipeline}: job {job.id} is left pending: {why}")
+        self.problems.append(f"{job.pipeline}: job {job.id} is left pending: {why}")
 
     def _round(self, jobs: list[Job]) -> None:
         with contextlib.ExitStack() as cleanup:
@@ -138,8 +152,10 @@ class Runner:
                 cleanup.callback(execution.release)
                 try:
                     if self._rounds[job.id] == _MOST_ROUNDS:
-                        raise UserError(f"it has begun {_MOST_ROUNDS} times. Does it write to its own script?")
-                    begun += [execution] * execution.begin()
+                        raise UserError(
+                            f"it has begun {_MOST_ROUNDS} times. Does it write to its own script or settings?"
+                        )
+                    begun += [execution] * execution.begin(self._setup())
                 except UserError as error:
                     self._give_up(job, str(error))
                 self._rounds[job.id] += 1
@@ -164,8 +180,9 @@ class Runner:
         extensions.active.append(gate := _Gate())
         try:
             session = launch.run_part(tasks, dict(self._options), reported=not self._nested)
-        except ValueError as error:
-            raise UserError(str(error)) from None
+        except (UserError, ValueError, luigi.parameter.ParameterException) as error:
+            self.problems.append(str(error))
+            return {}, True
         finally:
             extensions.active.remove(gate)
         if session.interrupted:

@@ -28,7 +28,7 @@ def seconds(text: str) -> int | None:
     from contrib.engine.resources import parse_duration  # it loads Luigi
 
     if text.strip().isdigit():
-        raise ValueError(f'the time {text!r} needs a unit: write it like "30s", "5m" or "1h30m"')
+        raise ValueError("it needs a unit")
     return parse_duration(text)
 
 
@@ -162,8 +162,12 @@ class Spec(_Section):
 
     def __post_init__(self) -> None:
         checked_name(self.output_branch, "branch")
-        seconds(self.datum_timeout)
-        seconds(self.job_timeout)
+        for field, text in (("datum_timeout", self.datum_timeout), ("job_timeout", self.job_timeout)):
+            try:
+                seconds(text)
+            except ValueError:
+                advice = 'it needs a unit, and must be 1s or more: "30s", "5m" or "1h30m"'
+                raise ValueError(f"{field}: {text!r} is not a time; {advice}") from None
         for number, leaf in enumerate((leaf for leaf in self.input.leaves() if leaf.trigger), 1):
             leaf.branch = leaf.branch or checked_name(f"{self.pipeline.name}-trigger-{number}", "branch")
         for leaf in self.input.leaves():

@@ -31,6 +31,7 @@ _KUBERNETES: dict[type, str] = {
 }
 _ADVICE = {
     "cron": " Use `greenpipe cron install` to run on a schedule.",
+    "gpu": " Set `gpus` under [Datum] in luigi.cfg instead.",
     "secrets": " Set the variables in the environment instead.",
 }
 

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import re
+from collections.abc import Mapping
 
 import msgspec
 
 from contrib.engine import sources
 from contrib.engine.code import scripts
-from contrib.engine.naming import digest_of
+from contrib.engine.naming import digest, digest_of
 from contrib.errors import UserError
 from contrib.repos.records import Pipeline
 from contrib.repos.spec import Transform, encoded
@@ -32,7 +33,7 @@ class Code(msgspec.Struct):
     image: str
     image_identity: str
     scripts: dict[str, int | None]
-    """When each of its scripts last changed."""
+    """When each of its scripts and settings files last changed."""
     needs_pfs: bool
     """Whether it spells out /pfs, and shows no sign of using the variables instead."""
 
@@ -59,27 +60,39 @@ def _image(transform: Transform, home: str) -> tuple[str, str]:
     return name, containers.require(name)
 
 
-def code_of(pipeline: Pipeline, store: str) -> Code:
+def _files_of(words: list[str], projects: tuple[str, ...]) -> tuple[list[str], dict[str, bytes | None], list[object]]:
+    """The scripts that these words name, the content of every file that counts, and the digests of them all."""
+    named = sorted({path for _, path in scripts.named_scripts(words)})
+    with sources.pinning({}):
+        found = [scripts.script(path) for path in named]
+    mentioned = {*scripts.named_settings(words), *(path for script in found for path in script.settings)}
+    ours = [path for path in sorted(mentioned) if path.startswith(projects) and os.path.isfile(path)]
+    settings = {path: sources.on_disk(path) for path in ours if os.path.getsize(path) <= scripts.LARGEST}
+    files = {file: content for script in found for file, content in script.files.items()}
+    digests = [(os.path.relpath(path), digest(content or b"")) for path, content in settings.items()]
+    return named, files | settings, [*(script.digest for script in found), *digests]
+
+
+def code_of(pipeline: Pipeline, store: str, setup: Mapping[str, str]) -> Code:
+    """`setup` is what the cluster adds to it."""
     transform = pipeline.spec.transform
     home = os.path.normpath(os.path.join(os.path.dirname(store), pipeline.home))
     if not os.path.isdir(home):
         raise UserError(f"the folder of its spec, {home}, is gone. Use `update pipeline`.")
     folder = os.path.normpath(os.path.join(home, transform.working_dir))
-    texts = [*transform.cmd, *transform.stdin, *transform.err_cmd, *transform.err_stdin]
+    texts = [*transform.cmd, *transform.stdin, *transform.err_cmd, *transform.err_stdin, *transform.env.values()]
     words = [word for text in texts for word in dict.fromkeys([text, *scripts.words(text)])]
+    projects = tuple(os.path.join(os.path.realpath(path), "") for path in (home, folder, os.path.dirname(store)))
     with contextlib.chdir(folder if os.path.isdir(folder) else home):
-        named = sorted({path for _, path in scripts.named_scripts(words)})
         while True:
-            with sources.pinning({}):
-                found = [scripts.script(path) for path in named]
-            files = {file: content for script in found for file, content in script.files.items()}
-            times = {file: _changed_at(file) for file in files}
+            named, files, digests = _files_of(words, projects)
+            times = {file: _changed_at(file) for file in (*named, *files)}
             if all(content is None or sources.on_disk(file) == content for file, content in files.items()):
                 break
     image, identity = _image(transform, home)
-    text = b"\n".join([*(item.encode() for item in (*texts, *transform.env.values())), *filter(None, files.values())])
+    text = b"\n".join([*(item.encode() for item in texts), *filter(None, files.values())])
     return Code(
-        digest=digest_of([encoded(transform), [script.digest for script in found], identity]),
+        digest=digest_of([encoded(transform), digests, identity, setup]),
         home=home,
         folder=folder if named or transform.working_dir or not image else "",
         image=image,

@@ -61,6 +61,7 @@ class Upload:
 
     def __init__(self, objects: Objects, *, append: bool = False) -> None:
         self._objects, self._trees, self._append = objects, Trees(objects), append
+        self._store = os.path.realpath(objects.store)
         self._draft: Draft = {}
         self._pool = ThreadPoolExecutor(_THREADS)
         self._under_way: list[tuple[Draft, str, Future[Entry | bytes]]] = []
@@ -80,8 +81,7 @@ class Upload:
         if os.path.isdir(path):
             self.add_local(path, ())
             return self.tree()
-        with open(path, "rb", buffering=0) as file:
-            return self._objects.add_large(file) if os.path.getsize(path) > SMALL else self._objects.add(file.read)
+        return self._objects.settled(self._take(path))
 
     def _collect(self) -> None:
         for folder, name, future in self._under_way:
@@ -104,7 +104,11 @@ class Upload:
             if not isinstance(source, str | os.PathLike):
                 if len(sources) > 1 or not split_path(target):
                     raise UserError("Data from standard input or memory goes alone, to a path: repo@branch:/file.")
-                stream = io.BytesIO(source) if isinstance(source, bytes) else source
+                stream = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
+                if isinstance(stream, io.TextIOBase) or not hasattr(stream, "read"):
+                    raise UserError(
+                        f"A source is a path, a URL, bytes or a binary stream, not {type(source).__name__}."
+                    )
                 self.add_entry(split_path(target), self._objects.add(stream.read))
                 continue
             location = os.fspath(source)
@@ -116,6 +120,10 @@ class Upload:
                 folder = split_path(target)
                 inside = target.endswith("/") or not folder
                 file = split_path(f"{target}/{os.path.basename(_own_path(location))}") if inside else folder
+            elif _own_path(location).split("/")[0] == "..":
+                raise UserError(
+                    f"{location}: a path in a repo cannot contain '..'. Put it alone, to repo@branch:/path."
+                )
             else:
                 folder = file = split_path(f"{target}/{_own_path(location)}")
             if "://" in location:
@@ -173,7 +181,7 @@ class Upload:
             self._add_file(path, self._folder_for(parts), parts)
 
     def _add_folder(self, path: str, parts: Parts, above: tuple[str, ...]) -> None:
-        if (real := os.path.realpath(path)) == os.path.realpath(self._objects.store):
+        if (real := os.path.realpath(path)) == self._store:
             return
         if real in above:
             raise UserError(f"{path} is a symbolic link to a folder that contains it.")
@@ -194,12 +202,17 @@ class Upload:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             if os.fstat(descriptor).st_size > SMALL:
-                self._start(folder, parts, self._add_large, path)
+                self._start(folder, parts, self._take, path)
             else:
                 self._place(folder, parts, self._objects.add(functools.partial(os.read, descriptor)))
         finally:
             os.close(descriptor)
 
-    def _add_large(self, path: str) -> Entry:
+    def _take(self, path: str) -> Entry | bytes:
         with open(path, "rb", buffering=0) as file:
-            return self._objects.add_large(file)
+            if (before := os.fstat(file.fileno())).st_size <= SMALL:
+                return self._objects.taken(file.read)
+            entry = self._objects.add_large(file)
+            if (entry.size, os.fstat(file.fileno()).st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+                raise UserError(f"{path} changed while it was being stored. Try again once nothing writes to it.")
+        return entry

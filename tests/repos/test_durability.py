@@ -132,6 +132,31 @@ def test_garbage_collection_frees_only_what_is_deleted(store):
     assert store.list_jobs()[0].progress == "1 + 1 / 2"
 
 
+READERS = """
+import luigi
+from contrib import File, Task, target
+
+class Shell(Task):
+    def requires(self):
+        return File("repo://raw@master/a")
+
+    def output(self):
+        return target(f"read-by-{self.get_task_family()}")
+
+    def run(self):
+        self.shell("cp {input} {output}")
+
+class Python(Shell):
+    def run(self):
+        with self.input().open() as source, self.output().open("w") as file:
+            file.write(source.read())
+
+class Both(luigi.WrapperTask):
+    def requires(self):
+        return Shell(), Python()
+"""
+
+
 @pytest.mark.parametrize("size", [10, SMALL + 1])
 def test_damage_is_found_never_served_and_mended_by_another_put(store, data, project, size):
     store.put_file("raw@master:a", b"x" * size)
@@ -145,6 +170,9 @@ def test_damage_is_found_never_served_and_mended_by_another_put(store, data, pro
     with pytest.raises(UserError, match="damaged"):
         store.download("raw@master:a", "copy")
     assert not (project / "copy").exists()
+    project.write("flow.py", READERS)
+    assert project.luigi("Both", module="flow", ok=False).text.count("is damaged") >= 2
+    assert not list(project.path.glob("read-by-*"))
     assert "damaged" in data.pipeline(spec(), ok=False)
     store.put_file("raw@dev:a", b"x" * size)
     assert store.fsck() == []

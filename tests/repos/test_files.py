@@ -1,9 +1,11 @@
+import io
 import os
 import random
 
 import pytest
 
-from contrib.repos.objects import SMALL
+from contrib import UserError
+from contrib.repos.objects import SMALL, Objects
 
 
 def test_put_replaces_unless_told_to_append(data):
@@ -62,6 +64,7 @@ def test_a_list_as_people_save_it(data, project, web, encoding, given):
         ("raw@master -f d", "Pass -r"),
         ("raw@master", "goes alone, to a path"),
         ("raw@master:kept/x -f a", "/kept would be both a file and a folder"),
+        ("raw@master -r -f hollow", "holds no file"),
         ("raw@master -i empty", "lists no file"),
         ("raw@master -r -f loop", "link to a folder that contains it"),
         ("raw@master -r -f odd", "no control characters"),
@@ -73,13 +76,14 @@ def test_a_bad_put_changes_nothing(data, project, web, line, cause):
     data.put("raw@master:kept", "1")
     for name in ("a", "d/x", "empty", "loop/x", "odd/new\nline"):
         project.write(name, "")
+    (project / "hollow/inner").mkdir(parents=True)
     (project / "loop/self").symlink_to(".")
     message = data("put file " + line.replace("WEB", web), stdin="", ok=False)
     assert any(words in message for words in cause.split("|"))
     assert len(data.raw("list commit raw")) == 1
 
 
-@pytest.mark.parametrize("size", [0, SMALL, SMALL + 1, 4 << 20, 9_000_000])
+@pytest.mark.parametrize("size", [0, SMALL, SMALL + 1, 4 << 20, 17_000_000])
 def test_content_comes_back_whole(store, project, size):
     content = random.Random(size).randbytes(size)
     (project / "file").write_bytes(content)
@@ -89,6 +93,29 @@ def test_content_comes_back_whole(store, project, size):
     store.download("raw@master:file", "copy")
     assert (project / "copy").read_bytes() == store.get_file("raw@master:file") == 2 * content
     assert store.fsck() == []
+
+
+def test_a_file_that_changes_while_it_is_stored_is_refused(store, project, monkeypatch):
+    (file := project / "growing").write_bytes(bytes(SMALL + 1))
+    os.utime(file, (0, 0))
+    adopt = Objects.adopt
+    monkeypatch.setattr(Objects, "adopt", lambda *given: (file.write_bytes(b"1" * (SMALL + 1)), adopt(*given)))
+    with pytest.raises(UserError, match="growing changed while"):
+        store.put_file("raw@master", "growing")
+    assert store.list_commits("raw") == []
+
+
+def test_what_is_no_source_is_refused(store):
+    for source in (3, ["a"], io.StringIO("text")):
+        with pytest.raises(UserError, match="bytes or a binary stream"):
+            store.put_file("raw@master:a", source)
+
+
+def test_get_writes_through_a_link(data, project):
+    data.put("raw@master:a", "new")
+    (project / "link").symlink_to(project.write("elsewhere/a", "old"))
+    data("get file raw@master:a -o link")
+    assert (project / "link").is_symlink() and project.read("elsewhere/a") == "new"
 
 
 def test_get_list_and_delete(data, project):

@@ -158,9 +158,9 @@ def test_a_store_elsewhere_or_of_another_format(data, project):
     assert "holds other files" in data("--store full create repo a", ok=False)
     connection = sqlite3.connect("repo-store/store.sqlite")
     assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
-    connection.execute("PRAGMA user_version = 2")
+    connection.execute("PRAGMA user_version = 99")
     connection.close()
-    assert "format 2" in data("list repo", ok=False)
+    assert "format 99" in data("list repo", ok=False)
 
 
 def test_sizes_and_times_read_as_in_pachctl():

@@ -81,6 +81,39 @@ def test_an_edited_script_reprocesses_from_any_folder(data, project, monkeypatch
     assert data.files("up@master") == {"a": "two\n"}
 
 
+def test_settings_files_and_scripts_named_by_variables_count(data, project):
+    for name, text in {"given.yml": "1", "found.json": "2", "step.sh": 'echo 3 $(cat "$1" found.json)'}.items():
+        project.write(name, text + "\n")
+    data.pipeline(spec(script='sh $STEP given.yml > "$PFS_OUT/a"', transform={"env": {"STEP": "step.sh"}}))
+    data.put("raw@master:a", "a")
+    for name, old, result in (("given.yml", "1", "3 0 2"), ("found.json", "2", "3 0 0"), ("step.sh", "3", "0 0 0")):
+        project.edit(name, old, "0")
+        data("run")
+        assert data.files("up@master") == {"a": result + "\n"}
+    data("run")
+    assert len(data.jobs()) == 4
+
+
+def test_the_output_that_a_deleted_commit_uncovers_is_judged_by_its_own_script(data, project):
+    project.write("step.sh", 'echo old > "$PFS_OUT/${in##*/}"')
+    data.pipeline(spec(script="sh step.sh"))
+    data.put("raw@master:a", "a")
+    project.edit("step.sh", "old", "new")
+    data.put("raw@master:b", "b")
+    data("delete commit raw@master")
+    data("run")
+    assert data.files("up@master") == {"a": "new\n"}
+
+
+def test_deleting_a_failed_job_does_not_hide_its_failure(data, project):
+    data.pipeline(spec(script=f"[ -e mended ]; {UPPER}", datum_tries=1))
+    data.put("raw@master:a", "a", ok=False)
+    data(f"delete job {data.raw('list job')[0]['id']}")
+    project.write("mended", "")
+    data("run")
+    assert data.files("up@master") == {"a": "A"}
+
+
 def test_a_script_edited_during_its_job_gets_no_credit(data, project):
     project.write("step.sh", 'echo old > "$PFS_OUT/a"; touch begun; while [ ! -e go ]; do sleep 0.05; done')
     data.pipeline(spec(script="sh step.sh"))
@@ -232,9 +265,10 @@ def test_a_second_command_and_garbage_collection_beside_a_job(data, project):
     assert data("fsck") == "No errors found.\n"
 
 
-def test_a_run_that_cannot_start_leaves_its_job_pending(data):
+@pytest.mark.parametrize("options", [{"cluster": "nonesuch"}, {"workers": 0}, {"worker": 2}])
+def test_a_run_that_cannot_start_leaves_its_job_pending(data, options):
     data.pipeline(spec())
-    with Store(cluster="nonesuch") as store, pytest.raises(JobsFailed, match="left pending"):
+    with Store(**options) as store, pytest.raises(JobsFailed, match="left pending"):
         store.put_file("raw@master:a", b"a")
     data("run")
     assert data.jobs() == ["up 1 + 0 / 1 success"]

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -100,3 +101,21 @@ def test_datums_and_repo_targets_on_a_cluster(cluster, service, tmp_path):
         project.luigi("Total", "--cluster", cluster, module="flow")
         assert store.logs(store.list_jobs()[0].id).split() == [cluster] * 2
         assert store.get_file("totals@master:all") == b"AB"
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("cluster", ["htcondor", "ssh"])
+def test_a_change_to_a_clusters_setup_reprocesses(cluster, service, tmp_path):
+    with cluster_project(cluster, service, tmp_path) as project:
+        data = functools.partial(project.greenpipe, "data")
+        project.write("luigi.cfg", f"[Datum]\ncluster = {cluster}\n[{cluster}]\nsetup = export WORD=one\n")
+        project.write("up.json", json.dumps(spec(script='echo $WORD ${_CONDOR_SLOT:+htcondor} > "$PFS_OUT/a"')))
+        data("create", "repo", "raw")
+        data("put", "file", "raw@master", "-f", "up.json")
+        data("create", "pipeline", "-f", "up.json")
+        project.edit("luigi.cfg", "one", "two")
+        data("run")
+        data("run")
+        words = [data("get", "file", f"up@master.{number}:a").stdout.split() for number in (1, 2)]
+        assert words == [[word, *{cluster} - {"ssh"}] for word in ("one", "two")]
+        assert data("list", "job").stdout.count("success") == 2

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from contrib.cli.data.printing import details, is_raw, printed, size, table
-from contrib.cli.data.verbs import changes, ignored, reads, verb
+from contrib.cli.data.verbs import changes, forward, ignored, reads, verb
 from contrib.repos.api import Store
 from contrib.repos.browsing import File
 from contrib.repos.uploads import Source, listed_sources
@@ -17,6 +17,7 @@ _append = click.option(
     "-a", "--append", is_flag=True, help="Add to the end of existing files instead of replacing them."
 )
 _overwrite = ignored("-o", "--overwrite")
+_progress = click.option("--progress", is_flag=False, flag_value="true", hidden=True, expose_value=False)
 
 
 @verb("put file")
@@ -30,7 +31,7 @@ _overwrite = ignored("-o", "--overwrite")
 @ignored("-c", "--commit")
 @ignored("--compress")
 @ignored("-p", "--parallelism", is_flag=False)
-@click.option("--progress", is_flag=False, flag_value="true", hidden=True, expose_value=False)
+@_progress
 @changes
 def put_file(store: Store, address: str, files: tuple[str, ...], input_file: str | None, **options: Any) -> None:
     """Store files: in the branch's open commit, or else all in one new commit."""
@@ -39,23 +40,8 @@ def put_file(store: Store, address: str, files: tuple[str, ...], input_file: str
     store.put_file(address, *sources, **options)
 
 
-@verb("copy file")
-@click.argument("source", metavar="REPO@REF:PATH")
-@_address
-@_append
-@_overwrite
-@changes
-def copy_file(store: Store, source: str, address: str, append: bool) -> None:
-    """Copy a file or folder from any commit to a branch."""
-    store.copy_file(source, address, append=append)
-
-
-@verb("delete file")
-@_address
-@changes
-def delete_file(store: Store, address: str) -> None:
-    """Delete a file, a folder, or what a glob matches."""
-    store.delete_file(address)
+forward("copy file", click.argument("source", metavar="REPO@REF:PATH"), _address, _append, _overwrite)
+forward("delete file", _address)
 
 
 @verb("get file")
@@ -63,7 +49,7 @@ def delete_file(store: Store, address: str) -> None:
 @click.option("-o", "--output", help="Where to write it; by default, standard output.")
 @click.option("-r", "--recursive", is_flag=True, help="Copy a whole folder into --output.")
 @ignored("-p", "--parallelism", is_flag=False)
-@click.option("--progress", is_flag=False, flag_value="true", hidden=True, expose_value=False)
+@_progress
 @reads
 def get_file(store: Store, address: str, output: str | None, recursive: bool) -> None:
     """Print a file, or copy it out."""

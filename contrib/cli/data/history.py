@@ -6,41 +6,23 @@ from typing import Any
 import click
 
 from contrib.cli.data.printing import ago, details, printed, size, stamp, table
-from contrib.cli.data.verbs import changes, reads, verb
+from contrib.cli.data.verbs import changes, forward, reads, verb
 from contrib.repos.api import Store
 from contrib.repos.records import Branch, Commit, Repo
 
 _address = click.argument("address", metavar="REPO@REF")
+_branch_address = click.argument("address", metavar="REPO@BRANCH")
+_repo_name = click.argument("repo")
 _description = click.option("-d", "--description", default="")
 _force = click.option("-f", "--force", is_flag=True, help="Stop the pipelines that read it.")
 _message = click.option("-m", "--message", "--description", default="", help="The commit's description.")
 
-
-@verb("create repo")
-@click.argument("name")
-@_description
-@changes
-def create_repo(store: Store, name: str, description: str) -> None:
-    """Create a repo, and the store if there is none."""
-    store.create_repo(name, description)
-
-
-@verb("update repo")
-@click.argument("name")
-@_description
-@changes
-def update_repo(store: Store, name: str, description: str) -> None:
-    """Set a repo's description."""
-    store.update_repo(name, description)
-
-
-@verb("delete repo")
-@click.argument("name")
-@_force
-@changes
-def delete_repo(store: Store, name: str, force: bool) -> None:
-    """Delete a repo with all its commits."""
-    store.delete_repo(name, force=force)
+forward("create repo", _repo_name, _description)
+forward("update repo", _repo_name, _description)
+forward("delete repo", _repo_name, _force)
+forward("delete branch", _branch_address, _force)
+forward("finish commit", _address, _message)
+forward("delete commit", _address)
 
 
 def _repo(store: Store, repo: Repo) -> dict[str, Any]:
@@ -66,16 +48,16 @@ def list_repo(store: Store) -> None:
 
 
 @verb("inspect repo")
-@click.argument("name")
+@_repo_name
 @printed
 @reads
-def inspect_repo(store: Store, name: str) -> None:
+def inspect_repo(store: Store, repo: str) -> None:
     """Show a repo."""
-    details(_repo(store, store.inspect_repo(name)))
+    details(_repo(store, store.inspect_repo(repo)))
 
 
 @verb("create branch")
-@click.argument("address", metavar="REPO@BRANCH")
+@_branch_address
 @click.option("--head", default="", help="The branch or commit to point it at.")
 @click.option("-t", "--trigger", help="Follow this branch whenever a condition holds.")
 @click.option("--trigger-size", help="Condition: it has grown by this much, such as 100MB.")
@@ -90,15 +72,6 @@ def create_branch(store: Store, address: str, head: str, trigger: str | None, **
     store.create_branch(address, head, trigger={"branch": trigger, **given} if trigger else None)
 
 
-@verb("delete branch")
-@click.argument("address", metavar="REPO@BRANCH")
-@_force
-@changes
-def delete_branch(store: Store, address: str, force: bool) -> None:
-    """Delete a branch. Its commits stay."""
-    store.delete_branch(address, force=force)
-
-
 def _branch(branch: Branch) -> dict[str, Any]:
     return {
         "repo": branch.repo,
@@ -109,7 +82,7 @@ def _branch(branch: Branch) -> dict[str, Any]:
 
 
 @verb("list branch")
-@click.argument("repo")
+@_repo_name
 @printed
 @reads
 def list_branch(store: Store, repo: str) -> None:
@@ -118,7 +91,7 @@ def list_branch(store: Store, repo: str) -> None:
 
 
 @verb("inspect branch")
-@click.argument("address", metavar="REPO@BRANCH")
+@_branch_address
 @printed
 @reads
 def inspect_branch(store: Store, address: str) -> None:
@@ -134,23 +107,6 @@ def inspect_branch(store: Store, address: str) -> None:
 def start_commit(store: Store, address: str, parent: str, message: str) -> None:
     """Open a commit and print its id. No job starts until it is finished."""
     click.echo(store.start_commit(address, parent=parent, message=message))
-
-
-@verb("finish commit")
-@_address
-@_message
-@changes
-def finish_commit(store: Store, address: str, message: str) -> None:
-    """Finish an open commit."""
-    store.finish_commit(address, message=message)
-
-
-@verb("delete commit")
-@_address
-@changes
-def delete_commit(store: Store, address: str) -> None:
-    """Delete a commit, and the commits and jobs that came from it."""
-    store.delete_commit(address)
 
 
 def _commit(store: Store, commit: Commit) -> dict[str, Any]:

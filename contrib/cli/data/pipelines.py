@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from contrib.cli.data.printing import ago, as_json, details, duration, is_raw, printed, size, stamp, table
-from contrib.cli.data.verbs import changes, data, ignored, reads, runs_jobs, verb
+from contrib.cli.data.verbs import changes, data, forward, ignored, reads, runs_jobs, verb
 from contrib.repos.api import Store
 from contrib.repos.browsing import Attempted
 from contrib.repos.records import Job, Pipeline
@@ -38,32 +38,6 @@ def update_pipeline(store: Store, file: str, reprocess: bool) -> None:
     store.update_pipeline(sys.stdin.buffer.read() if file == "-" else file, reprocess=reprocess)
 
 
-@verb("delete pipeline")
-@_name
-@click.option("--keep-repo", is_flag=True, help="Keep its output repo.")
-@click.option("-f", "--force", is_flag=True, help="Stop the pipelines that read its output.")
-@changes
-def delete_pipeline(store: Store, name: str, keep_repo: bool, force: bool) -> None:
-    """Delete a pipeline, its jobs and its output repo."""
-    store.delete_pipeline(name, keep_repo=keep_repo, force=force)
-
-
-@verb("stop pipeline")
-@_name
-@changes
-def stop_pipeline(store: Store, name: str) -> None:
-    """Kill its jobs, and start no more."""
-    store.stop_pipeline(name)
-
-
-@verb("start pipeline")
-@_name
-@changes
-def start_pipeline(store: Store, name: str) -> None:
-    """Let a stopped pipeline catch up."""
-    store.start_pipeline(name)
-
-
 @data.group(invoke_without_command=True)
 @runs_jobs
 def run(store: Store) -> None:
@@ -72,12 +46,17 @@ def run(store: Store) -> None:
         store.run_jobs()
 
 
-@verb("run pipeline")
-@_name
-@changes
-def run_pipeline(store: Store, name: str) -> None:
-    """Start a new job on the same inputs. Datums that succeeded are skipped."""
-    store.run_pipeline(name)
+forward(
+    "delete pipeline",
+    _name,
+    click.option("--keep-repo", is_flag=True, help="Keep its output repo."),
+    click.option("-f", "--force", is_flag=True, help="Stop the pipelines that read its output."),
+)
+forward("stop pipeline", _name)
+forward("start pipeline", _name)
+forward("run pipeline", _name)
+forward("stop job", _id, kind=runs_jobs)
+forward("delete job", _id, kind=runs_jobs)
 
 
 def _pipeline(store: Store, pipeline: Pipeline) -> dict[str, Any]:
@@ -158,22 +137,6 @@ def list_job(store: Store, pipeline: str, inputs: tuple[str, ...], output: str, 
 def inspect_job(store: Store, id: str) -> None:
     """Show a job."""
     details(_job(store.inspect_job(id)))
-
-
-@verb("stop job")
-@_id
-@runs_jobs
-def stop_job(store: Store, id: str) -> None:
-    """Kill a job. Its branch still reads as the last good output."""
-    store.stop_job(id)
-
-
-@verb("delete job")
-@_id
-@runs_jobs
-def delete_job(store: Store, id: str) -> None:
-    """Forget a job, after killing it if need be. Its output commit stays."""
-    store.delete_job(id)
 
 
 def _files(datum: Attempted) -> list[str]:

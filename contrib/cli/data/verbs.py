@@ -9,7 +9,7 @@ import click
 
 from contrib.repos import transactions
 from contrib.repos.api import Store
-from contrib.repos.browsing import explained, to_stderr
+from contrib.repos.browsing import explained
 from contrib.repos.settings import has_store
 
 Function = Callable[..., None]
@@ -52,7 +52,7 @@ for _verb, _text in _VERBS.items():
 def _store(defer: bool = False, quiet: bool = False, **flags: Any) -> Iterator[Store]:
     folder = click.get_current_context().meta[__name__]
     options = {name: value for name, value in {**flags, "quiet": quiet}.items() if value}
-    with explained(), Store(folder, defer=defer, say=(lambda text: None) if quiet else to_stderr, **options) as store:
+    with explained(), Store(folder, defer=defer, **options) as store:
         yield store
 
 
@@ -103,3 +103,9 @@ def verb(words: str) -> Callable[[Function], click.Command]:
     group = data.commands[action] if noun else data
     assert isinstance(group, click.Group)
     return group.command(noun or action)
+
+
+def forward(words: str, *parameters: Callable[[Function], Function], kind: Callable[..., Function] = changes) -> None:
+    """Add a command that only calls the `Store` method of its name, whose docstring is its help."""
+    command = kind(getattr(Store, words.replace(" ", "_")))
+    verb(words)(functools.reduce(lambda function, add: add(function), reversed(parameters), command))
