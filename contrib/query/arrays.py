@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from contrib.query.schema import Column
 
@@ -56,9 +56,10 @@ def leaves(block: Block) -> Iterator[Array]:
             yield from leaves(part)
 
 
-def offsets_of(counts: Array) -> Array:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+def offsets_of(counts: Array, dtype: DTypeLike = np.int64) -> Array:
+    offsets = np.empty(len(counts) + 1, dtype)
+    offsets[0] = 0
+    np.cumsum(counts, dtype=dtype, out=offsets[1:])
     return offsets
 
 

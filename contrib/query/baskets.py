@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import uproot
-from uproot.models.TBasket import Model_TBasket
+from uproot.models.TBasket import Model_TBasket, _tbasket_format1
 from uproot.source.chunk import Chunk
 from uproot.source.cursor import Cursor
 
-from contrib.query.arrays import OFFSET, Array, Buffers, number_type
+from contrib.query import compression
+from contrib.query.arrays import OFFSET, Array, Buffers, number_type, offsets_of
 from contrib.query.files import Bytes, Table
 from contrib.query.schema import Column
-
-# Twice as fast as zlib. `uproot.ZLIB.library` would also change the bytes of the files that this process writes.
-uproot.compression._decompress_ZLIB.library = "deflate"
 
 
 class _Basket(NamedTuple):
     data: Array
     byte_offsets: Array | None
+    counted: bool = False
+    """Its entries have the sizes that the counter branch gives."""
 
 
 class Layout(NamedTuple):
@@ -34,6 +34,8 @@ class Layout(NamedTuple):
     ranges: list[tuple[int, int]]
     embedded: list[_Basket]
     """The last baskets, which lie within the tree."""
+    path: str
+    counter: "Layout | None"
 
 
 def plain_numbers(branch: Any) -> tuple[np.dtype[Any], int | None] | None:
@@ -56,7 +58,16 @@ def layout_of(branch: Any, column: Column) -> Layout | None:
     if numbers[1] is not None and no_offsets:
         return None
     ranges = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-    return Layout(column, *numbers, [int(edge) for edge in branch.entry_offsets], ranges, embedded)
+    counter = _counter_of(branch) if column.counter and numbers[1] == 0 else None
+    edges = list(map(int, branch.entry_offsets))
+    return Layout(column, *numbers, edges, ranges, embedded, branch.object_path, counter)
+
+
+def _counter_of(branch: Any) -> Layout | None:
+    stored, header = plain_numbers(branch.count_branch) or (None, None)
+    if stored is None or stored.kind not in "iu" or header is not None:
+        return None
+    return layout_of(branch.count_branch, Column(stored.name))
 
 
 class _Owner(uproot.behaviors.TBranch.TBranch):  # type: ignore[misc]
@@ -68,20 +79,67 @@ class _Owner(uproot.behaviors.TBranch.TBranch):  # type: ignore[misc]
 _OWNER = _Owner()
 
 
-def _decoded(stored: bytes) -> Any:
+def _decoded(stored: bytes) -> _Basket:
     """`Model_TBasket.read`, less its hooks and bookkeeping, which take as long as inflating a small basket does."""
     basket = Model_TBasket.__new__(Model_TBasket)
     basket._members, basket._parent, basket._cursor = {}, _OWNER, Cursor(0)
     basket.read_members(Chunk.wrap(_OWNER, np.frombuffer(stored, np.uint8)), Cursor(0), {}, _OWNER)
-    return basket
+    return _Basket(basket.data, basket.byte_offsets)
+
+
+def _counted(stored: bytes, byte_offsets: Array) -> _Basket:
+    """A jagged basket ends with its offsets, which can be most of it, and which the counter has already given."""
+    _, _, size, _, key_size, _ = _tbasket_format1.unpack_from(stored)
+    ending = np.empty(len(byte_offsets) + 1, ">i4")
+    np.add(byte_offsets, key_size, out=ending[1:])
+    ending[0], ending[-1] = len(byte_offsets), 0
+    if size == int(byte_offsets[-1]) + ending.nbytes:
+        data = compression.all_but(ending.view(np.uint8), memoryview(stored)[key_size:], size)
+        if data is not None:
+            return _Basket(data, byte_offsets, True)
+    basket = _decoded(stored)
+    return basket._replace(counted=np.array_equal(np.asarray(basket.byte_offsets), byte_offsets))
+
+
+class Counters:
+    """The counter branches of one part of a tree, each read once."""
+
+    def __init__(self, data: Bytes, start: int, stop: int) -> None:
+        self._data, self._start, self._stop = data, start, stop
+        self._counts: dict[str, Array] = {}
+        self._sums: dict[str, Array | None] = {}
+        self._latest: dict[str, tuple[tuple[int, int], Array]] = {}
+
+    def counts(self, layout: Layout, start: int, stop: int) -> Array:
+        if (name := layout.path) not in self._counts:
+            self._counts[name] = BranchReader(self._data, layout, self).read(self._start, self._stop).content
+        return self._counts[name][start - self._start : stop - self._start]
+
+    def offsets(self, layout: Layout, start: int, stop: int) -> Array | None:
+        """From 0. A collection's branches get the same array."""
+        if layout.counter is None or start < self._start or stop > self._stop:
+            return None
+        if (name := layout.counter.path) not in self._sums:
+            counts = self.counts(layout.counter, self._start, self._stop)
+            self._sums[name] = offsets_of(counts, OFFSET) if counts.min() >= 0 else None
+        if (sums := self._sums[name]) is None:
+            return None
+        if name not in self._latest or self._latest[name][0] != (start, stop):
+            own = sums[start - self._start : stop - self._start + 1]
+            self._latest[name] = (start, stop), own - own[0] if own[0] else own
+        return self._latest[name][1]
 
 
 class BranchReader:
     """Reads one branch forwards."""
 
-    def __init__(self, data: Bytes, layout: Layout) -> None:
-        self._data, self._layout = data, layout
+    def __init__(self, data: Bytes, layout: Layout, counters: Counters) -> None:
+        self._data, self._layout, self._counters = data, layout, counters
         self._last: tuple[int, Any] = (-1, None)
+
+    def _basket(self, number: int, stored: bytes) -> _Basket:
+        offsets = self._counters.offsets(self._layout, *self._layout.edges[number : number + 2])
+        return _decoded(stored) if offsets is None else _counted(stored, offsets * self._layout.stored.itemsize)
 
     def _baskets(self, start: int, stop: int) -> Iterator[tuple[Any, int, int]]:
         """Each basket that holds some of the entries, and which of its own those are."""
@@ -92,43 +150,38 @@ class BranchReader:
             if number >= len(ranges):
                 self._last = number, self._layout.embedded[number - len(ranges)]
             elif number != self._last[0]:
-                self._last = number, _decoded(next(fetched))
+                self._last = number, self._basket(number, next(fetched))
             yield self._last[1], max(start - edges[number], 0), min(stop, edges[number + 1]) - edges[number]
         if stop == edges[numbers.stop]:
             self._last = (-1, None)
 
-    def read(self, start: int, stop: int, counted: dict[str, Array]) -> Buffers:
-        """`counted` holds this chunk's offsets by counter branch, since one set serves a whole collection."""
+    def read(self, start: int, stop: int) -> Buffers:
         column, stored, header = self._layout[:3]
-        pieces, size = [], stored.itemsize
-        shared = counted.get(column.counter)
-        offsets, row = shared if shared is not None or header is None else np.zeros(stop - start + 1, OFFSET), 0
-        for basket, first, last in self._baskets(start, stop):
-            if header is None:
-                pieces.append(basket.data[first * size : last * size])
-                continue
-            edges = basket.byte_offsets[first : last + 1]
-            pieces.append(_without_headers(basket.data[edges[0] : edges[-1]], edges, header))
-            if shared is None and offsets is not None:
-                if (
-                    len(edges) != last - first + 1
-                    or (edges[1:] < (edges[:-1] + header if header else edges[:-1])).any()
-                ):
-                    raise ValueError("a basket's entry offsets are out of order")
-                own = offsets[row : row + len(edges)]
-                np.subtract(edges, int(edges[0]) - int(own[0]) * size, out=own)
-                if header:
-                    own -= np.arange(0, header * len(own), header, dtype=OFFSET)
-                own //= size
-                row += last - first
-        content = np.concatenate([piece.view(stored.base) for piece in pieces], dtype=column.dtype)
-        if offsets is not None and column.counter:
-            counted[column.counter] = offsets
-        return Buffers(content, () if offsets is None else (offsets,))
+        baskets, size = list(self._baskets(start, stop)), stored.itemsize
+        offsets: tuple[Array, ...] = ()
+        if header is None:
+            pieces = [basket.data[first * size : last * size] for basket, first, last in baskets]
+        else:
+            edges = [basket.byte_offsets[first : last + 1] for basket, first, last in baskets]
+            shared = self._counters.offsets(self._layout, start, stop) if all(x.counted for x, *_ in baskets) else None
+            offsets = (_offsets(edges, header, size) if shared is None else shared,)
+            pieces = [_numbers(basket.data, own, header) for (basket, *_), own in zip(baskets, edges, strict=True)]
+        return Buffers(np.concatenate([piece.view(stored.base) for piece in pieces], dtype=column.dtype), offsets)
 
 
-def _without_headers(data: Array, edges: Array, header: int) -> Array:
-    """Drop the size and version that a std::vector has before each entry's numbers."""
+def _offsets(edges: Sequence[Array], header: int, size: int) -> Array:
+    """In numbers, from each basket's in bytes."""
+    lengths = np.concatenate([own[1:] - own[:-1] for own in edges])
+    if lengths.min() < header:
+        raise ValueError("a basket's entry offsets are out of order")
+    lengths -= header
+    lengths //= size
+    return offsets_of(lengths, OFFSET)
+
+
+def _numbers(data: Array, edges: Array, header: int) -> Array:
+    """Some entries' bytes, less the size and version that a std::vector has before each."""
+    data = data[edges[0] : edges[-1]]
     if not header:
         return data
     unit = np.dtype(np.uint16 if header % 2 == 0 and not (edges & 1).any() else np.uint8)
@@ -138,10 +191,23 @@ def _without_headers(data: Array, edges: Array, header: int) -> Array:
     return data.view(unit)[kept].view(np.uint8)
 
 
-def read_branches(readers: Mapping[str, Any], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
+def read_branches(
+    data: Bytes, branches: Mapping[str, Any], start: int, stop: int, step: int
+) -> Iterator[dict[str, Buffers]]:
+    """Each branch is given as its `Layout`, or as a function of a first and a last entry."""
+    counters = Counters(data, start, stop)
+    counting = {x.counter.path for x in branches.values() if isinstance(x, Layout) and x.counter}
+
+    def reader(branch: Any) -> Any:
+        if not isinstance(branch, Layout):
+            return branch
+        if branch.path in counting:
+            return lambda *span: Buffers(counters.counts(branch, *span))
+        return BranchReader(data, branch, counters).read
+
+    readers = {name: reader(branch) for name, branch in branches.items()}
     for first in range(start, stop, step):
-        counted: dict[str, Array] = {}
-        yield {name: reader.read(first, min(first + step, stop), counted) for name, reader in readers.items()}
+        yield {name: read(first, min(first + step, stop)) for name, read in readers.items()}
 
 
 class Branches(Table):
@@ -153,6 +219,4 @@ class Branches(Table):
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
         data = Bytes(self._path, self.file)
         with data.stream:
-            yield from read_branches(
-                {name: BranchReader(data, self._layouts[name]) for name in names}, start, stop, step
-            )
+            yield from read_branches(data, {name: self._layouts[name] for name in names}, start, stop, step)

@@ -17,13 +17,14 @@ from typing import Any
 
 import numpy as np
 from blake3 import blake3
-from xxhash import xxh3_64_intdigest as checksum
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from contrib.query.arrays import Array
 
 FORMAT = 1
 _HEADER = struct.Struct("<QQ")
-"""The checksum of the rest, and the number of arrays. The arrays' sizes follow, then each, padded to 8 bytes."""
+"""The checksum of the rest, and the number of arrays. An `_ARRAY` for each follows, then each, padded to 8 bytes."""
+_ARRAY = np.dtype([("size", "<u8"), ("type", "S8")])
 _lock = threading.Lock()
 _room: dict[tuple[str, int], int] = {}
 """How much this process may add to a folder before it measures the folder again."""
@@ -40,7 +41,7 @@ class Cache:
         return os.path.join(self.folder, f"v{FORMAT}", name[0], name)
 
     def get(self, key: Sequence[object]) -> list[Array] | None:
-        """The bytes of each array stored under the key."""
+        """The arrays stored under the key."""
         if not self.limit:
             return None
         try:
@@ -53,20 +54,26 @@ class Cache:
         with contextlib.suppress(OSError):
             if time.time() - status.st_mtime > 60:
                 os.utime(path)
-        if len(data) < _HEADER.size or (count := _HEADER.unpack_from(data.data)[1]) > 100:
-            return None
-        position, arrays = _HEADER.size + 8 * count, []
-        for size in np.frombuffer(data[_HEADER.size : position].tobytes().ljust(8 * count), "<u8").tolist():
-            arrays.append(data[position : position + size])
-            position += size + -size % 8
         # Nothing is synced, so after a crash an entry can have its full size and hold zeros.
-        return arrays if _checksum(arrays) == _HEADER.unpack_from(data.data)[0] else None
+        if len(data) < _HEADER.size or _HEADER.unpack_from(data.data)[0] != xxh3_64_intdigest(data[8:].data):
+            return None
+        position, arrays = _HEADER.size + _ARRAY.itemsize * _HEADER.unpack_from(data.data)[1], []
+        for size, type in data[_HEADER.size : position].view(_ARRAY).tolist():
+            arrays.append(data[position : position + size].view(type.decode()))
+            position += size + -size % 8
+        return arrays
 
     def put(self, key: Sequence[object], arrays: Sequence[Array]) -> None:
-        parts = [np.ascontiguousarray(array).view(np.uint8) for array in arrays]
-        sizes = np.array([len(part) for part in parts], "<u8")
-        pieces: list[Any] = [_HEADER.pack(_checksum(parts), len(parts)), sizes.tobytes()]
-        pieces += [piece for part in parts for piece in (part, bytes(-len(part) % 8))]
+        if not self.limit:
+            return
+        listing = np.array([(array.nbytes, array.dtype.str) for array in arrays], _ARRAY)
+        pieces: list[Any] = [len(arrays).to_bytes(8, "little"), listing.tobytes()]
+        for array in arrays:
+            pieces += [np.ascontiguousarray(array).view(np.uint8), bytes(-array.nbytes % 8)]
+        total = xxh3_64()
+        for piece in pieces:
+            total.update(piece)
+        pieces.insert(0, total.intdigest().to_bytes(8, "little"))
         path = self._path(key)
         partial = f"{path}.{uuid.uuid4().hex}"
         try:
@@ -113,7 +120,3 @@ class Cache:
 
 def _on_disk(size: int) -> int:
     return size + -size % 4096
-
-
-def _checksum(arrays: Sequence[Array]) -> int:
-    return checksum(repr([(len(array), checksum(array.data)) for array in arrays]).encode())

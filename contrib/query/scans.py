@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from contrib.errors import UserError
-from contrib.query.arrays import OFFSET, Array, Buffers
+from contrib.query.arrays import OFFSET, Array, Buffers, offsets_of
 from contrib.query.cache import Cache
 from contrib.query.files import Table, open_table, step_for
 from contrib.query.schema import Column, Schema
@@ -111,19 +111,27 @@ class Scan:
             return None
         digests = [digest.tobytes() for digest in found[1:]]
         for digest in set(digests).difference(offsets):
-            if (level := self._cache.get(("offsets", digest))) is None:
+            if (counts := self._cache.get(("counts", digest))) is None:
                 return None
-            offsets[digest] = level[0].view(OFFSET)
-        return Buffers(found[0].view(self._known["types"][name][0]), tuple(offsets[digest] for digest in digests))
+            offsets[digest] = offsets_of(counts[0], OFFSET)
+        content = found[0].astype(self._known["types"][name][0], copy=False)
+        return Buffers(content, tuple(offsets[digest] for digest in digests))
 
     def _store(self, chunk: dict[str, Buffers], span: tuple[int, int]) -> None:
-        """Offsets are stored by their digest, so a collection's columns share them."""
+        """The lengths of lists are stored by their digest, so a collection's columns share them."""
         digests: dict[int, bytes] = {}
         for name, (content, offsets) in chunk.items():
             for level in (level for level in offsets if id(level) not in digests):
-                digest = xxh3_128_digest(np.ascontiguousarray(level).data)
+                counts = _narrowed(np.diff(level))
+                digest = xxh3_128_digest(counts.data, seed=counts.itemsize)
                 if digest not in digests.values():
-                    self._cache.put(("offsets", digest), [level])
+                    self._cache.put(("counts", digest), [counts])
                 digests[id(level)] = digest
             links = [np.frombuffer(digests[id(level)], np.uint8) for level in offsets]
-            self._cache.put(("column", self._identity, name, span), [content, *links])
+            self._cache.put(("column", self._identity, name, span), [_narrowed(content), *links])
+
+
+def _narrowed(array: Array) -> Array:
+    """Most integers are counts, charges and flags, and storing costs by the byte."""
+    small = array.dtype.kind in "iu" and len(array) and array.max() < 128 and array.min() >= -128
+    return array.astype(np.int8) if small else array
