@@ -25,6 +25,7 @@ from contrib.engine.journal import Read
 from contrib.engine.messages import Letter, Link, Needs, Order, Outcome, Resume, Status
 from contrib.engine.naming import Packed, key_of
 from contrib.engine.scratch import scratch_folder
+from contrib.engine.secrecy import fit_to_share, masked_text, private_values
 from contrib.engine.shell import CommandFailed
 from contrib.engine.stamps import STAGING_PREFIX
 from contrib.engine.usage import Meter
@@ -214,7 +215,9 @@ class Attempt:
             frames = error.__traceback__
             while frames and frames.tb_frame.f_globals is globals() and frames.tb_next:
                 frames = frames.tb_next
-            traceback.print_exception(type(error), error, frames)
+            stack = "".join(traceback.format_exception(type(error), error, frames))
+            print(masked_text(stack, task) if task else stack, end="", file=sys.stderr)
+        outcome.cause = fit_to_share(outcome.cause, private_values(task) if task else ())
         outcome.cause = outcome.cause.strip().replace(f"{STAGING_PREFIX}{self.order.tag}/", "") or "failed"
         with contextlib.suppress(Exception):
             outcome.exception = pickle.dumps(error)

@@ -14,7 +14,7 @@ from contrib.engine.central import Central
 from contrib.engine.graph import Kind, Node, State
 from contrib.engine.messages import Letter
 from contrib.engine.mirror import Card, Mirror, as_text
-from contrib.engine.secrecy import masked_text
+from contrib.engine.secrecy import fit_to_share, masked_urls, private_values
 from contrib.engine.settings import folder
 
 _WORKER = "greenpipe"
@@ -81,7 +81,7 @@ class Board:
             facts = {
                 "family": as_text(node.family),
                 "module": task.task_module,
-                "params": {name: str(text) for name, text in task.to_str_params(only_public=True).items()},
+                "params": {name: masked_urls(str(text)) for name, text in task.to_str_params(only_public=True).items()},
                 "priority": task.priority,
                 "accepts_messages": bool(task.accepts_messages),
             }
@@ -97,7 +97,9 @@ class Board:
             for node, card in cards.items():
                 card.untouched &= node.complete
                 card.status = "DONE" if node.complete else "FAILED" if node.state in _FAILED else "PENDING"
-                card.explanation = card.explanation or "\n".join(node.reasons if node.state in _FAILED else ())
+                card.explanation = card.explanation or masked_urls(
+                    "\n".join(node.reasons if node.state in _FAILED else ())
+                )
                 self._link(node, card, node.waits)
             mirror.post(list(cards.values()))
 
@@ -159,7 +161,7 @@ class Board:
         if card := self._cards.get(node):
             self._link(node, card, ())
             status = "DONE" if node.complete else "FAILED"
-            explanation = explanation and masked_text(explanation, node.task)[-_LONGEST_TEXT:]
+            explanation = explanation and fit_to_share(explanation, private_values(node.task))[-_LONGEST_TEXT:]
             self._change(node, status=status, ready=False, explanation=explanation)
 
     def put_back(self, node: Node, waits: list[Node]) -> None:
@@ -187,7 +189,7 @@ class Board:
         elif kind == "tracking_url" and str(value).lower().startswith(("http://", "https://")):
             self._change(node, url=str(value))
         elif kind in ("job", "status_message"):
-            self._say(node, kind, value)
+            self._say(node, kind, value if kind == "job" else fit_to_share(str(value or ""), private_values(node.task)))
             if node in self._claimed:
                 self._change(node, status="RUNNING")
         elif kind == "progress_percentage":

@@ -22,12 +22,17 @@ _CRASH_NOISE = re.compile(r'^  File "[^"\n]*/contrib/engine/attempt\.py", line \
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
+def printable(text: str) -> str:
+    """Without colour codes, or anything else that would steer a terminal."""
+    return _CONTROL.sub("", text)
+
+
 def log_tail(path: str) -> str:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 16_000))
         text = _CRASH_NOISE.sub("", file.read().decode(errors="replace"))
         lines = text.splitlines()[-_TAIL_LINES:]
-        return _STAGED.sub("", "\n".join(line[:500] for line in lines))
+        return _STAGED.sub("", printable("\n".join(line[:500] for line in lines)))
     return ""
 
 
@@ -71,7 +76,7 @@ class Display:
 
     def say(self, text: str, style: str = "") -> None:
         """Print whatever the verbosity. Users' text cannot steer the terminal."""
-        text = _CONTROL.sub("", text)
+        text = printable(text)
         if self._live:
             self._live.console.print(text, style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:

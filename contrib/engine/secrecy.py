@@ -1,8 +1,9 @@
-"""Keeping the values of private parameters out of logs, the journal, notifications and the scheduler's page."""
+"""Keeping secrets out of logs, the journal, notifications, the report and the scheduler's page."""
 
+import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import luigi
 from luigi.parameter import ParameterVisibility
@@ -10,21 +11,50 @@ from luigi.parameter import ParameterVisibility
 from contrib.engine import luigi_private
 
 _MASK = "***"
+_SECRET_NAME = re.compile(r"(?!.*_(FILE|PATH|DIR)$).*(TOKEN(?!IZ)|SECRET|PASSW|PASS$|CREDENTIAL|KEY$)", re.I)
+_PASSWORD_IN_URL = re.compile(r"(://[^/:\s]*:)[^/\s]+(?=@)")
+_SIGNATURE_IN_URL = re.compile(r"([?&][\w-]{0,30}(?:token|sig|signature|authz|key|secret|password)=)[^&\s'\")]+", re.I)
+_SHORTEST_VARIABLE = 8
 
 
 def _private(task: luigi.Task | type[luigi.Task]) -> Iterator[tuple[str, luigi.Parameter]]:
     return (pair for pair in task.get_params() if pair[1].visibility is not ParameterVisibility.PUBLIC)
 
 
-def masked_text(text: str, task: luigi.Task) -> str:
-    for name, parameter in _private(task):
-        if len(value := str(parameter.serialize(task.param_kwargs[name]))) > 3:  # a shorter one would match anything
-            text = text.replace(shlex.quote(value), _MASK).replace(value, _MASK)
+def private_values(task: luigi.Task) -> list[str]:
+    values = (str(parameter.serialize(task.param_kwargs[name])) for name, parameter in _private(task))
+    return [value for value in values if len(value) > 3]  # a shorter one would match anything
+
+
+def looks_secret(name: str, value: str) -> bool:
+    """For an environment variable."""
+    return bool(_SECRET_NAME.match(name.removesuffix("_ID")) or _PASSWORD_IN_URL.search(value))
+
+
+def _without(text: str, values: Iterable[str]) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        for spelling in (shlex.quote(value), value, repr(value)[1:-1]):
+            text = text.replace(spelling, _MASK)
     return text
 
 
+def masked_text(text: str, task: luigi.Task) -> str:
+    return _without(text, private_values(task))
+
+
+def masked_urls(text: str) -> str:
+    return _SIGNATURE_IN_URL.sub(rf"\1{_MASK}", _PASSWORD_IN_URL.sub(rf"\1{_MASK}", text)) if "://" in text else text
+
+
+def fit_to_share(text: str, private: Iterable[str] = ()) -> str:
+    """An error or a log that others will read: without these values, secret variables' values or URLs' passwords."""
+    variables = (value for name, value in os.environ.items() if _SECRET_NAME.match(name))
+    secrets = (value for value in variables if len(value) >= _SHORTEST_VARIABLE and not value.startswith("/"))
+    return masked_urls(_without(text, [*private, *secrets]))
+
+
 def masked_arguments(words: Sequence[str]) -> list[str]:
-    """Also hides a password in a URL."""
+    """A command line, without the values of private parameters or other secrets."""
     flags = {
         f"--{prefix}{name}".replace("_", "-")
         for cls in luigi_private.registered_classes()
@@ -35,6 +65,6 @@ def masked_arguments(words: Sequence[str]) -> list[str]:
     masked = []
     for before, word in zip(["", *words], words, strict=False):
         flag, equals, _ = word.partition("=")
-        plain = re.sub(r"(://[^/:\s]*):[^/\s]+@", rf"\1:{_MASK}@", word)
+        plain = fit_to_share(word)
         masked.append(_MASK if before in flags else f"{flag}={_MASK}" if equals and flag in flags else plain)
     return masked

@@ -14,6 +14,7 @@ import luigi
 from luigi import Event
 
 from contrib.engine import explain, extensions, hooks, luigi_private, resources, seeds, sources
+from contrib.engine.aftermath import drop_settled_failures, is_news
 from contrib.engine.board import Board
 from contrib.engine.central import Central
 from contrib.engine.claims import Claim, Holder, OtherRun, command_line
@@ -25,7 +26,7 @@ from contrib.engine.fleet import Fleet, Places, Site, placement
 from contrib.engine.freshness import Plan
 from contrib.engine.goals import Goals
 from contrib.engine.graph import Kind, Node, State, sources_of, upstream_of
-from contrib.engine.journal import Forget, Journal, Run
+from contrib.engine.journal import Journal, Run
 from contrib.engine.marks import update_marks
 from contrib.engine.naming import file_name
 from contrib.engine.process import RUN_VARIABLE
@@ -329,12 +330,10 @@ class Session:
             # While another run holds these files, it is for that run to say what is stale.
             for name in update_marks(journal, self._nodes, self._requested, add=not self._obstacle)[:_PROBLEMS_LISTED]:
                 self._display.say(f"{name} is from an earlier run, and is marked stale.")
-            for node in self._nodes if journal.failures else ():
-                if node.complete and node.key in journal.failures:  # the change that made it fail was undone
-                    journal.add(journal.records.get(node.key) or Forget(node.key))
-            if self._claim.held:
-                roots = [node.key for node in self._requested[:20]]
-                run = Run(self._run, command_line(), roots, self._began, time.time(), complete)
+            roots = [node.key for node in self._requested[:20]]
+            run = Run(self._run, command_line(), roots, self._began, time.time(), complete)
+            drop_settled_failures(journal, run, self._nodes)
+            if self._claim.held or (self._nodes and is_news(journal, run)):
                 record_shape(journal, run, self._nodes)
                 journal.add(run)
             if self._claim.held or os.access(journal.folder, os.W_OK):
