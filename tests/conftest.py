@@ -1,12 +1,13 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 from support.flow import Flow
 from support.project import Project
+from support.servers import SHARED, OwnServers, variables_in
 
 REFERENCE = Path(os.environ.get("GREENPIPE_REFERENCE", Path(__file__).parents[2] / "shared"))
-SERVICES = Path(os.environ.get("GREENPIPE_SERVICES", "/var/tmp/greenpipe-services"))
 
 
 def pytest_addoption(parser):
@@ -57,10 +58,18 @@ def service():
     """service("slurm") gives the variables for reaching that server. Without it a test skips, or in CI fails."""
 
     def variables(name):
-        file = SERVICES / name / "env"
+        file = SHARED / name / "env"
         if not file.exists():
             required = os.environ.get("GREENPIPE_REQUIRE_SERVICES")
             (pytest.fail if required else pytest.skip)(f"needs a server: run `scripts/services/{name} start`")
-        return dict(line.split("=", 1) for line in file.read_text().splitlines() if line)
+        return variables_in(file)
 
     return variables
+
+
+@pytest.fixture
+def own_servers():
+    if os.geteuid():
+        pytest.skip("only root can start the servers")
+    with contextlib.closing(OwnServers()) as servers:
+        yield servers

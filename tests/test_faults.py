@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parents[1] / "scripts/faults.py"
+SCRIPT = Path(__file__).parents[1] / "scripts/faults"
 KILLS = ["kill_driver", "kill_worker", "kill_everything"]
 
 
@@ -27,6 +27,8 @@ def test_a_full_disk_and_a_read_only_folder(project):
 
 @pytest.mark.slow
 @pytest.mark.server
-def test_kills_on_slurm(project, service):
-    project.env.update(service("slurm"))
-    campaign(project, "--rounds", 3, "--cluster", "slurm", *KILLS)
+@pytest.mark.parametrize("server", ["luigid", "slurm", "htcondor", "ssh", "s3", "xrootd", "sftp"])
+def test_each_server_crashing(project, service, server):
+    if server != "luigid":
+        service({"ssh": "sshd", "sftp": "sshd", "s3": "minio"}.get(server, server))
+    campaign(project, "--rounds", 2, "--server", server, "crash_server", "kill_everything")

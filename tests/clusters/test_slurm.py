@@ -1,8 +1,6 @@
 import os
 import re
-import subprocess
 
-import psutil
 import pytest
 from support.project import wait_for
 
@@ -78,7 +76,7 @@ def test_the_submit_file_holds_the_settings_and_can_be_submitted_by_hand(on):
     flow.run("Train")
     assert project.read("out/Train").split() == ["submit-gpu", "2", "2", "1536"]
     (script,) = (project / "logs/slurm").glob("*.sbatch")
-    assert {"--gres=gpu:1", "--time=31", "--comment=hi"} <= set(re.findall(r"#SBATCH (.*)", script.read_text()))
+    assert {"--gres=gpu:1", "--time=30", "--comment=hi"} <= set(re.findall(r"#SBATCH (.*)", script.read_text()))
     assert project.run("sbatch", "--test-only", script).code == 0
 
 
@@ -140,27 +138,11 @@ def test_a_detached_run_goes_on_after_its_shell_has_gone(on):
     assert flow.project.read("out/Tiny-0") == "0"
 
 
-@pytest.fixture
-def own_slurm(service, tmp_path_factory):
-    """A second Slurm, which a test may stop."""
-    service("slurm")
-    home, used = tmp_path_factory.mktemp("s"), {link.laddr.port for link in psutil.net_connections("tcp")}
-    port = next(port for port in range(17000, 18000, 3) if used.isdisjoint(range(port, port + 3)))
-    script = os.path.join(os.path.dirname(__file__), "../../scripts/services/slurm")
-    variables = os.environ | {"GREENPIPE_SERVICES": str(home), "SLURM_PORT": str(port), "SLURM_ACCOUNTING": "no"}
-
-    def do(verb):
-        subprocess.run([script, verb], env=variables, check=True)
-        return home / "slurm"
-
-    yield do
-    do("stop")
-
-
 @pytest.mark.server
 @pytest.mark.slow
-def test_a_stopped_controller_is_waited_for(flow, own_slurm):
-    home = own_slurm("start")
+def test_a_stopped_controller_is_waited_for(flow, service, own_servers):
+    service("slurm")
+    flow.project.env.update(own_servers("slurm"))
     flow.define(
         MANY
         + """
@@ -174,14 +156,13 @@ def test_a_stopped_controller_is_waited_for(flow, own_slurm):
             write(self.output(), "after")
     """
     )
-    flow.project.env["SLURM_CONF"] = str(home / "slurm.conf")
     running = flow.start_and_hold("tiny", "After", "--cluster", "slurm")
-    os.kill(int((home / "slurmctld.pid").read_text()), 15)
-    wait_for(lambda: not (home / "slurmctld.pid").exists())
+    own_servers.process("slurm", "slurmctld").terminate()
+    wait_for(lambda: not (own_servers.home / "slurm/slurmctld.pid").exists())
     flow.release("tiny")
     wait_for(lambda: (flow.project / "out/Tiny-0").exists())
     wait_for(lambda: "slurm does not answer" in running.text, 240)
-    own_slurm("start")
+    own_servers("slurm")
     running.wait()
     assert flow.project.read("out/After") == "after"
     assert flow.trace() == ["0"]

@@ -1,10 +1,5 @@
-"""A seeded campaign of faults. Usage: python scripts/faults.py [--rounds N] [--seed S] [--cluster NAME] [FAULT ...]
+"""The small analysis that the campaign runs, the faults that it suffers, and what must hold after each."""
 
-Each round edits some inputs, starts a run and does one thing to it. Then, before anything else runs, every output must
-be whole and every success that the run had recorded must still stand. Last, a rerun must give what a clean run would.
-"""
-
-import argparse
 import collections
 import contextlib
 import os
@@ -12,13 +7,12 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
+from settings import Setting
+from support.project import wait_for
 
 from contrib.engine.journal import Journal
 
@@ -41,7 +35,7 @@ class Upper(Task):
     def requires(self):
         return File(f"in/{self.i}")
     def output(self):
-        return temporary(f"out/upper/{self.i}")
+        return temporary(f"{os.environ.get('PLACE', 'out')}/upper/{self.i}")
     def run(self):
         self.shell("(tr a-z A-Z < {input}; sleep 0.02; printf END) > {output}")
 
@@ -52,8 +46,10 @@ class Split(Task):
     def output(self):
         return directory(f"out/split/{self.i}")
     def run(self):
+        with self.input().open() as file:
+            words = file.read().split()
         for half in "ab":
-            slowly(f"{self.output().path}/{half}", Path(self.input().path).read_text().split()[0] + " ")
+            slowly(f"{self.output().path}/{half}", f"{words[0] if words[1:] == ['END'] else 'PARTIAL'} ")
 
 class Merge(Task):
     def output(self):
@@ -68,13 +64,12 @@ class Merge(Task):
 class Campaign:
     """Each method whose name starts with `fault_` does one thing to a run, and returns once the run has ended."""
 
-    def __init__(self, folder: Path, seed: int, cluster: str) -> None:
-        self.folder, self.random, self.cluster = folder, random.Random(seed), cluster
-        self.env = os.environ | {"PYTHONPATH": ".", "XDG_STATE_HOME": str(folder / "state")}
+    def __init__(self, setting: Setting, seed: int) -> None:
+        self.setting, self.random = setting, random.Random(seed)
+        self.folder = folder = setting.project.path
         self.struck: collections.Counter[str] = collections.Counter()
         """How often each fault came while its run was still going."""
-        (folder / "in").mkdir()
-        (folder / "out").mkdir()
+        setting.project.run("mkdir", "in", "out")
         (folder / "flow.py").write_text(FLOW)
         self.edit(FILES)
         began = time.monotonic()
@@ -86,10 +81,11 @@ class Campaign:
             (self.folder / "new").write_text(f"word{self.random.getrandbits(32)} ")
             (self.folder / "new").replace(self.folder / f"in/{index}")
 
-    def start(self, *prefix: str) -> psutil.Popen:
-        command = [*prefix, str(Path(sys.executable).with_name("luigi")), "--module", "flow", "Merge", "--workers", "2"]
+    def start(self) -> psutil.Popen:
+        project = self.setting.project
+        command = ["luigi", "--module", "flow", "Merge", "--workers", "2", *self.setting.flags]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return psutil.Popen([*command, "--cluster", self.cluster], cwd=self.folder, env=self.env, text=True, **streams)
+        return psutil.Popen(command, cwd=self.folder, env=project.env, text=True, **streams, **project.popen_options)
 
     def end(self, run: psutil.Popen) -> str:
         """Wait for a run. If it says that it succeeded, its result must be the right one."""
@@ -105,7 +101,7 @@ class Campaign:
         assert run.returncode == 0, said
 
     @contextlib.contextmanager
-    def midway(self, name: str) -> Iterator[psutil.Popen]:
+    def midway(self, name: str, *, harmless: bool = False) -> Iterator[psutil.Popen]:
         run = self.start()
         while run.poll() is None and not list(self.folder.glob(".greenpipe/runs/*/progress")):
             time.sleep(0.005)
@@ -113,7 +109,8 @@ class Campaign:
         self.struck[name] += run.poll() is None
         with contextlib.suppress(psutil.NoSuchProcess):
             yield run
-        self.end(run)
+        said = self.end(run)
+        assert run.returncode == 0 or not harmless, said
 
     def tasks_processes(self) -> list[psutil.Process]:
         """The processes of this campaign that work in its folder, on this machine's cluster too."""
@@ -136,6 +133,23 @@ class Campaign:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
 
+    def fault_crash_server(self) -> None:
+        """The server is killed and soon started again, which the run must outlast."""
+        with self.midway("crash_server", harmless=True):
+            for daemon in (daemons := self.setting.daemons()):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    daemon.kill()
+            wait_for(lambda: not psutil.wait_procs(daemons, 0.1)[1])
+            time.sleep(self.random.uniform(0, 2))
+            self.setting.start()
+
+    def fault_stop_server(self) -> None:
+        """The whole service is shut down, with any jobs that it runs, and started again."""
+        with self.midway("stop_server"):
+            self.setting.stop()
+            time.sleep(self.random.uniform(0, 2))
+            self.setting.start()
+
     def fault_change_input(self) -> None:
         run = self.start()
         time.sleep(self.random.uniform(0, self.seconds))
@@ -149,7 +163,7 @@ class Campaign:
         run.communicate(timeout=300)
 
     def fault_run_twice(self) -> None:
-        with self.midway("run_twice"):
+        with self.midway("run_twice", harmless=True):
             self.finish()
 
     def fault_damage_journal(self) -> None:
@@ -201,35 +215,3 @@ class Campaign:
 
 
 FAULTS = [name.removeprefix("fault_") for name in vars(Campaign) if name.startswith("fault_")]
-NEED_MOUNTS = {"full_disk", "read_only"}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("faults", nargs="*", metavar="FAULT", help=f"by default all: {', '.join(FAULTS)}")
-    parser.add_argument("--rounds", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cluster", default="local")
-    arguments = parser.parse_args()
-    faults = arguments.faults or [name for name in FAULTS if arguments.cluster == "local" or name not in NEED_MOUNTS]
-    mounts = not NEED_MOUNTS.isdisjoint(faults)
-    if mounts and "GREENPIPE_OWN_MOUNTS" not in os.environ:
-        os.environ["GREENPIPE_OWN_MOUNTS"] = "1"
-        os.execvp("unshare", ["unshare", "--map-root-user", "--mount", sys.executable, *sys.argv])
-    with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as cleanup:
-        if mounts:
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "none", home], check=True)
-            cleanup.callback(subprocess.run, ["umount", "--lazy", home])
-        campaign = Campaign(Path(home).resolve(), arguments.seed, arguments.cluster)
-        for number in range(arguments.rounds):
-            try:
-                campaign.round(faults[number % len(faults)])
-            except AssertionError:
-                print(f"Round {number} ({faults[number % len(faults)]}) failed.", file=sys.stderr)
-                raise
-    struck = ", ".join(f"{name} {times}" for name, times in campaign.struck.items())
-    print(f"{arguments.rounds} rounds passed. Faults that struck while a run was going: {struck}.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,112 @@
+"""Where a campaign's runs take place: alone, or with one server that can be crashed, stopped and started again."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import botocore.session
+import psutil
+from support.clusters import cluster_project
+from support.project import Project, wait_for
+from support.servers import OwnServers
+
+
+class Setting:
+    flags: tuple[str, ...] = ()
+
+    def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
+        self.project = Project(home / "project")
+
+
+class Luigid(Setting):
+    def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
+        super().__init__(home, cleanup)
+        cleanup.callback(self.stop)
+        self.start()
+
+    def start(self) -> None:
+        self._pid = int(re.findall(r"process (\d+)", self.project.greenpipe("scheduler", "start", "--port", 0).text)[0])
+
+    def stop(self) -> None:
+        self.project.greenpipe("scheduler", "stop")
+
+    def daemons(self) -> list[psutil.Process]:
+        return [psutil.Process(self._pid)]
+
+
+class _Service(Setting):
+    service = daemon = cluster = ""
+
+    def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
+        self.servers = cleanup.enter_context(contextlib.closing(OwnServers()))
+        if self.cluster:
+            self.project = cleanup.enter_context(cluster_project(self.cluster, self.servers, home))
+            self.flags = "--cluster", self.cluster
+        else:
+            super().__init__(home, cleanup)
+            self.project.env.update(self.servers(self.service))
+            self.project.env["PLACE"] = self.place(home)
+
+    def place(self, home: Path) -> str:
+        """The URL under which the first stage's outputs go."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        self.servers.do(self.service, "start")
+
+    def stop(self) -> None:
+        self.servers.do(self.service, "stop")
+
+    def daemons(self) -> list[psutil.Process]:
+        main = self.servers.process(self.service, self.daemon)
+        return [main, *(child for child in main.children(recursive=True) if child.name() == self.daemon)]
+
+
+class Slurm(_Service):
+    service, daemon, cluster = "slurm", "slurmctld", "slurm"
+
+
+class HTCondor(_Service):
+    service, cluster = "htcondor", "htcondor"
+
+    def daemons(self) -> list[psutil.Process]:
+        """The schedd, which its master starts again."""
+        master = self.servers.process(self.service, "condor_master")
+        return [child for child in master.children() if child.name() == "condor_schedd"]
+
+    def start(self) -> None:
+        super().start()
+        wait_for(lambda: self.project.run("condor_q", ok=None).code == 0)
+
+
+class Ssh(_Service):
+    service, daemon, cluster = "sshd", "sshd", "ssh"
+
+
+class Sftp(_Service):
+    service = daemon = "sshd"
+
+    def place(self, home: Path) -> str:
+        self.flags = "--storage-ssh-config", self.project.env["SSH_TEST_CONFIG"]
+        return f"sftp://node1{home}/remote"
+
+
+class S3(_Service):
+    service = daemon = "minio"
+
+    def place(self, home: Path) -> str:
+        env, session = self.project.env, botocore.session.get_session()
+        session.set_credentials(env["AWS_ACCESS_KEY_ID"], env["AWS_SECRET_ACCESS_KEY"])
+        client = session.create_client("s3", env["AWS_DEFAULT_REGION"], endpoint_url=env["AWS_ENDPOINT_URL"])
+        client.create_bucket(Bucket="campaign")
+        return "s3://campaign"
+
+
+class XRootD(_Service):
+    service = daemon = "xrootd"
+
+    def place(self, home: Path) -> str:
+        return f"{self.project.env['XROOTD_URL']}/campaign"
+
+
+SERVERS = {kind.__name__.lower(): kind for kind in (Luigid, Slurm, HTCondor, Ssh, S3, XRootD, Sftp)}
