@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from contrib.engine import cfg_text, extensions, luigi_private
 from contrib.engine.central import Central, find_own
 from contrib.engine.session import Session, paused_collector
 from contrib.engine.settings import folder, greenpipe, usable_cores
-from contrib.errors import UserError
+from contrib.engine.task import Task
+from contrib.errors import UserError, did_you_mean
 
 _CORES_ON_A_LOGIN_NODE = 2
 _clusters = clusters.Clusters()
@@ -33,7 +35,21 @@ def install() -> None:
     for package in ("storage", "environments", "repos", "watch"):
         extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)
     cfg_text.tidy(_sections())
-    luigi_private.install(run, greenpipe, refuse_shadowed)
+    luigi_private.install(run, greenpipe, refuse_shadowed, _check_settings)
+    if luigi_private.is_command():  # which is now importing the user's module
+        sys.excepthook = partial(_end_with_message, sys.excepthook)
+
+
+def _end_with_message(otherwise: Callable[..., object], kind: object, error: BaseException, frames: object) -> None:
+    if isinstance(error, UserError):
+        print(error, file=sys.stderr)
+    else:
+        otherwise(kind, error, frames)
+
+
+def _check_settings() -> None:
+    families = (cls for cls in luigi_private.registered_classes() if issubclass(cls, Task))
+    cfg_text.check([*families, *_sections()])
 
 
 def _sections() -> list[type[luigi.Config]]:
@@ -105,15 +121,19 @@ def _as_config(options: dict[str, Any]) -> Iterator[None]:
 
 def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any]]:
     """A session, its settings, and those of `options` that are settings of greenpipe's."""
-    cfg_text.check(_sections())
-    ours = {name: options.pop(name) for name in greenpipe.get_param_names(True) if name in options}
-    given = {*options, *filter(luigi_private.core_option_given, luigi.interface.core.get_param_names(True))}
+    _check_settings()
+    our_names, core_names = greenpipe.get_param_names(True), luigi.interface.core.get_param_names(True)
+    for name in options.keys() - {*our_names, *core_names}:
+        raise UserError(f"luigi.build has no keyword {name!r}.{did_you_mean(name, [*our_names, *core_names])}")
+    ours = {name: options.pop(name) for name in our_names if name in options}
+    given = {*options, *filter(luigi_private.core_option_given, core_names)}
     core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)
     settings = greenpipe(**ours)
     InterfaceLogging.setup(core)
     workers = core.workers if "workers" in given else usable_cores()
-    if settings.cluster != "local" and "workers" not in given:
-        workers = min(workers, _CORES_ON_A_LOGIN_NODE)
+    if settings.cluster != "local":
+        clusters.settings_of(settings.cluster)  # a misspelt name must not wait for the night when there is work
+        workers = workers if "workers" in given else min(workers, _CORES_ON_A_LOGIN_NODE)
     if min(workers, settings.jobs) < 1 or core.assistant:
         raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
     if settings.detach and not settings.dry_run:

@@ -60,15 +60,19 @@ def _pinned(cls: type[luigi.Task]) -> str | None:
     return luigi.configuration.get_config().get(cls.get_task_family(), "cluster", getattr(cls, "cluster", None))  # type: ignore[no-any-return]
 
 
+def settings_of(cluster: str) -> settings.Batch:
+    if cluster in ("slurm", "htcondor", "ssh"):
+        section: settings.Batch = getattr(settings, cluster)()
+        return section
+    from contrib.clusters.plugin import find_plugin
+
+    return find_plugin(cluster).settings()
+
+
 @functools.cache
 def _setup(cluster: str) -> dict[str, str]:
     if cluster == "local":
         return {}
-    if cluster in ("slurm", "htcondor", "ssh"):
-        config = getattr(settings, cluster)()
-    else:
-        from contrib.clusters.plugin import find_plugin
-
-        config = find_plugin(cluster).settings()
+    config = settings_of(cluster)
     lines = (*parse_lines(config.setup), *parse_lines(getattr(config, "environment", "")), *parse_lines(config.python))
     return {"the cluster's setup": digest_of(lines)} if lines else {}

@@ -1,7 +1,7 @@
 """What a cluster job runs: it takes orders from the spool and runs each through the local plugin.
 
-It starts tasks only during its first minute, and has asked for that much more than one task's walltime. So short
-tasks share a job and long ones each get their own, with nobody knowing beforehand which is which.
+It starts tasks only during its first minute. So short tasks share a job and long ones each get their own, with nobody
+knowing beforehand which is which.
 """
 
 import os

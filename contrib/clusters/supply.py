@@ -21,6 +21,8 @@ from contrib.errors import UserError
 
 _SLOWEST_POLL = 30.0
 _GATHER = 0.05
+_SHORT_WALLTIME = 10 * WINDOW
+"""A job asks for its window on top of a shorter walltime. A longer one is often the queue's very limit."""
 _SURPLUS_KEPT = 3.0
 """Seconds for which unneeded jobs stay queued, in case the next stage wants them."""
 
@@ -164,7 +166,8 @@ class Supply:
         name, walltime = f"{self._site.run}-{self._submissions}", group.resources.walltime
         label = re.sub(r"[^A-Za-z0-9_.]", "_", next(iter(group.waiting.values())).order.family)
         body = job_script.shared_body(self.config, self._spool, group.name, self._environment)
-        submission = Submission(name, label, count, group.resources, walltime and walltime + WINDOW, self.logs, body)
+        seconds = walltime + WINDOW if walltime and walltime < _SHORT_WALLTIME else walltime
+        submission = Submission(name, label, count, group.resources, seconds, self.logs, body)
         os.makedirs(self.logs, exist_ok=True)
         if self.by_transfer:
             bundles = parcels.bundles(list(group.waiting.values()), self.long_families)[:count]

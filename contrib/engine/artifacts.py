@@ -177,9 +177,9 @@ class LocalArtifact(Artifact):
             return
         inside = [os.path.join(top, name) for top, _, files in os.walk(self.name) for name in files]
         for path in inside if os.path.isdir(self.name) else [self.name]:
-            if not os.path.islink(path):
-                mode = os.stat(path).st_mode
-                os.chmod(path, mode | 0o200 if writable else mode & ~0o222)
+            status = os.lstat(path)
+            if not stat.S_ISLNK(status.st_mode) and status.st_nlink == 1:  # a hard link shares its mode with an input
+                os.chmod(path, status.st_mode | 0o200 if writable else status.st_mode & ~0o222)
 
     def discard(self, tag: str) -> None:
         try:
@@ -218,16 +218,16 @@ def remove_path(path: str) -> None:
 
 
 class Derived(Artifact):
-    """What a task provides when its outputs cannot say: a wrapper's members, or the mere fact of a rerun."""
+    """One stamp for a wrapper's members, for very many outputs, or for the mere fact of a rerun."""
 
-    def __init__(self, name: str, looks: Callable[[], list[Look]]) -> None:
+    def __init__(self, name: str, looks: Callable[[], list[tuple[str, Look]]]) -> None:
         super().__init__(name, None)
         self._looks = looks
 
     def look(self, journal: Journal) -> Look:
         def together() -> Look:
             looks = self._looks()
-            return digest_of([stamp for stamp, _ in looks]), digest_of(looks)
+            return digest_of([(name, stamp) for name, (stamp, _) in looks]), digest_of(looks)
 
         return self._sparingly(together)
 

@@ -112,7 +112,7 @@ class Attempt:
                 )
         if order.recipe:
             targets = {artifact.name: artifact.stage(order.tag) for artifact in artifacts}
-            staged = _rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
+            staged = rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
             for name, held in vars(task).items():  # an output that __init__ has stored
                 if isinstance(held, luigi.LocalTarget):
                     vars(task)[name] = targets.get(artifact_of(held).name, held)
@@ -258,17 +258,17 @@ def _restoring_folder() -> Iterator[None]:
         os.chdir(home)
 
 
-def _rebuilt(structure: Any, targets: Iterator[Any]) -> Any:
+def rebuilt(structure: Any, targets: Iterator[Any]) -> Any:
     """The same nesting of dicts and lists, with the next of `targets` in each place."""
     if isinstance(structure, dict):
-        return {key: _rebuilt(value, targets) for key, value in structure.items()}
+        return {key: rebuilt(value, targets) for key, value in structure.items()}
     if isinstance(structure, list | tuple):
-        values = [_rebuilt(value, targets) for value in structure]
+        values = [rebuilt(value, targets) for value in structure]
         return structure._make(values) if hasattr(structure, "_make") else type(structure)(values)
     if isinstance(structure, Iterator):  # flatten() has used it up
         return list(targets)
     if isinstance(structure, Iterable):
-        return [_rebuilt(value, targets) for value in structure]
+        return [rebuilt(value, targets) for value in structure]
     return None if structure is None else next(targets)
 
 

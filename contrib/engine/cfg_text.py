@@ -42,17 +42,27 @@ def tidy(sections: Iterable[type[luigi.Config]]) -> None:
                         config.set(home, name, value)
 
 
-def check(sections: Iterable[type[luigi.Config]]) -> None:
-    """Luigi would only warn of an unknown key, and would not say what is wrong with a value."""
-    config = get_config()
-    for cls in sections:
-        section, known = cls.get_task_family(), dict(cls.get_params())
-        typed = config.options(section) if isinstance(config, LuigiConfigParser) and config.has_section(section) else ()
-        for key in typed:
-            if key.replace("-", "_") not in known and not config.has_option(config.default_section, key):
-                raise UserError(f"luigi.cfg: [{section}] has no key {key!r}.{did_you_mean(key, known)}")
-        for name, parameter in known.items():
+def check(classes: Iterable[type[luigi.Task]]) -> None:
+    """Luigi would go on without a misspelt key, and would not say where a bad value stands."""
+    config, by_family = get_config(), {cls.get_task_family(): cls for cls in classes}
+    sections = config.sections() if isinstance(config, LuigiConfigParser) else []
+    by_lower = {family.lower(): cls for family, cls in by_family.items()}
+    for section in sections:
+        if cls := by_family.get(section) or by_lower.get(section.strip().lower()):
+            _check_keys(section, cls, set(config.options(section)) - config.defaults().keys())
+    for family, cls in by_family.items():
+        for name, parameter in cls.get_params() if family in sections or issubclass(cls, luigi.Config) else ():
             try:
-                parameter.has_task_value(section, name)
+                parameter.has_task_value(family, name)
             except (ValueError, configparser.Error) as error:
-                raise UserError(f"The setting [{section}] {name} cannot be read: {error}.") from None
+                raise UserError(f"The setting [{family}] {name} cannot be read: {error}.") from None
+
+
+def _check_keys(section: str, cls: type[luigi.Task], typed: set[str]) -> None:
+    known = {*cls.get_param_names(True), *getattr(cls, "ignore_unconsumed", ())}
+    known |= set() if issubclass(cls, luigi.Config) else set(resources.NAMES)
+    if section != cls.get_task_family():
+        if typed & known:
+            raise UserError(f"luigi.cfg: [{section}] has no effect. Did you mean [{cls.get_task_family()}]?")
+    elif unknown := [key for key in sorted(typed) if key.replace("-", "_") not in known]:
+        raise UserError(f"luigi.cfg: [{section}] has no key {unknown[0]!r}.{did_you_mean(unknown[0], known)}")

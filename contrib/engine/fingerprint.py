@@ -1,12 +1,12 @@
 """A task's fingerprint, and how it differs from the record of its last success."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from contrib.engine import config, extensions, resources
 from contrib.engine.code import scripts
 from contrib.engine.code.family import Codebase
-from contrib.engine.graph import Node
+from contrib.engine.graph import Node, sources_of
 from contrib.engine.journal import Code, Journal, Read, Record, Stamped
 from contrib.engine.naming import digest_of
 from contrib.engine.settings import greenpipe
@@ -50,7 +50,7 @@ class Fingerprints:
             found += self._changed_code(self.code(node), record.code)
         if (facts := self.facts(node, record.usage.cluster)) != record.facts:  # the cluster that it ran on
             found += _changed_names(record.facts, facts)
-        return found + changed_uses(record) if record.reads or record.scripts else found
+        return found + changed_uses(record, node.deps) if record.reads or record.scripts else found
 
     def _changed_code(self, code: Code, old: str) -> list[str]:
         if (code.id, old) not in self._code_changes:
@@ -81,16 +81,17 @@ class Fingerprints:
         return ["never run"]
 
 
-def _is_spent_input(name: str, record: Record) -> bool:
-    """A script that another task made as a temporary output counts as an input, also once it is gone."""
-    return not os.path.exists(name) and name in dict(record.inputs)
-
-
-def changed_uses(record: Record) -> list[str]:
+def changed_uses(record: Record, deps: Sequence[Node] = ()) -> list[str]:
     """Among the config values and scripts that it used while it ran."""
+
+    def is_spent_input(name: str) -> bool:
+        """A script that another task made as a temporary output counts as an input, also once it is gone."""
+        given = (item.name for source in sources_of(deps) for item in source.outputs)
+        return not os.path.exists(name) and (name in dict(record.inputs) or name in given)
+
     found = list(dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read)))
     for name, known in record.scripts.items():
-        if not scripts.is_unchanged(name, known) and not _is_spent_input(name, record):
+        if not scripts.is_unchanged(name, known) and not is_spent_input(name):
             found.append(scripts.change(name, known))
     return found
 

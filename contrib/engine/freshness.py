@@ -19,6 +19,9 @@ from contrib.engine.task import Task
 from contrib.errors import UserError
 
 MAX_DEPTH = 100_000
+_MOST_LISTED = 32
+"""A task with more outputs gives its readers one stamp for them all, or n readers would each record n stamps."""
+_ACCEPTED = "accepted unseen"
 Steps = Iterator[Node]
 """Judging a node yields each node that must be judged first. A long chain would overflow Python's own stack."""
 
@@ -95,6 +98,8 @@ class Plan:
 
     def _judge(self, node: Node) -> Steps:
         node.provided = None
+        if len(node.outputs) > _MOST_LISTED:
+            self._derive(node)
         if node.kind is Kind.EXTERNAL:
             self._judge_external(node)
             return
@@ -130,16 +135,21 @@ class Plan:
     # What a node provides to its consumers
 
     def _derive(self, node: Node) -> None:
-        def members() -> list[Look]:
-            return [self.look(dep, artifact) for dep in node.deps for artifact in dep.provides]
+        def looks(sources: list[tuple[Node, list[Artifact]]]) -> list[tuple[str, Look]]:
+            return [(item.name, self.look(source, item)) for source, items in sources for item in items]
 
-        def last_run() -> list[Look]:
-            return [(f"{node.record.run} {node.record.usage.started}" if node.record else "", None)]
+        def last_run() -> list[tuple[str, Look]]:
+            return [("", (f"{node.record.run} {node.record.usage.started}" if node.record else "", None))]
 
         if node.kind is Kind.WRAPPER:
-            node.provides = [*node.outputs, Derived(node.key, members)]
+            node.provides = [
+                *node.outputs,
+                Derived(node.key, lambda: looks([(dep, dep.provides) for dep in node.deps])),
+            ]
         elif not node.outputs or not all(artifact.tracked for artifact in node.outputs):
             node.provides = [*node.outputs, Derived(node.key, last_run)]
+        elif len(node.outputs) > _MOST_LISTED:
+            node.provides = [Derived(node.key, lambda: looks([(node, node.outputs)]))]
 
     def look(self, node: Node, artifact: Artifact) -> Look:
         """A temporary output that is gone keeps its recorded stamp."""
@@ -274,7 +284,9 @@ class Plan:
 
     def _accept(self, node: Node) -> Record | None:
         """Take existing outputs on trust. What the task would read is unknown, so all that it might counts."""
-        outputs = self._stamped_outputs(node)
+        outputs = [
+            (item.name, item.look(self.journal)[0] or (_ACCEPTED if item.temporary else None)) for item in node.outputs
+        ]
         if not outputs or node.is_generator or any(stamp is None for _, stamp in outputs):
             return None
         if self.fingerprints.why_new(node) != ["never run"]:
@@ -322,7 +334,7 @@ class Plan:
         node.waits = waits
         if record is None and outputs and not endless:
             settled = [stamped for dep in deps if dep.complete for stamped in self.provided(dep)]
-            unsettled = [(item.name, item.look(self.journal)[0]) for dep in waits for item in dep.outputs]
+            unsettled = [(item.name, self.look(dep, item)[0]) for dep in waits for item in dep.provides]
             record = self.new_record(node, settled + unsettled, outputs, Usage())
             self.journal.add(record)
         elif changed and outputs:

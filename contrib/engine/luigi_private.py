@@ -4,11 +4,12 @@ import argparse
 import configparser
 import contextlib
 import functools
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import luigi
 import luigi.configuration
@@ -20,13 +21,15 @@ from luigi.execution_summary import LuigiRunResult
 from luigi.parameter import ParameterVisibility
 from luigi.task_register import Register
 
-from contrib.errors import did_you_mean
+from contrib.errors import UserError, did_you_mean
 
 History = list[tuple[luigi.Task, str, bool]]
 Runner = Callable[[list[luigi.Task], dict[str, Any], Any], tuple[LuigiRunResult, int]]
 
 
-def install(runner: Runner, flags: type[luigi.Config], check_module: Callable[[str], None]) -> None:
+def install(
+    runner: Runner, flags: type[luigi.Config], check_module: Callable[[str], None], check_settings: Callable[[], None]
+) -> None:
     """Make `luigi`, `luigi.run` and `luigi.build` call `runner`, which gives Luigi's result and an exit code."""
 
     def schedule_and_run(tasks: Iterable[luigi.Task], factory: Any = None, override_defaults: Any = None) -> Any:
@@ -37,19 +40,31 @@ def install(runner: Runner, flags: type[luigi.Config], check_module: Callable[[s
         return result
 
     luigi.interface._schedule_and_run = schedule_and_run
-    _extend_parser(flags, check_module)
+    _extend_parser(flags, check_module, check_settings)
     _cache_parameters()
     _make_tasks_quickly()
     _keep_secrets_out_of_summary()
 
 
-def _extend_parser(flags: type[luigi.Config], check_module: Callable[[str], None]) -> None:
+def _refuse_arguments(parser: argparse.ArgumentParser, message: str) -> NoReturn:
+    """In place of a screenful of usage."""
+    typed = re.match(r"unrecognized arguments: (-[^\s=]+)", message)
+    advice = did_you_mean(typed[1], parser._option_string_actions, 0.7) if typed else ""
+    parser.exit(2, f"{message[0].upper()}{message[1:]}.{advice or ' See --help.'}\n")
+
+
+def _extend_parser(
+    flags: type[luigi.Config], check_module: Callable[[str], None], check_settings: Callable[[], None]
+) -> None:
     build, maybe_help = CmdlineParser._build_parser, CmdlineParser._possibly_exit_with_help
 
     def build_parser(root_task: str | None = None, help_all: bool = False) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = build(root_task, help_all)
         # Before the root task is known, its --path would be read as short for --paths-logs.
         parser.allow_abbrev = root_task is not None
+        vars(parser)["error"] = functools.partial(_refuse_arguments, parser)
+        workers = parser._option_string_actions["--workers"]
+        workers.help, workers.metavar = "Local cores to use; all by default", "N"
         for name, parameter in flags.get_params():
             flag = "--" + name.replace("_", "-")
             if flag not in parser._option_string_actions:  # the root task's own parameter wins
@@ -60,6 +75,8 @@ def _extend_parser(flags: type[luigi.Config], check_module: Callable[[str], None
     def check_root(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
         maybe_help(parser, args)
         check_module(args.core_module or "")
+        if args.core_workers and not args.core_workers.isdecimal():
+            sys.exit(f"--workers {args.core_workers}: give a number, or leave the flag out to use every core.")
         if args.root_task and args.root_task not in Register.task_names():
             sys.exit(f"There is no task {args.root_task!r}.{did_you_mean(args.root_task, Register.task_names())}")
 
@@ -70,7 +87,10 @@ def _extend_parser(flags: type[luigi.Config], check_module: Callable[[str], None
             except ValueError as error:
                 sys.exit(f"--{name.replace('_', '-')} {text}: {error}")
         try:
+            check_settings()
             return self._get_task_cls()(**self._get_task_kwargs())
+        except UserError as error:
+            sys.exit(str(error))
         except luigi.parameter.MissingParameterException as error:
             sys.exit(f"{self.known_args.root_task} {str(error).rpartition(']: ')[2]}.")
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -50,6 +50,10 @@ class Job:
 
 def _stamped(seen: Seen) -> list[Stamped]:
     return [(artifact.name, look[0]) for _, artifact, look in seen]
+
+
+def _sources(job: Job) -> Iterator[Node]:
+    return sources_of([*job.node.deps, *job.yielded.values()])
 
 
 def protected_message(artifact: Artifact, node: Node) -> str:
@@ -132,7 +136,7 @@ class Publisher:
     @staticmethod
     def _describe_for_cluster(job: Job, order: Order) -> None:
         node = job.node
-        read = [item for source in sources_of([*node.deps, *job.yielded.values()]) for item in source.outputs]
+        read = [item for source in _sources(job) for item in source.outputs]
         order.files_read = [item.name for item in read if isinstance(item, LocalArtifact) and item.exists()]
         order.files_read += [path for item in extensions.active for path in item.job_files(node.task, job.cluster)]
         local = [item for item in node.outputs if isinstance(item, LocalArtifact)]
@@ -166,7 +170,7 @@ class Publisher:
                 for artifact, sealed in zip(node.outputs, outcome.sealed, strict=True)
             ]
             if self._plan.has_temporaries and not all(outcome.sealed):
-                passing = [item.name for _, item, _ in seen if item.temporary]
+                passing = [item.name for source in _sources(job) for item in source.outputs if item.temporary]
                 for artifact in node.outputs if passing else ():
                     if isinstance(artifact, LocalArtifact):
                         staging.copy_linked(artifact.name, passing)
@@ -183,7 +187,8 @@ class Publisher:
         record.announced = outcome.announced
         self._record_yields(job, outcome, record)
         if node.kind is Kind.OURS:
-            record.reads, record.facts = outcome.reads, job.facts
+            record.reads = [read for read in outcome.reads if not self._is_given(job, read.file)]
+            record.facts = job.facts
             record.scripts = {name: known for name, known in outcome.scripts.items() if self._counts(name, known)}
             if shared := [entry for entry in seen if entry[1].is_looked_at_sparingly]:
                 self._bulk_seen.append((node, shared))
@@ -210,12 +215,17 @@ class Publisher:
 
     def _rescue_moved_input(self, job: Job, tag: str) -> None:
         """After `mv {input} {output}`, the staged output is the only copy of the data."""
-        raw = (item for dep, item, look in job.seen if dep.kind is Kind.EXTERNAL and isinstance(item, LocalArtifact))
-        if gone := next((item.name for item in raw if not item.exists()), None):
+        raw = (item for source in _sources(job) if source.kind is Kind.EXTERNAL for item in source.outputs)
+        if gone := next((item.name for item in raw if isinstance(item, LocalArtifact) and not item.exists()), None):
             for artifact in job.node.outputs:
                 if isinstance(artifact, LocalArtifact) and os.path.lexists(staged := artifact.staged_path(tag)):
                     os.rename(staged, place := f"{artifact.name}.kept-{tag}")
                     self._say(f"{gone} went while {job.node.key} ran. In case the task moved it, see {place}.")
+
+    def _is_given(self, job: Job, name: str) -> bool:
+        """A config file that comes from upstream counts whole already, also under a wrapper's one stamp."""
+        maker = self._plan.graph.maker(name)
+        return maker is not None and maker in _sources(job)
 
     def _counts(self, name: str, known: str) -> bool:
         """A file that a script only mentions may well be a later stage's output."""

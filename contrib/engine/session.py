@@ -157,7 +157,10 @@ class Session:
                 stale = next((node for node in pending if node.reasons), pending[0])
                 why = why or f"{stale.key}: {', '.join(stale.reasons)}"
                 if passes == _PASSES:
-                    raise UserError(f"Still out of date after {_PASSES} passes, so it keeps changing. {why}.")
+                    advice = " A task must not write into its input, or hard-link a large one." * (
+                        "while it ran" in why
+                    )
+                    raise UserError(f"Still out of date after {_PASSES} passes, so it keeps changing. {why}.{advice}")
                 self._display.note(f"Something changed during the run, so it goes on. {why}.")
             if not self._take(self._nodes) or self._plan.journal.refresh():
                 self._wait_for_obstacle()
@@ -327,8 +330,9 @@ class Session:
     def _wind_up(self) -> None:
         journal, complete = self._plan.journal, all(node.complete for node in self._nodes)
         with contextlib.suppress(*(() if complete else (OSError,))):
-            # While another run holds these files, it is for that run to say what is stale.
-            for name in update_marks(journal, self._nodes, self._requested, add=not self._obstacle)[:_PROBLEMS_LISTED]:
+            # While another run holds these files, it is for that run to say what is stale. Forcing makes nothing so.
+            add = not self._obstacle and not (self._plan.force and self._driver is None)
+            for name in update_marks(journal, self._nodes, self._requested, add=add)[:_PROBLEMS_LISTED]:
                 self._display.say(f"{name} is from an earlier run, and is marked stale.")
             roots = [node.key for node in self._requested[:20]]
             run = Run(self._run, command_line(), roots, self._began, time.time(), complete)
@@ -336,7 +340,7 @@ class Session:
             if self._claim.held or (self._nodes and is_news(journal, run)):
                 record_shape(journal, run, self._nodes)
                 journal.add(run)
-            if self._claim.held or os.access(journal.folder, os.W_OK):
+            if self._claim.held or self._settings.accept_existing or os.access(journal.folder, os.W_OK):
                 journal.compact()
                 for store in stores:
                     store.save(journal.folder)

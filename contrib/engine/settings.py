@@ -11,7 +11,7 @@ from contrib.errors import UserError
 class greenpipe(luigi.Config):
     """Each of these is also a flag of its own: `dry_run` is `--dry-run`."""
 
-    cluster = luigi.Parameter(default="local", description="Where tasks run: local, slurm, htcondor or ssh")
+    cluster = luigi.Parameter(default="local", description="Where tasks run: local, slurm, htcondor, ssh or a plugin")
     jobs = luigi.IntParameter(default=5000, description="The most tasks on a cluster at once")
     retries = luigi.IntParameter(default=0, description="How often a task that failed is run again")
     dry_run = luigi.BoolParameter(description="Say what would run and why, and change nothing")

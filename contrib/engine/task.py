@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import luigi
@@ -19,6 +19,25 @@ from contrib.engine.settings import usable_cores
 from contrib.errors import UserError, did_you_mean
 
 T = TypeVar("T", bound=luigi.Task)
+
+
+_many_outputs: dict[tuple[str, str | None], Any] = {}
+
+
+def _planned_output(task: luigi.Task, planned: dict[str, str | None]) -> Any:
+    """A glob in requires() may match otherwise by now, and the fingerprint would then describe other files."""
+    key = key_of(task)
+    if (key, planned.get(key)) in _many_outputs:
+        return copy.copy(_many_outputs[key, planned[key]])
+    output = task.output()
+    output = list(output) if isinstance(output, Iterator) else output
+    if key not in planned:
+        for artifact in map(artifact_of, flatten(output)):
+            if artifact.tracked and artifact.name not in planned:
+                raise UserError(f"requires() now includes {artifact.name}, which it did not when planned. Run again.")
+    elif all(type(target) is luigi.LocalTarget for target in flatten(output)):
+        _many_outputs[key, planned[key]] = copy.copy(output)  # for the next of its many readers
+    return output
 
 
 class Task(MixinNaiveBulkComplete, luigi.Task):
@@ -68,13 +87,12 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
     def input(self) -> Any:
         if "_input" in vars(self):
             return copy.copy(vars(self)["_input"])
-        targets = super().input()
-        if order := self._order():
-            vars(self)["_input"] = copy.copy(targets)
-            # A glob in requires() may match otherwise by now, and the fingerprint would then describe other files.
-            names = {artifact.name for artifact in map(artifact_of, flatten(targets)) if artifact.tracked}
-            if unplanned := names.difference(name for name, _ in order.inputs) if order.inputs or names else ():
-                raise UserError(f"requires() now includes {min(unplanned)}, which it did not when planned. Run again.")
+        if (order := self._order()) is None or super().input.__qualname__ != luigi.Task.input.__qualname__:
+            return super().input()
+        planned, required = dict(order.inputs), self.requires()
+        required = list(required) if isinstance(required, Iterator) else required
+        targets = attempt.rebuilt(required, (_planned_output(task, planned) for task in flatten(required)))
+        vars(self)["_input"] = copy.copy(targets)
         return targets
 
     def _order(self) -> Order | None:
@@ -97,6 +115,11 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
             if name in values:
                 return values[name]
             if name in ("input", "output"):
+                method = "requires" if name == "input" else name
+                if getattr(type(self), method) is getattr(luigi.Task, method) and getattr(type(self), name) is getattr(
+                    Task, name
+                ):
+                    raise UserError(f"its command names {{{name}}}, and the task has no {method}().")
                 return getattr(self, name)()
             if name in ("self", "cpus", "log") and name not in self.param_kwargs:
                 return {"self": self, "cpus": self.threads, "log": _Logs(self)}[name]

@@ -222,3 +222,46 @@ def test_paths_move_everything(flow):
     flow.run("All")
     assert sorted(os.listdir(flow.project / "far")) == ["logs", "state"]
     assert not (flow.project / ".greenpipe").exists()
+
+
+def test_existing_results_are_accepted_for_good_with_their_temporary_sources_gone(flow):
+    project = flow.project
+    flow.define(TEMPORARY)
+    for name in ("in", "out/Use-0", "out/Use-1"):
+        project.write(name, "a")
+    assert "Nothing to do" in flow.run("All", "--accept-existing").text
+    assert "Nothing to do" in flow.run("All").text
+    project.write("in", "b")
+    flow.run("All")
+    assert project.read("out/Use-0") == project.read("out/Use-1") == "b"
+
+
+LINKED = """
+    class Link(Task):
+        def requires(self):
+            return File("in")
+
+        def output(self):
+            return protected("link")
+
+        def run(self):
+            self.shell("ln {input} {output}")
+
+    class Nowhere(Task):
+        def run(self):
+            self.shell("echo {output}/x")
+"""
+
+
+def test_protecting_a_hard_link_leaves_the_input_writable_and_a_refusal_marks_nothing(flow):
+    flow.define(LINKED)
+    mode = flow.project.write("in", "a").stat().st_mode
+    flow.run("Link")
+    assert (flow.project / "in").stat().st_mode == mode
+    assert "is protected" in flow.run("Link", "--force-all", ok=False).stderr
+    assert not (flow.project / "link.STALE").exists()
+
+
+def test_a_command_cannot_name_an_output_that_the_task_lacks(flow):
+    flow.define(LINKED)
+    assert "has no output()" in flow.run("Nowhere", ok=False).stderr

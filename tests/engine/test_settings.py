@@ -49,6 +49,8 @@ def test_bad_yaml_is_refused_with_its_place(text, message):
 
 ONE = """
     class One(Task):
+        cut = luigi.IntParameter(default=1)
+
         def output(self):
             return luigi.LocalTarget(contrib.folder("results", "one"))
 
@@ -70,12 +72,36 @@ def test_luigi_cfg_as_people_type_it(flow):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("[slurm]\nacount = me", "Did you mean 'account'"), ("[greenpipe]\njobs = many", "[greenpipe] jobs cannot be")],
+    [
+        ("[slurm]\nacount = me", "Did you mean 'account'"),
+        ("[greenpipe]\njobs = many", "[greenpipe] jobs cannot be"),
+        ("[greenpipe]\ncluster = slrum", "Did you mean 'slurm'"),
+        ("[One]\nCut = 3", "[One] has no key 'Cut'. Did you mean 'cut'"),
+        ("[One]\nmemroy = 3GB", "Did you mean 'memory'"),
+        ('[One]\ncut = "3"', "[One] cut cannot be read"),
+        ("[one]\ncut = 3", "Did you mean [One]"),
+    ],
 )
 def test_a_mistake_in_luigi_cfg_is_named(flow, text, message):
     flow.define(ONE)
     flow.project.write("luigi.cfg", text)
-    assert message in flow.run("One", ok=False).stderr
+    (said,) = flow.run("One", ok=False).stderr.splitlines()
+    assert message in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [(["--dryrun"], "Did you mean '--dry-run'"), (["--workers", "all"], "give a number")]
+)
+def test_a_mistyped_flag_is_named(flow, flags, message):
+    flow.define(ONE)
+    (said,) = flow.run("One", *flags, ok=False).stderr.splitlines()
+    assert message in said
+
+
+def test_a_config_that_is_missing_at_import_is_one_line(flow):
+    flow.define("    load_config('absent.yml')\n" + ONE)
+    (said,) = flow.run("One", ok=False).stderr.splitlines()
+    assert "absent.yml" in said
 
 
 def test_yaml_keeps_run_numbers_and_times_as_text():
