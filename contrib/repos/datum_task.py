@@ -13,6 +13,7 @@ import luigi
 import msgspec
 from luigi.parameter import ParameterVisibility
 
+from contrib.engine import attempt
 from contrib.engine.artifacts import visible
 from contrib.engine.shell import CommandFailed
 from contrib.engine.task import Task
@@ -108,6 +109,8 @@ class Datum(Task):
     def _perform(self, command: list[str], lines: list[str]) -> str:
         """Gives the folder that stood for /pfs."""
         assignment, root = self.assignment, f"{self.scratch()}/pfs"
+        if attempt.current:  # its scripts are in its id, and the sandbox's arguments are no scripts
+            attempt.current.witness.counts_commands = False
         self._check_wanted()
         os.makedirs(f"{root}/out")
         _copy_inputs(assignment.store, self.matches, root)

@@ -45,6 +45,8 @@ class Witness:
         self._data: dict[str, tuple[str, list[int | None]]] = {}
         self._began_ns = time.time_ns() - 10_000_000  # file times are coarser than the clock
         self._counts_data = True
+        self.counts_commands = True
+        """False for a task that has already counted what its commands name."""
         self._new: set[str] = set()
         self.written: set[str] = set()
         """Scripts and settings that the attempt has written for itself. They are its work, and not its code."""
@@ -118,6 +120,8 @@ class Witness:
 
     def command(self, words: list[str], beside: str = "") -> dict[str, str]:
         """Count the settings files that a command names, and give the path of each word that names a script."""
+        if not self.counts_commands:
+            return {}
         for path in scripts.named_settings(words, beside):
             self.data(path)
         return dict(scripts.named_scripts(words, beside))
