@@ -68,6 +68,9 @@ class Artifact:
         """In the task's process: a note for `publish` (a digest, or empty), or None if nothing was written."""
         return "" if self.exists() else None
 
+    def publish_sidecars(self, tag: str, sealed: str, is_taken: Callable[[str], bool]) -> None:
+        """In the driver, before `publish`: put in place what `seal` sent along with the output."""
+
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
         """In the driver: put the staged output in place, whole, and give its stamp."""
         return self.look(journal)[0]

@@ -260,7 +260,7 @@ class Journal:
             used = {record.code for record in self.records.values()}
             entries: list[Entry] = [
                 *(code for code in self.codes.values() if code.id in used),
-                *(known for known in self.hashes.values() if os.path.exists(known.name)),
+                *(known for known in self.hashes.values() if "://" in known.name or os.path.exists(known.name)),
                 *self.records.values(),
                 *self.failures.values(),
                 *self.members.values(),

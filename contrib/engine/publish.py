@@ -212,6 +212,8 @@ class Publisher:
         names = {artifact.name for artifact in local}
         for home in {artifact.staging_folder(outcome.staged_as) for artifact in local}:
             staging.publish_sidecars(home, names, self._plan.graph.is_declared)
+        for output, sealed in zip(node.outputs, outcome.sealed, strict=True):
+            output.publish_sidecars(outcome.staged_as, sealed, self._plan.graph.is_declared)
 
     def _rescue_moved_input(self, job: Job, tag: str) -> None:
         """After `mv {input} {output}`, the staged output is the only copy of the data."""

@@ -80,6 +80,9 @@ class RepoArtifact(RemoteArtifact):
         order = attempt.current.order
         return json.dumps([FORMAT, entry.stamp, sum(name.startswith("repo://") for name in order.outputs), order.key])
 
+    def publish_sidecars(self, tag: str, sealed: str, is_taken: object) -> None:
+        """A commit holds declared outputs only."""
+
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
         version, stamp, outputs, key = json.loads(sealed)
         if version != FORMAT:

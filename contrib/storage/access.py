@@ -14,7 +14,6 @@ from typing import Any, BinaryIO
 
 from contrib.engine import attempt, freshness, stamps
 from contrib.engine.patterns import natural_order
-from contrib.engine.scratch import scratch_folder
 from contrib.errors import UserError
 from contrib.storage import catalogue, listing, servers, transfer, urls
 from contrib.storage.store import Entry, Missing, Range, folder_entry
@@ -29,7 +28,6 @@ __all__ = [
     "has_wildcards",
     "is_remote",
     "list_files",
-    "local_copy",
     "local_path",
     "open_binary",
     "read_bytes",
@@ -45,8 +43,8 @@ def _is_planning() -> bool:
     return freshness._active is not None and attempt.current is None
 
 
-def _listed(kind: str, url: str, ask: Callable[[], list[Entry]]) -> list[Entry]:
-    return catalogue.of(url).listed(kind, url, ask) if _is_planning() else listing.settled(ask)
+def _listed(folder: str, question: str, ask: Callable[[], list[Entry]]) -> list[Entry]:
+    return catalogue.of(folder).listed(folder, question, ask) if _is_planning() else listing.settled(ask)
 
 
 def _in_order(entries: Iterable[Entry]) -> list[Entry]:
@@ -91,7 +89,7 @@ def glob(pattern: str) -> list[Entry]:
     if not has_wildcards(pattern) or os.path.isfile(pattern):
         return [entry] if (entry := stat(pattern)) and not entry.is_folder else []
     if is_remote(pattern):
-        return _in_order(_listed("glob", pattern, lambda: listing.matching(pattern)))
+        return _in_order(_listed(urls.split(pattern)[0], pattern, lambda: listing.matching(pattern)))
     return _local_files(_local_statuses(dict.fromkeys(local_glob.glob(pattern, recursive=True))))
 
 
@@ -99,7 +97,7 @@ def list_files(folder: str, *, recursive: bool = True) -> list[Entry]:
     """The files in a folder, in natural order."""
     if is_remote(folder):
         url, kind = urls.tidy(folder), "beneath" if recursive else "inside"
-        return _in_order(_listed(kind, url, lambda: listing.files_in(url, recursive=recursive)))
+        return _in_order(_listed(url, kind, lambda: listing.files_in(url, recursive=recursive)))
     with _explained(folder):
         if recursive:
             return _local_files(list(stamps.walk(folder)))
@@ -168,18 +166,6 @@ def upload(path: str, location: str) -> None:
     url = urls.tidy(location)
     transfer.upload(path, url)
     catalogue.of(url).doubt(url)
-
-
-@contextlib.contextmanager
-def local_copy(location: str) -> Iterator[str]:
-    """A local path as it is, or a copy of a URL under $TMPDIR, with the same base name, that is then removed."""
-    if not is_remote(location):
-        yield location
-        return
-    with scratch_folder() as folder:
-        path = os.path.join(folder, urls.base_name(location))
-        download(location, path)
-        yield path
 
 
 def local_path(target: Any) -> str:

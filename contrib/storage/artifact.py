@@ -1,59 +1,67 @@
 """A remote target as the engine sees it. The task's process uploads; the driver only makes the upload appear."""
 
+import contextlib
 import copy
 import json
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from contrib.engine import attempt, stamps
 from contrib.engine.artifacts import ABSENT, Artifact, Look
 from contrib.engine.journal import Hash, Journal
 from contrib.engine.naming import digest_of
-from contrib.engine.scratch import scratch_folder
 from contrib.errors import UserError
-from contrib.storage import catalogue, listing, servers, transfer, urls
-from contrib.storage.store import Entry, Missing
+from contrib.storage import catalogue, copies, listing, servers, transfer
+from contrib.storage.store import Entry, Missing, Unfinished
 
 FORMAT = 1
-"""Of the note that passes from the job to the driver, which may by then be a newer one."""
+
+
+class _Note(NamedTuple):
+    """What passes from the job to the driver, which may by then be a newer one."""
+
+    content: str
+    names: list[str] | None
+    """Of a folder's files."""
+    sent: Any
+    sidecars: dict[str, Any]
 
 
 class RemoteArtifact(Artifact):
     tracked = True
-    _local = _published = ""
-    _parts: Sequence[str] = ()
-    _sum: tuple[list[Entry], Entry] | None = None
+
+    def __init__(self, name: str, target: Any, *, external: bool = False) -> None:
+        super().__init__(name, target)
+        self._external = external
+        self._local = self._published = ""
+        self._parts: list[str] = []
+        self._sum: tuple[list[Entry], Entry] | None = None
 
     @property
     def is_looked_at_sparingly(self) -> bool:
         return True
 
-    def _entry(self) -> Entry | None:
-        return listing.stat(self.name) if attempt.current else catalogue.of(self.name).entry(self.name)
-
     def exists(self) -> bool:
-        return self._entry() is not None
+        return bool(self.target.exists()) if attempt.current else self._entry() is not None
 
     def expire(self) -> None:
         catalogue.of(self.name).doubt(self.name)
 
-    def look(self, journal: Journal) -> Look:
-        entry = self._entry()
-        if entry and entry.is_folder:
-            try:
-                entry = self._summed(catalogue.of(self.name).listed("beneath", self.name, self._files))
-            except Missing:
-                entry = None
-        if entry is None:
-            return ABSENT
-        # What we uploaded is known by its digest, so that an identical rerun stops the cascade on any server.
-        known = journal.hashes.get(self.name)
-        is_ours = known and (known.size, known.mtime) == (entry.size, _number(entry.stamp))
-        return known.digest if known and is_ours else entry.stamp, entry.modified
-
-    def _files(self) -> list[Entry]:
-        return listing.files_in(self.name)
+    def _entry(self) -> Entry | None:
+        """An unfinished folder is an output still to be made, or an input that cannot be used."""
+        known = catalogue.of(self.name)
+        if (entry := known.entry(self.name)) is None or not entry.is_folder:
+            return entry
+        try:
+            return self._summed(known.listed(self.name, "beneath", lambda: listing.files_in(self.name)))
+        except Missing:
+            return None
+        except Unfinished:
+            if self._external:
+                raise
+            return None
 
     def _summed(self, files: list[Entry]) -> Entry:
         if self._sum is None or self._sum[0] is not files:
@@ -62,11 +70,18 @@ class RemoteArtifact(Artifact):
             self._sum = files, Entry(self.name, size, stamp, True, modified)
         return self._sum[1]
 
+    def look(self, journal: Journal) -> Look:
+        if (entry := self._entry()) is None:
+            return ABSENT
+        # What we uploaded is known by its digest, so that an identical rerun stops the cascade on any server.
+        if content := _content_if_ours(entry, journal):
+            return content, None
+        return digest_of([self.name, entry.stamp]), entry.modified  # many files share a size and a second
+
     def stage(self, tag: str) -> Any:
         assert attempt.current
         staged = copy.copy(self.target)
-        home = attempt.current.cleanup.enter_context(scratch_folder())
-        self._local = staged.path = staged.staged_at = os.path.join(home, urls.base_name(self.name))
+        self._local = staged.path = staged.staged_at = copies.of(attempt.current).to_write(self.name)
         if getattr(staged, "directory", False):
             os.mkdir(self._local)
         elif getattr(staged, "marker", False):
@@ -76,34 +91,63 @@ class RemoteArtifact(Artifact):
     def seal(self, tag: str) -> str | None:
         if not os.path.exists(self._local):
             raise UserError(f"it returned without writing {self.name}. Write to its local_path(), or use its open().")
-        if os.path.isdir(self._local):
-            files = {path[len(self._local) :]: stamps.hash_file(path) for path, _ in stamps.walk(self._local)}
-            content, names = stamps.combined(files), list(files)
-        else:
-            content, names = stamps.hash_file(self._local), None
-        return json.dumps([FORMAT, content, names, transfer.send(self._local, self.name, tag)])
+        with ThreadPoolExecutor(1) as beside:
+            hashed = beside.submit(_contents, self._local)
+            sent = transfer.send(self._local, self.name, tag)
+            return json.dumps([FORMAT, *_Note(*hashed.result(), sent, self._send_sidecars(tag))])
 
-    def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
-        version, content, names, sent = json.loads(sealed)
+    def _send_sidecars(self, tag: str) -> dict[str, Any]:
+        """Beside a.bam, a tool may leave a.bam.bai or a.bai. Files of other names stay off the server."""
+        assert attempt.current
+        (home, own), sent = os.path.split(self._local), {}
+        for name in os.listdir(home):
+            path, url = f"{home}/{name}", f"{self.name.rpartition('/')[0]}/{name}"
+            is_sidecar = name.startswith(os.path.splitext(own)[0] + ".") and url not in attempt.current.order.outputs
+            if is_sidecar and os.path.isfile(path):
+                sent[url] = transfer.send(path, url, tag)
+                os.unlink(path)  # it may fit another output's name too
+        return sent
+
+    def _note(self, sealed: str) -> _Note:
+        version, *fields = json.loads(sealed)
         if version != FORMAT:
             raise UserError(f"{self.name} was uploaded by another version of greenpipe. Run again.")
-        if names is not None:
-            self._parts = names
-            self._check_replaceable(names, journal)
-        transfer.commit(self.name, tag, sent)
-        entry, self._published = transfer.existing(self.name), tag
+        return _Note(*fields)
+
+    def publish_sidecars(self, tag: str, sealed: str, is_taken: Callable[[str], bool]) -> None:
+        for url, sent in self._note(sealed).sidecars.items():
+            if not is_taken(url):
+                transfer.commit(url, tag, sent)
+                catalogue.of(url).doubt(url)
+            transfer.discard(url, tag)
+
+    def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
+        note = self._note(sealed)
+        if note.names is not None:
+            self._parts = note.names
+            self._check_replaceable(note.names, journal)
+        entry = transfer.commit(self.name, tag, note.sent) or transfer.existing(self.name)
+        self._published = tag
         catalogue.of(self.name).note(self.name, entry)
-        entry = self._summed(self._files()) if entry.is_folder else entry
-        journal.add(Hash(self.name, entry.size, _number(entry.stamp), 0, content))
-        return str(content)
+        files = listing.files_in(self.name) if entry.is_folder else [entry]
+        listing.uploaded.update(files)
+        entry = self._summed(files) if entry.is_folder else entry
+        journal.add(Hash(self.name, entry.size, _number(entry.stamp), 0, note.content))
+        return note.content
 
     def _check_replaceable(self, names: list[str], journal: Journal) -> None:
-        """A mistyped folder in a shared bucket must not wipe out somebody's data."""
-        there = {file.location[len(self.name) :] for file in self._files()} if listing.stat(self.name) else set()
-        if (others := there.difference(names)) and self.name not in journal.makers():
-            raise UserError(
-                f"{self.name} holds {min(others)[1:]}, which no task here made. Remove it, or write elsewhere."
-            )
+        """A mistyped folder in a shared bucket, or a file that somebody has added to ours, must not be wiped out."""
+        there = listing.stat(self.name)
+        if not there or not there.is_folder:
+            return
+        with contextlib.suppress(Unfinished):  # the run that left it so had checked
+            files = listing.files_in(self.name)
+            others = {file.location[len(self.name) :] for file in files}.difference(names)
+            if others and not _content_if_ours(self._summed(files), journal):
+                raise UserError(
+                    f"{self.name} is not as a task here left it, and replacing it would lose {min(others)[1:]}. "
+                    "Move or remove that, or write elsewhere."
+                )
 
     def discard(self, tag: str) -> None:
         # S3 cannot tell one attempt's unfinished upload from the next one's, and a finished one leaves nothing.
@@ -112,6 +156,18 @@ class RemoteArtifact(Artifact):
         elif tag != self._published:
             for part in ("", *self._parts):  # MinIO finds an upload only by its whole name
                 transfer.discard(self.name + part, tag)
+
+
+def _contents(path: str) -> tuple[str, list[str] | None]:
+    if not os.path.isdir(path):
+        return stamps.hash_file(path), None
+    files = {file[len(path) :]: stamps.hash_file(file) for file, _ in stamps.walk(path)}
+    return stamps.combined(files), list(files)
+
+
+def _content_if_ours(entry: Entry, journal: Journal) -> str | None:
+    known = journal.hashes.get(entry.location)
+    return known.digest if known and (known.size, known.mtime) == (entry.size, _number(entry.stamp)) else None
 
 
 def _number(stamp: str) -> int:

@@ -34,7 +34,8 @@ class Catalogue:
         self._server = server
         self._entries: dict[str, Entry | None] = {}
         self._folders: dict[str, _Folder] = {}
-        self._listings: dict[tuple[str, str], list[Entry]] = {}
+        self._listings: dict[str, dict[str, list[Entry]]] = {}
+        """By the folder in which they start, then by what was asked."""
         self._doubted: set[str] = set()
         self._failure: ServerError | None = None
         self._expires = time.monotonic() + _LEAST_SECONDS
@@ -107,24 +108,30 @@ class Catalogue:
             while len(url := url.rpartition("/")[0]) > len(self._server) and not self._entries.get(url):
                 self._entries[url] = folder_entry(url)
 
-    def listed(self, kind: str, url: str, ask: Callable[[], list[Entry]]) -> list[Entry]:
-        if (kind, url) not in self._listings:
+    def listed(self, folder: str, question: str, ask: Callable[[], list[Entry]]) -> list[Entry]:
+        known = self._listings.setdefault(folder, {})
+        if question not in known:
             with self._asking():
-                self._listings[kind, url] = listing.settled(ask)
-            self._learn(self._listings[kind, url])
-        return self._listings[kind, url]
+                known[question] = listing.settled(ask)
+            self._learn(known[question])
+        return known[question]
 
     def doubt(self, url: str) -> None:
         """Ask about this URL anew. After many such, everything is listed anew."""
         self._doubted.add(url)
-        self._listings.clear()
+        self._unlist(url)
 
     def note(self, url: str, entry: Entry | None) -> None:
         """This run has just written or removed a file."""
         self._entries[url] = entry
         self._learn([entry] if entry else [])
         self._doubted.discard(url)
-        self._listings.clear()
+        self._unlist(url)
+
+    def _unlist(self, url: str) -> None:
+        while len(url) >= len(self._server):
+            self._listings.pop(url, None)
+            url = url.rpartition("/")[0]
 
 
 _catalogues: dict[str, Catalogue] = {}

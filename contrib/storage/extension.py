@@ -1,5 +1,6 @@
 """How this package joins a run. Every run imports this module, so it imports little."""
 
+import inspect
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ _SCHEMES = ("s3", "root", "roots", "sftp", "https", "http")
 class Storage(Extension):
     def __init__(self) -> None:
         self._preflight: Preflight | None = None
-        self._wants_credentials = False
+        self._wants_credentials = self._may_yield = False
 
     def target(self, url: str) -> luigi.Target | None:
         if url.partition("://")[0].lower() not in _SCHEMES:
@@ -36,25 +37,29 @@ class Storage(Extension):
     def run_started(self) -> None:
         self._close()
         self._wants_credentials = settings.storage().credentials.lower() not in ("auto", "none")
+        self._may_yield = False
 
     def planning(self) -> None:
         if catalogue := sys.modules.get("contrib.storage.catalogue"):
             catalogue.forget()
 
-    def check(self, task: luigi.Task, cluster: str) -> None:
-        if self._preflight is None and (self._wants_credentials or "contrib.storage.servers" in sys.modules):
-            from contrib.storage.preflight import Preflight
+    def _begun(self) -> "Preflight":
+        from contrib.storage.preflight import Preflight
 
-            self._preflight = Preflight()
-        if self._preflight:
-            self._preflight.check(task)
+        self._preflight = self._preflight or Preflight()
+        return self._preflight
+
+    def check(self, task: luigi.Task, cluster: str) -> None:
+        self._may_yield = self._may_yield or inspect.isgeneratorfunction(task.run)
+        if self._wants_credentials or "contrib.storage.servers" in sys.modules:
+            self._begun().check(task)
 
     def before_start(self, task: luigi.Task, cluster: str) -> None:
         if self._preflight:
             self._preflight.require_unexpired()
 
     def job_environment(self) -> dict[str, str]:
-        return self._preflight.job_environment() if self._preflight else {}
+        return self._begun().job_environment(may_yield=self._may_yield) if self._preflight or self._may_yield else {}
 
     def run_ended(self, report: RunReport) -> None:
         self._close()

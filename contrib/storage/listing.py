@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator
 
 from contrib.errors import UserError
 from contrib.storage import servers, urls
-from contrib.storage.store import Entry, Missing, is_staged
+from contrib.storage.store import UNFINISHED, Entry, Missing, Unfinished, is_staged
 
 _TICK = 1.1
+uploaded: set[Entry] = set()
+"""By this process, whose journal already holds these stamps. Waiting for them to settle would show nothing."""
 
 
 def settled(ask: Callable[[], list[Entry]]) -> list[Entry]:
     """A time in whole seconds would not show a second write within the same one, so let that second pass."""
     entries, now = ask(), time.time()
-    ages = [now - int(entry.modified) for entry in entries if entry.stamp.startswith("stat:")]
+    ages = [now - int(entry.modified) for entry in entries if entry.stamp[:5] == "stat:" and entry not in uploaded]
     if recent := [age for age in ages if -_TICK < age < _TICK]:
         time.sleep(_TICK - min(recent))
         return ask()
@@ -32,34 +34,42 @@ def settled_stat(url: str) -> Entry | None:
 
 
 def children(url: str) -> list[Entry]:
-    return [entry for entry in servers.call(url, lambda store: list(store.children(url))) if _is_visible(entry)]
+    return _visible(servers.call(url, lambda store: list(store.children(url))))
 
 
 def page(prefix: str, token: str) -> tuple[list[Entry], str]:
     return servers.call(prefix, lambda store: store.page(prefix, token))
 
 
-def _starting_with(prefix: str) -> Iterator[Entry]:
+def starting_with(prefix: str) -> Iterator[Entry]:
     token = None
     while token != "":
         entries, token = page(prefix, token or "")
         yield from entries
 
 
-def _is_visible(entry: Entry) -> bool:
-    return not is_staged(entry.location)
+def _visible(entries: list[Entry]) -> list[Entry]:
+    """Without the traces of uploads. Part of a folder is never passed off as the folder."""
+    if markers := [entry.location for entry in entries if entry.location.endswith(UNFINISHED)]:
+        folder = min(markers, key=len).removesuffix(UNFINISHED)
+        raise Unfinished(f"{folder} is incomplete: a run is writing it, or was killed then. Let that run finish it.")
+    return [entry for entry in entries if not is_staged(entry.location)]
+
+
+def is_unfinished(folder: str) -> bool:
+    return servers.store_for(folder).is_flat and bool(page(folder + UNFINISHED, "")[0])
 
 
 def files_in(url: str, *, recursive: bool = True) -> list[Entry]:
     if not recursive:
         found = children(url)
     elif servers.store_for(url).is_flat:
-        found = list(_starting_with(url + "/"))
+        found = list(starting_with(url + "/"))
     else:
         found = servers.call(url, lambda store: list(store.walk(url)))
     if not found and not stat(url):
         raise Missing(f"{url} does not exist.")
-    return [entry for entry in found if not entry.is_folder and _is_visible(entry)]
+    return [entry for entry in _visible(found) if not entry.is_folder]
 
 
 def matching(pattern: str) -> list[Entry]:
@@ -71,10 +81,17 @@ def matching(pattern: str) -> list[Entry]:
     top = literal.rpartition("/")[0]
     patterns = (server + path)[len(top) + 1 :].split("/")
     if servers.store_for(top).is_flat and (len(patterns) > 1 or literal != top + "/"):
-        found = list(_starting_with(literal))
+        found = [*starting_with(literal), *(starting_with(top + UNFINISHED) if literal != top + "/" else ())]
     else:
         found = list(_descend(top, patterns))
-    return [entry for entry in found if urls.path_matches(entry.location[len(top) + 1 :].split("/"), patterns)]
+
+    def bears_on_it(url: str) -> bool:
+        names = url[len(top) + 1 :].split("/")
+        if url.endswith(UNFINISHED):  # its folder may lack a file that would match
+            return urls.path_matches([*names[:-1], "any"], patterns if patterns[-1] == "**" else [*patterns[:-1], "*"])
+        return urls.path_matches(names, patterns)
+
+    return _visible([entry for entry in found if bears_on_it(entry.location)])
 
 
 def _descend(folder: str, patterns: list[str]) -> Iterator[Entry]:

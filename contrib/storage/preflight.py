@@ -1,6 +1,7 @@
 """What the driver makes sure of before it starts work that needs servers: logins, and credentials that still hold."""
 
 import datetime
+import importlib.util
 import os
 import time
 
@@ -51,10 +52,12 @@ class Preflight:
         if scheme == "s3" and (expires := os.environ.get("AWS_CREDENTIAL_EXPIRATION")):
             self._aws_expires = datetime.datetime.fromisoformat(expires).timestamp()
         takes_token = scheme == "https" and host.partition(":")[0] in listed(storage().token_hosts)
-        names = list(KINDS) if scheme.startswith("root") else ["token"] if takes_token else []
-        for name in names if self._asked == ["auto"] else ():
-            if (found := KINDS[name].find()) and found.is_valid:
-                self._held[name] = found
+        self._held |= self._valid(for_xrootd=scheme.startswith("root"), for_https=takes_token)
+
+    def _valid(self, *, for_xrootd: bool, for_https: bool) -> dict[str, Credential]:
+        names = list(KINDS) if for_xrootd else ["token"] if for_https else []
+        found = (KINDS[name].find() for name in names if self._asked == ["auto"])
+        return {credential.kind.name: credential for credential in found if credential and credential.is_valid}
 
     def require_unexpired(self) -> None:
         if time.time() >= self._aws_expires:
@@ -67,11 +70,16 @@ class Preflight:
                 if self._delegation:
                     self._delegation.give([credential])
 
-    def job_environment(self) -> dict[str, str]:
-        if not self._held:
+    def job_environment(self, *, may_yield: bool) -> dict[str, str]:
+        """Jobs are already running when a task yields others, so they get whatever those could use."""
+        given = self._held
+        if may_yield:
+            has_xrootd = importlib.util.find_spec("XRootD") is not None
+            given = self._valid(for_xrootd=has_xrootd, for_https=bool(storage().token_hosts)) | given
+        if not given:
             return {}
         self._delegation = self._delegation or Delegation()
-        self._delegation.give(self._held.values())
+        self._delegation.give(given.values())
         return self._delegation.environment()
 
     def close(self) -> None:

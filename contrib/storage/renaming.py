@@ -4,16 +4,17 @@ import contextlib
 import os
 from typing import Any
 
+from contrib.engine import stamps
 from contrib.engine.naming import digest_of
-from contrib.engine.stamps import STAGING_PREFIX
 from contrib.errors import UserError
+from contrib.storage import servers
 from contrib.storage.store import Entry, Store
 
 
 def _staging(url: str) -> str:
     """One folder for each output, so that an upload finds what a killed one left without listing its neighbours."""
     parent, _, name = url.rpartition("/")
-    return f"{parent}/{STAGING_PREFIX}{digest_of(name)[:16]}"
+    return f"{parent}/{stamps.STAGING_PREFIX}{digest_of(name)[:16]}"
 
 
 class RenamingStore(Store):
@@ -49,12 +50,13 @@ class RenamingStore(Store):
         staged = f"{_staging(url)}/{tag}"
         self.make_folders(_staging(url))
         self._empty(_staging(url))
-        if not os.path.isdir(path):
-            self.put(path, staged)
-        for top, _, names in os.walk(path, followlinks=True):
-            self.make_folders(staged + top[len(path) :])
-            for name in names:
-                self.put(f"{top}/{name}", f"{staged}{top[len(path) :]}/{name}")
+        files, folders = [path], list[str]()
+        if os.path.isdir(path):
+            folders.append(path)
+            files = [file for file, _ in stamps.walk(path, folders)]
+        for folder in folders:
+            self.make_folders(staged + folder[len(path) :])
+        list(servers.several_at_once(lambda file: self.put(file, staged + file[len(path) :]), files, self.parallel))
         return {"is_folder": os.path.isdir(path), "begun": False}
 
     def commit(self, url: str, tag: str, sent: Any) -> None:

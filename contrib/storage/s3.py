@@ -1,10 +1,11 @@
-"""s3://bucket/key. An upload is a multipart one, which nobody sees until the driver completes it."""
+"""s3://bucket/key. The driver makes an upload appear: it completes a multipart one, or puts a small file itself."""
 
+import base64
 import contextlib
 import datetime
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import aiobotocore.session
@@ -17,10 +18,12 @@ from contrib.engine import stamps
 from contrib.errors import UserError
 from contrib.storage import listing, servers, urls
 from contrib.storage.settings import storage
-from contrib.storage.store import Entry, Handle, Range, ServerError, Store, folder_entry
+from contrib.storage.store import UNFINISHED, Entry, Handle, Range, ServerError, Store, folder_entry
 
 _PART = 16 << 20
 _MOST_PARTS = 10_000
+_SMALL_FILE, _SMALL_FILES = 64 << 10, 4 << 20
+"""So much goes to the driver with the task's outcome, because a multipart upload takes four requests."""
 _BAD_LOGIN = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId"}
 _PASSING = {"RequestTimeout", "SlowDown", "XAmzContentSHA256Mismatch", "BadDigest", "IncompleteBody"}
 _NETWORK = (
@@ -50,7 +53,9 @@ def _key(url: str) -> str:
 
 
 def _entry(url: str, size: int, described: dict[str, Any]) -> Entry:
-    return Entry(url, size, "etag:" + described["ETag"].strip('"'), False, described["LastModified"].timestamp())
+    # Only a listing gives fractions of a second, and the answer to an upload gives no time.
+    modified = int(described["LastModified"].timestamp()) if "LastModified" in described else 0
+    return Entry(url, size, "etag:" + described["ETag"].strip('"'), False, modified)
 
 
 class S3Store(Store):
@@ -90,6 +95,10 @@ class S3Store(Store):
 
     def _call(self, method: str, **arguments: Any) -> Any:
         return self.system.call_s3(method, Bucket=self.server.removeprefix("s3://"), **arguments)
+
+    def _retried(self, method: str, url: str, **arguments: Any) -> Any:
+        """One of many requests, which must not all be made again for its sake."""
+        return servers.call(url, lambda _: self._call(method, Key=_key(url), **arguments))
 
     def explain(self, error: Exception, url: str) -> Exception | None:
         status, code, message = _answer(error)
@@ -178,39 +187,67 @@ class S3Store(Store):
     def send(self, path: str, url: str, tag: str) -> Any:
         if not _key(url):
             raise UserError(f"{url}: an output cannot be a whole bucket. Name a file or folder in it.")
-        if not os.path.isdir(path):
-            return {"": self._send_file(path, url, 4)}
-        names = [file[len(path) :] for file, _ in stamps.walk(path)]
-        if not names:
+        files = list(stamps.walk(path)) if os.path.isdir(path) else [(path, os.stat(path))]
+        if not files:
             raise UserError(f"{url} would be an empty folder, which S3 cannot hold.")
-        sent = servers.several_at_once(lambda name: self._send_file(path + name, url + name, 1), names, 8)
-        return dict(zip(names, sent, strict=True))
+        sent, large, room = {}, {}, _SMALL_FILES
+        for file, status in files:
+            if status.st_size <= min(room, _SMALL_FILE):
+                room -= status.st_size
+                with open(file, "rb") as stream:
+                    sent[file[len(path) :]] = {"data": base64.b64encode(stream.read()).decode(), "size": status.st_size}
+            else:
+                large[file[len(path) :]] = status.st_size
+        begun = servers.several_at_once(lambda name: self._send_parts(path + name, url + name, large[name]), large, 4)
+        return sent | dict(zip(large, begun, strict=True))
 
-    def _send_file(self, path: str, url: str, width: int) -> tuple[str, list[dict[str, Any]]]:
-        key, size = _key(url), os.path.getsize(path)
+    def _send_parts(self, path: str, url: str, size: int) -> dict[str, Any]:
         with contextlib.suppress(OSError):  # not everyone who may upload may list uploads
-            self._abort(key, beneath=False)
-        upload = servers.call(url, lambda _: self._call("create_multipart_upload", Key=key))["UploadId"]
+            self._abort(_key(url), beneath=False)
+        upload = self._retried("create_multipart_upload", url)["UploadId"]
         length = max(_PART, -(-size // _MOST_PARTS))
 
         def send_part(index: int) -> dict[str, Any]:
             with open(path, "rb") as file:
                 file.seek(index * length)
-                part = {"Key": key, "UploadId": upload, "PartNumber": index + 1, "Body": file.read(length)}
-            answer = servers.call(url, lambda _: self._call("upload_part", **part))
+                answer = self._retried(
+                    "upload_part", url, UploadId=upload, PartNumber=index + 1, Body=file.read(length)
+                )
             return {"PartNumber": index + 1, "ETag": answer["ETag"]}
 
-        return upload, list(servers.several_at_once(send_part, range(-(-size // length) or 1), width))
+        parts = list(servers.several_at_once(send_part, range(-(-size // length) or 1), 4))
+        return {"upload": upload, "parts": parts, "size": size}
 
-    def commit(self, url: str, tag: str, sent: Any) -> None:
-        def complete(name: str) -> None:
-            upload, parts = sent[name]
-            whole = {"Key": _key(url + name), "UploadId": upload, "MultipartUpload": {"Parts": parts}}
-            servers.call(url + name, lambda _: self._call("complete_multipart_upload", **whole))
+    def commit(self, url: str, tag: str, sent: Any) -> Entry | None:
+        if "" in sent:
+            return self._complete(url, sent[""])
+        new = {url + name: file for name, file in sent.items()}
+        with self._replacing(url, new) as old:
+            self._each(lambda file: self._complete(file, new[file]), new)
+            self._delete(old - new.keys())
+        return folder_entry(url)
 
-        list(servers.several_at_once(complete, sent, self.parallel))
-        if "" not in sent:
-            self._delete([file.location for file in listing.files_in(url) if file.location[len(url) :] not in sent])
+    def _complete(self, url: str, sent: dict[str, Any]) -> Entry:
+        if "data" in sent:
+            answer = self._retried("put_object", url, Body=base64.b64decode(sent["data"]))
+        else:
+            parts = {"Parts": sent["parts"]}
+            answer = self._retried("complete_multipart_upload", url, UploadId=sent["upload"], MultipartUpload=parts)
+        return _entry(url, sent["size"], answer)
+
+    @contextlib.contextmanager
+    def _replacing(self, url: str, new: Iterable[str]) -> Iterator[set[str]]:
+        """Gives a folder's files. Until the block has succeeded, it and each folder in it are marked as unfinished."""
+        old, markers = {entry.location for entry in listing.starting_with(url + "/")}, set()
+        for name in (*old, *new):
+            while len(name := name.rpartition("/")[0]) > len(url):
+                markers.add(name + UNFINISHED)
+        self._delete([url])  # a file of the folder's name would hide it
+        self._retried("put_object", url + UNFINISHED)
+        self._each(lambda marker: self._retried("put_object", marker), markers)
+        yield {name for name in old if not name.endswith(UNFINISHED)}
+        self._delete(markers)
+        self._delete([url + UNFINISHED])
 
     def discard(self, url: str, tag: str) -> None:
         self._abort(_key(url), beneath=True)
@@ -221,11 +258,18 @@ class S3Store(Store):
                 self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
 
     def remove(self, url: str) -> None:
-        if entry := self.stat(url):
-            self._delete([file.location for file in (listing.files_in(url) if entry.is_folder else [entry])])
+        entry = self.stat(url)
+        if entry and entry.is_folder:
+            with self._replacing(url, ()) as old:
+                self._delete(old)
+        elif entry:
+            self._delete([url])
 
-    def _delete(self, files: list[str]) -> None:
-        list(servers.several_at_once(lambda url: self._call("delete_object", Key=_key(url)), files, self.parallel))
+    def _delete(self, files: Collection[str]) -> None:
+        self._each(lambda url: self._retried("delete_object", url), files)
+
+    def _each(self, request: Callable[[str], object], files: Collection[str]) -> None:
+        list(servers.several_at_once(request, files, self.parallel))
 
 
 class _Object(Handle):
@@ -237,4 +281,4 @@ class _Object(Handle):
             return self._store.get(self._entry.location, Range=f"bytes={span[0]}-{span[1] - 1}", IfMatch=tag)[1]
 
         tag = '"{}"'.format(self._entry.stamp.removeprefix("etag:"))
-        return list(servers.several_at_once(get, ranges, self._store.parallel) if ranges[1:] else map(get, ranges))
+        return list(servers.several_at_once(get, ranges, self._store.parallel))

@@ -6,7 +6,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -77,11 +77,13 @@ def call(url: str, request: Callable[[Store], T]) -> T:
                 raise ServerError(f"{store.server}: gave up after {tries}: {cause}.") from None
         # Not the global generator, whose sequence a task may have seeded.
         time.sleep(min(30, 0.25 * 2**failures) * random.SystemRandom().uniform(0.5, 1))
-        store.reconnect()
 
 
 def several_at_once(function: Callable[[T], R], items: Iterable[T], width: int) -> Iterator[R]:
     """Like `map`, holding few results at a time."""
+    if width == 1 or (isinstance(items, Sized) and len(items) < 2):
+        yield from map(function, items)
+        return
     waiting: collections.deque[Future[R]] = collections.deque()
     pool = ThreadPoolExecutor(width)
     try:

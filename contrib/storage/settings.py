@@ -10,7 +10,7 @@ class storage(luigi.Config):
         default="auto", description="What jobs need: any of kerberos, proxy and token; or auto, or none"
     )
     token_hosts = luigi.Parameter(default="", description="The HTTPS hosts to which the bearer token may be sent")
-    ssh_config = luigi.Parameter(default="~/.ssh/config", description="The SSH config file for sftp://")
+    ssh_config = luigi.Parameter(default="", description="Another SSH config file for sftp://")
 
 
 def listed(value: str) -> list[str]:

@@ -1,35 +1,24 @@
-"""sftp://[user@]host[:port]/path, logged in to as `ssh` would be."""
+"""sftp://[user@]host[:port]/path."""
 
 import contextlib
 import os
 import stat
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
-from urllib.parse import urlsplit
 
 import paramiko
-from fsspec.implementations.sftp import SFTPFileSystem
+from paramiko.sftp import CMD_CLOSE, CMD_OPEN, CMD_READ, CMD_WRITE, int64
 
-from contrib.clusters import transport
 from contrib.errors import UserError
 from contrib.storage import urls
+from contrib.storage.openssh import Session
 from contrib.storage.renaming import RenamingStore
-from contrib.storage.settings import storage
-from contrib.storage.store import Entry, Handle, Range, ServerError, folder_entry, stat_entry
+from contrib.storage.store import Entry, Handle, Range, folder_entry, in_pieces, stat_entry
 
-
-class _System(SFTPFileSystem):  # type: ignore[misc]
-    """fsspec's own login trusts any host key, and reads no SSH config."""
-
-    def _connect(self) -> None:
-        try:
-            self.client = transport.connect(self.host, storage().ssh_config, self.ssh_kwargs["port"])
-        except UserError as error:
-            raise ServerError(f"sftp://{error}") from None
-        self.ftp = paramiko.SFTPClient.from_transport(self.client.get_transport(), window_size=16 << 20)  # type: ignore[arg-type]
-        assert self.ftp
-        self.ftp.sock.settimeout(storage().timeout)
+_PIECE = 32 << 10
+"""The most that every server takes in one request."""
+_TO_READ = paramiko.sftp.SFTP_FLAG_READ
+_TO_WRITE = paramiko.sftp.SFTP_FLAG_WRITE | paramiko.sftp.SFTP_FLAG_CREATE | paramiko.sftp.SFTP_FLAG_TRUNC
 
 
 def _path(url: str) -> str:
@@ -43,32 +32,37 @@ def _entry(url: str, status: paramiko.SFTPAttributes) -> Entry:
     return folder_entry(url) if is_folder else stat_entry(url, status.st_size or 0, status.st_mtime or 0)
 
 
+def _opened(ftp: Session, url: str, flags: int) -> bytes:
+    [answer] = ftp.in_flight([(CMD_OPEN, _path(url), flags, paramiko.SFTPAttributes())])
+    return answer.get_binary()
+
+
+def _close(ftp: Session, handle: bytes) -> None:
+    """paramiko's own files ignore this answer, in which a full quota may first show."""
+    list(ftp.in_flight([(CMD_CLOSE, handle)]))
+
+
 class SFTPStore(RenamingStore):
     parallel = 1
 
     def __init__(self) -> None:
-        self._system: _System | None = None
-        self.turn = threading.RLock()
+        self._session: Session | None = None
+        self._turn = threading.RLock()
         """paramiko's client gives one thread's answer to another."""
 
     @contextlib.contextmanager
-    def session(self) -> Iterator[paramiko.SFTPClient]:
-        with self.turn:
-            if self._system is None:
-                try:
-                    address = urlsplit(self.server)
-                    user, port = f"{address.username}@" if address.username else "", address.port
-                except ValueError:
-                    raise ServerError(f"{self.server} is not an address. Write sftp://user@host:port/path.") from None
-                self._system = _System(f"{user}{address.hostname}", port=port, skip_instance_cache=True)
-            assert self._system.ftp
-            yield self._system.ftp
-
-    def reconnect(self) -> None:
-        with self.turn:
-            if self._system:
-                self._system.client.close()
-            self._system = None
+    def session(self, begun: Session | None = None) -> Iterator[Session]:
+        """The current one, or that in which a file was opened. One whose connection fails is not used again."""
+        with self._turn:
+            if begun is None:
+                begun = self._session = self._session or Session(self.server)
+            try:
+                yield begun
+            except BaseException as error:
+                if begun is self._session and not (isinstance(error, Exception) and self.explain(error, self.server)):
+                    self._session = None
+                    begun.close()
+                raise
 
     def explain(self, error: Exception, url: str) -> Exception | None:
         if isinstance(error, FileNotFoundError):
@@ -97,7 +91,7 @@ class SFTPStore(RenamingStore):
 
     def handle(self, entry: Entry) -> Handle:
         with self.session() as ftp:
-            return _File(self, ftp.open(_path(entry.location), "rb"))
+            return _File(self, ftp, _opened(ftp, entry.location, _TO_READ))
 
     def make_folders(self, url: str) -> None:
         with self.session() as ftp:
@@ -114,7 +108,13 @@ class SFTPStore(RenamingStore):
 
     def put(self, path: str, url: str) -> None:
         with self.session() as ftp, open(path, "rb") as file:
-            ftp.putfo(file, _path(url), os.path.getsize(path))
+            handle, starts = _opened(ftp, url, _TO_WRITE), range(0, os.path.getsize(path), _PIECE)
+            writes = ((CMD_WRITE, handle, int64(start), file.read(_PIECE)) for start in starts)
+            try:
+                for _ in ftp.in_flight(writes):
+                    pass
+            finally:
+                _close(ftp, handle)
 
     def rename(self, old: str, new: str) -> None:
         with self.session() as ftp:
@@ -130,16 +130,17 @@ class SFTPStore(RenamingStore):
 
 
 class _File(Handle):
-    def __init__(self, store: SFTPStore, file: Any) -> None:
-        self._store, self._file = store, file
+    def __init__(self, store: SFTPStore, ftp: Session, handle: bytes) -> None:
+        self._store, self._ftp, self._handle = store, ftp, handle
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
-        piece = self._file.MAX_REQUEST_SIZE  # paramiko joins the pieces of a longer range in quadratic time
-        cuts = [range(start, stop, piece) for start, stop in ranges]
-        with self._store.turn:
-            fetched = self._file.readv([(start, min(piece, cut.stop - start)) for cut in cuts for start in cut])
-            return [b"".join([next(fetched) for _ in cut]) for cut in cuts]
+        def fetch(pieces: list[Range]) -> Iterator[bytes]:
+            reads = ((CMD_READ, self._handle, int64(start), length) for start, length in pieces)
+            return (answer.get_binary() for answer in self._ftp.in_flight(reads))
+
+        with self._store.session(self._ftp):
+            return in_pieces(ranges, _PIECE, fetch)
 
     def close(self) -> None:
-        with self._store.turn:
-            self._file.close()
+        with self._store.session(self._ftp):
+            _close(self._ftp, self._handle)

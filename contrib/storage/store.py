@@ -1,12 +1,14 @@
 """What each kind of server provides. Retrying, globbing, buffering and caching live above it, once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from contrib.engine.stamps import STAGING_PREFIX
 from contrib.errors import UserError
 
 Range = tuple[int, int]
+UNFINISHED = f"/{STAGING_PREFIX}unfinished"
+"""On a flat store, a folder holds a file of this name while its files are being replaced."""
 
 
 class Entry(NamedTuple):
@@ -27,12 +29,23 @@ def stat_entry(location: str, size: int, modified: float) -> Entry:
     return Entry(location, size, f"stat:{size}:{int(modified)}", False, modified)
 
 
+def in_pieces(ranges: Sequence[Range], most: int, fetch: Callable[[list[Range]], Iterator[bytes]]) -> list[bytes]:
+    """For a server that limits a request's length. `fetch` is given each piece's start and length."""
+    cuts = [range(start, stop, most) for start, stop in ranges]
+    fetched = fetch([(start, min(most, cut.stop - start)) for cut in cuts for start in cut])
+    return [b"".join([next(fetched) for _ in cut]) for cut in cuts]
+
+
 def is_staged(location: str) -> bool:
     return f"/{STAGING_PREFIX}" in location
 
 
 class Missing(UserError, FileNotFoundError):
     """No such file or folder."""
+
+
+class Unfinished(UserError):
+    """A folder holds only some of its files."""
 
 
 class ServerError(UserError):
@@ -67,9 +80,6 @@ class Store:
     def explain(self, error: Exception, url: str) -> Exception | None:
         """What to raise for an error from one of the methods, or None for a fault that may pass."""
         return error
-
-    def reconnect(self) -> None:
-        """Called before a retry."""
 
     def stat(self, url: str) -> Entry | None:
         raise NotImplementedError
@@ -113,8 +123,8 @@ class Store:
         """Upload a file or folder where nobody sees it yet. Gives plain data for `commit`."""
         raise NotImplementedError
 
-    def commit(self, url: str, tag: str, sent: Any) -> None:
-        """Make an upload appear, without moving its data again."""
+    def commit(self, url: str, tag: str, sent: Any) -> Entry | None:
+        """Make an upload appear. Gives what is now there, if that takes no further request."""
         raise NotImplementedError
 
     def discard(self, url: str, tag: str) -> None:

@@ -1,7 +1,6 @@
 """A Luigi target for a file or folder on a server."""
 
 import contextlib
-import functools
 import io
 import os
 from collections.abc import Iterable, Iterator
@@ -11,10 +10,9 @@ import luigi
 from luigi.target import AtomicLocalFile
 
 from contrib.engine import attempt
-from contrib.engine.naming import digest_of
 from contrib.engine.scratch import scratch_folder
 from contrib.errors import UserError
-from contrib.storage import access, catalogue, servers, transfer, urls
+from contrib.storage import access, catalogue, copies, listing, servers, transfer, urls
 from contrib.storage.artifact import RemoteArtifact
 
 
@@ -29,10 +27,13 @@ class RemoteTarget(luigi.Target):
         return self.url
 
     def artifact(self, *, external: bool) -> RemoteArtifact:
-        return RemoteArtifact(self.path, self)
+        return RemoteArtifact(self.path, self, external=external)
 
     def exists(self) -> bool:
-        return os.path.exists(self.staged_at) if self.staged_at else access.stat(self.path) is not None
+        if self.staged_at:
+            return os.path.exists(self.staged_at)
+        entry = access.stat(self.path)
+        return entry is not None and not (entry.is_folder and listing.is_unfinished(self.path))
 
     def remove(self) -> None:
         transfer.remove(self.path)
@@ -44,17 +45,17 @@ class RemoteTarget(luigi.Target):
             return self.staged_at
         running = attempt.current
         if running is None:
-            raise UserError(f"{self.path}: local_path() is for use while a task runs. Use access.local_copy().")
+            raise UserError(f"{self.path}: local_path() is for use while a task runs. Use access.download().")
         if self.path in running.order.outputs:
             raise UserError(f"{self.path}: a plain Luigi task writes it through open('w') or temporary_path().")
-        return _copies(running).of(self.path)
+        return copies.of(running).fetched(self.path)
 
     @staticmethod
     def fetch_together(targets: Iterable[object]) -> None:
         """Make the copies of a list of inputs side by side."""
         if running := attempt.current:
             wanted = {item.path for item in targets if isinstance(item, RemoteTarget) and not item.staged_at}
-            list(servers.several_at_once(_copies(running).of, wanted.difference(running.order.outputs), 8))
+            list(servers.several_at_once(copies.of(running).fetched, wanted.difference(running.order.outputs), 8))
 
     def open(self, mode: str = "r") -> IO[Any]:
         """Text unless the mode has a "b". Reading streams; what is written appears once the file is closed."""
@@ -78,29 +79,6 @@ class RemoteTarget(luigi.Target):
             path = os.path.join(folder, urls.base_name(self.path))
             yield path
             access.upload(path, self.path)
-
-
-class _Copies:
-    """Of one attempt's inputs. Neighbours on the server are neighbours here, so a tool finds a file's index."""
-
-    def __init__(self, home: str) -> None:
-        self._home = home
-        self._made: dict[str, str] = {}
-
-    def of(self, url: str) -> str:
-        if url not in self._made:
-            # Two URLs that differ only in their query, or in how a name is encoded, have one base name.
-            is_plain = url.endswith("/" + (name := urls.base_name(url)))
-            path = os.path.join(self._home, digest_of(url.rpartition("/")[0] if is_plain else [url])[:12], name)
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            transfer.copy_to(url, path)
-            self._made[url] = path
-        return self._made[url]
-
-
-@functools.lru_cache(maxsize=1)
-def _copies(running: attempt.Attempt) -> _Copies:
-    return _Copies(running.cleanup.enter_context(scratch_folder()))
 
 
 class _Upload(AtomicLocalFile):

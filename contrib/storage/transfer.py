@@ -59,8 +59,7 @@ def _fetch(entry: Entry, path: str, width: int, first: bytes = b"") -> None:
         file.write(first)
         with RemoteFile(entry) as remote:
             blocks = [[(start, min(start + BLOCK, entry.size))] for start in range(len(first), entry.size, BLOCK)]
-            several = len(blocks) > 1 and width > 1
-            for parts in servers.several_at_once(remote.fetch, blocks, 4) if several else map(remote.fetch, blocks):
+            for parts in servers.several_at_once(remote.fetch, blocks, min(4, width)):
                 file.write(parts[0])
 
 
@@ -74,8 +73,8 @@ def send(path: str, url: str, tag: str) -> Any:
     return servers.call(url, lambda store: store.send(path, url, tag))
 
 
-def commit(url: str, tag: str, sent: Any) -> None:
-    servers.call(url, lambda store: store.commit(url, tag, sent))
+def commit(url: str, tag: str, sent: Any) -> Entry | None:
+    return servers.call(url, lambda store: store.commit(url, tag, sent))
 
 
 def discard(url: str, tag: str) -> None:

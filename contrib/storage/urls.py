@@ -9,6 +9,7 @@ from contrib.errors import UserError
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]*://[^/]*)(.*)", re.DOTALL).fullmatch
 _QUERY = re.compile(r"\?[\w.-]+=.*")
+_TOKEN = re.compile(r"[?&](authz|access_token|private_token)=", re.IGNORECASE).search
 WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
@@ -22,10 +23,16 @@ def split(url: str) -> tuple[str, str]:
     if not match:
         raise UserError(f"{url} is not a URL.")
     scheme, _, host = match[1].partition("://")
-    if ":" in host.rpartition("@")[0] and scheme != "repo":
+    login, _, place = host.rpartition("@")
+    if (":" in login and scheme != "repo") or (login and is_web(url)):  # on the web, a lone name is a token
         raise UserError(
-            f"{scheme}://{host.rpartition('@')[2]}: a password in a URL would be written to logs and records. "
+            f"{scheme}://{place}: a password in a URL would be written to logs and records. "
             "Use ~/.netrc for HTTP, or a key for SFTP."
+        )
+    if "?" in url and _TOKEN(url):
+        raise UserError(
+            f"{scheme}://{place}: a token in a URL would be written to logs and records. "
+            "Put it in BEARER_TOKEN, and for HTTPS list the host in [storage] token_hosts."
         )
     return f"{scheme.lower()}://{host}", match[2]
 

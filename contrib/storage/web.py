@@ -115,8 +115,7 @@ class _Page(Handle):
         return self._read_all(ranges)
 
     def _read_all(self, ranges: Sequence[Range]) -> list[bytes]:
-        several = self._has_ranges and len(ranges) > 1
-        return list(servers.several_at_once(self._read, ranges, 8) if several else map(self._read, ranges))
+        return list(servers.several_at_once(self._read, ranges, 8 if self._has_ranges else 1))
 
     def _read(self, span: Range) -> bytes:
         if self._copy is None:

@@ -16,7 +16,7 @@ from contrib.errors import UserError
 from contrib.storage import credentials, urls
 from contrib.storage.renaming import RenamingStore
 from contrib.storage.settings import storage
-from contrib.storage.store import Entry, Handle, Range, ServerError, folder_entry, stat_entry
+from contrib.storage.store import Entry, Handle, Range, ServerError, folder_entry, in_pieces, stat_entry
 from contrib.storage.stream import BLOCK
 
 _NOT_FOUND, _NOT_AUTHORISED, _EXISTS, _AUTH_FAILED = 3011, 3010, 3018, 3030
@@ -154,11 +154,11 @@ class _File(Handle):
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
         if len(ranges) == 1:
             return [_checked(self._file.read(ranges[0][0], ranges[0][1] - ranges[0][0]))]
-        cuts = [range(start, stop, _VECTOR_PIECE) for start, stop in ranges]
-        pieces = [(start, min(_VECTOR_PIECE, cut.stop - start)) for cut in cuts for start in cut]
+        return in_pieces(ranges, _VECTOR_PIECE, self._fetch)
+
+    def _fetch(self, pieces: list[Range]) -> Iterator[bytes]:
         vectors = (pieces[first : first + _VECTOR_PIECES] for first in range(0, len(pieces), _VECTOR_PIECES))
-        fetched = (chunk.buffer for vector in vectors for chunk in _checked(self._file.vector_read(vector)))
-        return [b"".join([next(fetched) for _ in cut]) for cut in cuts]
+        return (chunk.buffer for vector in vectors for chunk in _checked(self._file.vector_read(vector)))
 
     def close(self) -> None:
         self._file.close()

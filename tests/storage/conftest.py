@@ -109,7 +109,7 @@ def place_on(service, project, monkeypatch):
             folder = f"/var/tmp/greenpipe-{name}"
             place = FolderPlace(f"sftp://node1{folder}", folder, {})
             project.write("luigi.cfg", f"[storage]\nssh_config = {env['SSH_TEST_CONFIG']}\n")
-            monkeypatch.setattr("contrib.storage.sftp.storage", lambda: _settings(ssh_config=env["SSH_TEST_CONFIG"]))
+            monkeypatch.setattr("contrib.storage.openssh.storage", lambda: _settings(ssh_config=env["SSH_TEST_CONFIG"]))
         project.env.update(place.env)
         for variable, value in place.env.items():
             monkeypatch.setenv(variable, value)

@@ -82,9 +82,8 @@ def test_upload_and_download(place, tmp_path, size):
         access.upload(str(tmp_path / "file"), f"{place.url}/{name}")
         assert place.read(name) == data
     assert place.everything() == ["new/deep/file.bin", "other/deep/file.bin"]
-    with access.local_copy(f"{place.url}/new/deep/file.bin") as path, open(path, "rb") as file:
-        assert (os.path.basename(path), file.read()) == ("file.bin", data)
-    assert not os.path.exists(path)
+    access.download(f"{place.url}/new/deep/file.bin", str(tmp_path / "copy"))
+    assert (tmp_path / "copy").read_bytes() == data
 
 
 def test_what_is_absent(place, tmp_path):
@@ -113,6 +112,8 @@ def test_an_object_replaced_under_its_reader_is_never_mixed_with_the_old_one(pla
         ("ftp://127.0.0.1/x", "cannot read or write ftp://"),
         ("s3:///x", "no bucket follows"),
         ("https://me:hunter2@127.0.0.1/x", "^https://127.0.0.1: a password in a URL"),
+        ("https://hunter2@127.0.0.1/x", "^https://127.0.0.1: a password in a URL"),
+        ("root://127.0.0.1//x?authz=hunter2", "^root://127.0.0.1: a token in a URL"),
         ("s3://data*/x", "wildcard cannot stand"),
     ],
 )

@@ -1,0 +1,36 @@
+"""An attempt's local copies of remote files. Neighbours on the server, like a file and its index, stay so."""
+
+import functools
+import os
+
+from contrib.engine import attempt
+from contrib.engine.naming import digest_of
+from contrib.engine.scratch import scratch_folder
+from contrib.storage import transfer, urls
+
+
+class Copies:
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._fetched: dict[str, str] = {}
+
+    def _place(self, side: str, url: str) -> str:
+        # Two URLs that differ only in their query, or in how a name is encoded, have one base name.
+        is_plain = url.endswith("/" + (name := urls.base_name(url)))
+        folder = os.path.join(self._home, side, digest_of(url.rpartition("/")[0] if is_plain else [url])[:12])
+        os.makedirs(folder, exist_ok=True)
+        return os.path.join(folder, name)
+
+    def to_write(self, url: str) -> str:
+        return self._place("out", url)
+
+    def fetched(self, url: str) -> str:
+        if url not in self._fetched:
+            transfer.copy_to(url, path := self._place("in", url))
+            self._fetched[url] = path
+        return self._fetched[url]
+
+
+@functools.lru_cache(maxsize=1)
+def of(running: attempt.Attempt) -> Copies:
+    return Copies(running.cleanup.enter_context(scratch_folder()))
