@@ -307,7 +307,9 @@ class Batch:
         log = os.path.join(self._supply.logs, f"{job}.log")
         last = log_tail(log).strip().splitlines()[-1:] if with_log else []
         said = f" ({state.reason})" if state.reason else ""
-        return f"job {job} {state.phase.value}{said}" + "".join(f": {line} See {os.path.relpath(log)}" for line in last)
+        return f"job {job} {state.phase.value}{said}" + "".join(
+            f": {line} (in {os.path.relpath(log)})" for line in last
+        )
 
     def _lose_orders(self, job: JobId, state: JobState) -> None:
         tags = self._spool.takers()

@@ -40,7 +40,7 @@ def shared_body(config: Batch, spool: Spool, group: str, environment: str) -> st
     here, file = shlex.quote(os.getcwd()), shlex.quote(environment)
     lines = [
         f"cd {here} || {{ echo 'The node does not see this folder: is it on a shared file system?'; exit 1; }}",
-        f"ls {shlex.quote(spool.folder)} >/dev/null 2>&1 || {{ echo 'The run of this job has ended.'; exit 0; }}",
+        f"ls {shlex.quote(spool.folder)} >/dev/null || {{ echo 'The run of this job has ended.'; exit 0; }}",
         f". {file}",
     ]
     return "\n".join(lines + ending(config, "pilot", shlex.quote(spool.folder), group, str(config.latency_wait)))

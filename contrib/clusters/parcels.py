@@ -9,7 +9,7 @@ import msgspec
 
 from contrib.clusters.pilot import Pilot
 from contrib.clusters.spool import Spool, Ticket
-from contrib.engine import snapshot
+from contrib.engine import listing, snapshot
 from contrib.engine.messages import Order, encode
 from contrib.errors import UserError
 
@@ -55,8 +55,9 @@ def pack(path: str, tickets: list[Ticket], environment: str) -> None:
         files = {name for ticket in tickets for name in _travelling([*ticket.order.files_read, ticket.order.items])}
         for name in sorted({*filter(os.path.exists, files), *(ticket.order.snapshot for ticket in tickets)}):
             parcel.add(name, _member(name))
-        for ticket in tickets:
-            header, content = tarfile.TarInfo(f"spool/todo/{ticket.group}/{ticket.order.tag}"), encode(ticket)
+        orders = {f"spool/todo/{ticket.group}/{ticket.order.tag}": ticket for ticket in tickets}
+        for name, value in {"listings": listing.answers.copy(), **orders}.items():
+            header, content = tarfile.TarInfo(name), encode(value)
             header.size = len(content)
             parcel.addfile(header, io.BytesIO(content))
 
@@ -92,6 +93,8 @@ def _relocate(order: Order, sandbox: str) -> str:
     order.snapshot = sandbox + order.snapshot
     with open(order.snapshot, "rb") as file:
         pinned = msgspec.msgpack.decode(file.read(), type=snapshot.Snapshot)
+    with open("listings", "rb") as file:
+        pinned.listings = msgspec.msgpack.decode(file.read())
     for path, content in list(pinned.files.items()):
         if content is not None and not path.startswith(sandbox):
             pinned.files[sandbox + path] = content

@@ -206,6 +206,8 @@ class Attempt:
 
     def _describe(self, error: BaseException, task: luigi.Task | None) -> None:
         outcome = self._outcome
+        if type(error).__name__ == "BdbQuit":
+            error = UserError("it reached a breakpoint(), which needs --debug.")
         if isinstance(error, UserError | CommandFailed):
             outcome.cause, outcome.ending = str(error), "refused" if isinstance(error, UserError) else "raised"
             outcome.signal = error.signal if isinstance(error, CommandFailed) else 0

@@ -1,7 +1,6 @@
 """The driver's loop: start the tasks that are ready, and deal with each as it ends."""
 
 import contextlib
-import os
 import pickle
 import time
 from collections.abc import Callable, Iterable
@@ -49,7 +48,6 @@ class Driver:
         self._queues = Queues(plan.graph, board, fleet, self._agenda.priority)
         self._attempts: dict[str, Job] = {}
         self._shared_at = self._flush_at = 0.0
-        self._began = time.time()
         self._timeout = luigi.worker.worker().timeout
         self.stopping = False
         self.halted = ""
@@ -298,7 +296,7 @@ class Driver:
             self._display.retrying(node, outcome.cause)
             self._queues.enqueue(job)
         else:
-            self._fail(job, outcome, self._publisher.log_of(node))
+            self._fail(job, outcome, self._publisher.new_log(job))
 
     def _refuse(self, node: Node, cause: str) -> None:
         job = self._jobs[node]
@@ -307,8 +305,6 @@ class Driver:
 
     def _fail(self, job: Job, outcome: Outcome, log: str | None = None) -> None:
         self._publisher.record_failure(job, outcome)
-        if log and not (os.path.exists(log) and os.path.getmtime(log) > self._began - 2):  # it never started
-            log = None
         tail = log_tail(log) if log else ""
         self._display.failed(job.node, outcome.cause, log, tail)
         self.stopping |= self._settings.fail_fast

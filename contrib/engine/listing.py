@@ -4,8 +4,14 @@ import glob
 
 from contrib.engine import extensions
 
+answers: dict[str, list[str]] = {}
+"""The latest matches of each local glob."""
+given: dict[str, list[str]] = {}
+"""In a job that does not share the driver's files: the driver's answers."""
+
 
 def paths(search: str) -> list[str]:
-    if "://" not in search:
-        return glob.glob(search)
-    return [found for extension in extensions.active for found in extension.glob(search)]
+    if "://" in search:
+        return [found for extension in extensions.active for found in extension.glob(search)]
+    answers[search] = given[search] if search in given else glob.glob(search)
+    return answers[search]

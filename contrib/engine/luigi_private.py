@@ -218,6 +218,10 @@ def run_result(history: History, succeeded: bool) -> LuigiRunResult:
     return LuigiRunResult(worker, succeeded)
 
 
+def needs_only_what_it_requires(task: luigi.Task) -> bool:
+    return type(task).deps is luigi.Task.deps and type(task)._requires is luigi.Task._requires
+
+
 def has_event_handlers() -> bool:
     return bool(luigi.Task._event_callbacks)
 

@@ -28,6 +28,8 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     """The same without the inputs: code, parameters and environment."""
     inputs: list[Stamped]
     outputs: list[str]
+    required: int = 0
+    """How many tasks it required when it was planned."""
     libraries: list[str] = []
     timeout: float | None = None
     forced: bool = False

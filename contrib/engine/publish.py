@@ -46,10 +46,16 @@ class Job:
     seen_yielded: dict[str, Seen] = field(default_factory=dict)
     absent: list[Artifact] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
+    old_log: int | None = None
+    """When its log was last written, before an attempt that may fail without starting."""
 
 
 def _stamped(seen: Seen) -> list[Stamped]:
     return [(artifact.name, look[0]) for _, artifact, look in seen]
+
+
+def _written_at(path: str) -> int | None:
+    return os.stat(path).st_mtime_ns if os.path.exists(path) else None
 
 
 def _sources(job: Job) -> Iterator[Node]:
@@ -73,6 +79,11 @@ class Publisher:
 
     def log_of(self, node: Node) -> str:
         return self._logs + log_name(node.key)
+
+    def new_log(self, job: Job) -> str | None:
+        """Its log, if its last attempt came as far as writing one."""
+        log = self.log_of(job.node)
+        return log if _written_at(log) not in (None, job.old_log) else None
 
     def _see(self, nodes: list[Node]) -> Seen:
         return [(dep, artifact, self._plan.look(dep, artifact)) for dep in nodes for artifact in dep.provides]
@@ -100,6 +111,7 @@ class Publisher:
             recipe="",
             inputs=_stamped(job.seen),
             outputs=[artifact.name for artifact in node.outputs],
+            required=len(node.deps),
             timeout=timeout,
             items=items.table_path(self._state, node.key),
             seeds=seeds.for_attempt(node.key, job.failures),
@@ -126,6 +138,7 @@ class Publisher:
         else:
             self._note_unfinished(job)
         if job.cluster != "local":
+            job.old_log = _written_at(order.log)
             self._describe_for_cluster(job, order)
         elif self._settings.cluster != "local" and getattr(node.task, "starts_jobs", False):
             for extension in extensions.active:

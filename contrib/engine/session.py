@@ -330,9 +330,12 @@ class Session:
     def _wind_up(self) -> None:
         journal, complete = self._plan.journal, all(node.complete for node in self._nodes)
         with contextlib.suppress(*(() if complete else (OSError,))):
-            # While another run holds these files, it is for that run to say what is stale. Forcing makes nothing so.
-            add = not self._obstacle and not (self._plan.force and self._driver is None)
-            for name in update_marks(journal, self._nodes, self._requested, add=add)[:_PROBLEMS_LISTED]:
+            nodes, requested = self._nodes, self._requested
+            if self._plan.force and not complete:  # forcing makes nothing stale, so ask a plan that forces nothing
+                requested = Plan(journal, self._run).judged(node.task for node in requested)
+                nodes = list(upstream_of(requested))
+            # While another run holds these files, it is for that run to say what is stale.
+            for name in update_marks(journal, nodes, requested, add=not self._obstacle)[:_PROBLEMS_LISTED]:
                 self._display.say(f"{name} is from an earlier run, and is marked stale.")
             roots = [node.key for node in self._requested[:20]]
             run = Run(self._run, command_line(), roots, self._began, time.time(), complete)

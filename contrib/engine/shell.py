@@ -105,7 +105,7 @@ def environment_now() -> dict[bytes, bytes]:
 
 @contextlib.contextmanager
 def _bash(text: str) -> Iterator[list[str]]:
-    bash = ["bash", "-euo", "pipefail"]
+    bash = ["bash", "--norc", "-euo", "pipefail"]  # under sshd it would read ~/.bashrc
     if len(text) < _LONGEST_ARGUMENT // 4:
         yield [*bash, "-c", text]
         return

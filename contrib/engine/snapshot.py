@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from contrib.engine import luigi_private, sources
+from contrib.engine import listing, luigi_private, sources
 from contrib.engine.code.modules import Modules, is_project
 from contrib.engine.naming import digest
 
@@ -24,6 +24,7 @@ class Snapshot(msgspec.Struct):
     search_path: list[str]
     folder: str
     settings: dict[str, Any]
+    listings: dict[str, list[str]] = {}
 
 
 def private(path: str, flags: int) -> int:
@@ -117,6 +118,7 @@ def enter(path: str, module: str) -> None:
     snapshot = activate(path)
     sys.path[:] = [*snapshot.search_path, *(entry for entry in sys.path if entry not in snapshot.search_path)]
     luigi_private.import_settings(snapshot.settings)
+    listing.given = snapshot.listings
     with sources.pinning(snapshot.files):
         if given := snapshot.settings["flags"].get("core_module"):
             importlib.import_module(given)

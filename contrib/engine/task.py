@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import luigi
 from luigi.task import MixinNaiveBulkComplete, flatten
 
-from contrib.engine import attempt, command_text, extensions, items, resources, shell
+from contrib.engine import attempt, command_text, extensions, items, luigi_private, resources, shell
 from contrib.engine.artifacts import artifact_of
 from contrib.engine.code.witness import Witness
 from contrib.engine.messages import Order
@@ -91,7 +91,10 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
             return super().input()
         planned, required = dict(order.inputs), self.requires()
         required = list(required) if isinstance(required, Iterator) else required
-        targets = attempt.rebuilt(required, (_planned_output(task, planned) for task in flatten(required)))
+        tasks = flatten(required)
+        if len(tasks) < order.required and luigi_private.needs_only_what_it_requires(self):
+            raise UserError(f"requires() now gives {len(tasks):,} tasks, and gave {order.required:,} when planned.")
+        targets = attempt.rebuilt(required, (_planned_output(task, planned) for task in tasks))
         vars(self)["_input"] = copy.copy(targets)
         return targets
 

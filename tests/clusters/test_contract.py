@@ -247,3 +247,10 @@ def test_a_job_refuses_constants_other_than_those_planned_and_keeps_its_own_pyth
     flow.run("Chosen")
     assert project.read("out/Chosen") == "chosen\n"
     assert project.ran("Chosen", module="flow") == set()
+
+
+def test_a_job_without_the_drivers_files_matches_what_the_driver_did(on):
+    project = on("transfer").project
+    project.greenpipe("init")
+    project.greenpipe("run", "Summary", "--cluster", "htcondor", "--htcondor-transfer")
+    assert "Nothing to do" in project.greenpipe("run", "Summary").text

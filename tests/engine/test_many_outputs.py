@@ -101,3 +101,30 @@ def test_a_member_of_a_wrapper_that_a_failed_task_had_moved_is_kept(flow):
     flow.project.write("raw/a", "the only copy")
     flow.run("Move", ok=False)
     assert [path.read_text() for path in flow.project.path.glob("out/Move.kept-*")] == ["the only copy"]
+
+
+def test_a_glob_that_loses_a_match_during_the_run_is_not_taken_for_the_whole(flow):
+    flow.define(
+        """
+    class Each(Step):
+        name = luigi.Parameter()
+
+        def run(self):
+            write(self.output(), self.name)
+            if self.name == "b" and os.path.exists("lose"):
+                os.unlink("raw/b")
+
+    class Both(Step):
+        def requires(self):
+            return contrib.matching(Each, "raw/{name}")
+
+        def run(self):
+            self.shell("cat {input} > {output}")
+    """
+    )
+    for name in ("raw/a", "raw/b", "lose"):
+        flow.project.write(name, "")
+    assert "gives 1 tasks, and gave 2" in flow.run("Both", ok=False).stderr
+    flow.project.write("raw/b", "")
+    flow.run("Both")
+    assert flow.project.read("out/Both") == "ab"

@@ -70,6 +70,7 @@ class Reach:
                 self._count_statement(module, piece)
         self._note(f"{module.label}: order", digest_of([piece.names for piece in module.outline.pieces if piece.names]))
         if as_script:  # nobody takes names from a script, so an import that it does not use is only loaded
+            self._note(f"{module.label}: imports", digest_of(module.outline.imported))
             for path in module.outline.imported:
                 self.add_reference(module, path + ".")
             return
