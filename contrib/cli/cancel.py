@@ -17,7 +17,7 @@ _PATIENCE = 120
 @click.command()
 @click.argument("processes", nargs=-1, type=int)
 def cancel(processes: tuple[int, ...]) -> None:
-    """Stop the runs in this folder and cancel their jobs, also those that a dead run left.
+    """Stop this folder's runs. Their jobs are cancelled, also those that a dead run left.
 
     With process ids, as `greenpipe status` shows them, stop only those runs.
     """

@@ -15,9 +15,9 @@ from contrib.engine.settings import folder
 )
 @click.option("--orphans", is_flag=True, help="Forget tasks whose outputs are gone or were replaced, and old failures.")
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
-@click.option("--module", hidden=True)
-def clean(families: tuple[str, ...], days: float | None, orphans: bool, yes: bool, module: str | None) -> None:
-    """Remove the outputs of these families, old logs, or orphaned records. It lists them first.
+@click.option("--module", hidden=True, expose_value=False)
+def clean(families: tuple[str, ...], days: float | None, orphans: bool, yes: bool) -> None:
+    """Remove families' outputs, old logs or orphaned records. It lists them first.
 
     Inputs, protected outputs, and files that greenpipe did not make or that have changed since are never removed.
     """

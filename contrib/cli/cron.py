@@ -1,3 +1,4 @@
+import datetime
 import os
 import shlex
 
@@ -24,27 +25,36 @@ def cron() -> None:
 @click.option("--keep-variable", "keep", multiple=True, metavar="NAME", help="Store it though it looks like a secret.")
 @task_and_flags
 def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], arguments: tuple[str, ...]) -> None:
-    """Run a task from this folder, with this environment: greenpipe cron install "15 2 * * *" Rebuild"""
+    """Run a task from this folder, with this environment.
+
+    For example: greenpipe cron install "15 2 * * *" Rebuild
+    """
     schedule = crontab.parse_schedule(schedule)
     for unset in set(keep) - os.environ.keys():
         raise UserError(
             f"--keep-variable takes the name of a variable that is set, which {unset.split('=')[0]} is not."
         )
-    variables, left_out = cron_entries.environment({*keep, *notify.settings_from(notify.take_section()).variables})
+    section = notify.take_section()
+    if (notifications := notify.settings_from(section)).mistake:
+        raise UserError(notifications.mistake)
+    variables, left_out = cron_entries.environment({*keep, *notifications.variables})
     with luigi_private.command_line(luigi_arguments(module, arguments)) as task:
-        if greenpipe().detach or greenpipe().debug:
-            raise UserError("--detach and --debug are for a run from a terminal, and not for cron.")
+        if greenpipe().detach or greenpipe().debug or greenpipe().dry_run:
+            raise UserError("--detach, --debug and --dry-run are for a run from a terminal, and not for cron.")
         name = cron_entries.name_for(task.get_task_family(), module, list(arguments))
         log = os.path.abspath(folder("logs", "cron", f"{name}.log"))
     entry = Entry(name, schedule, os.getcwd(), module, list(arguments), "" if scrontab else os.uname()[1], log)
-    entry.shown = shlex.join(["greenpipe", *masked_arguments(entry.command)])
+    entry.shown, entry.notify = shlex.join(["greenpipe", *masked_arguments(entry.command)]), section
     cron_entries.install(entry, variables)
     if scrontab:
         click.echo("\n".join(cron_entries.scrontab_lines(entry)))
         click.echo("Add these lines with `scrontab -e`. Set --time, and whatever else your site asks for.", err=True)
     else:
-        click.echo(f"Installed {name}. It first runs at {crontab.next_time(schedule):%H:%M on %a %d %b %Y}.")
+        first = crontab.next_time(schedule, datetime.datetime.now())
+        click.echo(f"Installed {name}. It first runs at {first:%H:%M on %a %d %b %Y}.")
     click.echo(f"Log: {log}\nTry it now: sh {shlex.quote(str(entry.script))}", err=scrontab)
+    if not notify.usable_urls(notifications):
+        click.echo("A failure will reach you only if cron can send you mail. See [notify] in luigi.cfg.", err=True)
     if left_out:
         advice = "If the run needs one, install again with --keep-variable NAME."
         click.echo(f"Not stored, because they look like secrets: {', '.join(left_out)}. {advice}", err=True)
@@ -64,6 +74,10 @@ def list_entries() -> None:
         last = entry.file("last").read_text().strip() if entry.file("last").exists() else "never"
         click.echo(f"{entry.name}  {when}\n  runs: {entry.shown}")
         click.echo(f"  in:   {entry.folder}\n  last: {last}\n  log:  {entry.log}")
+        if due := entry.missed_turn():
+            click.echo(
+                f"  It has missed every turn since {due:%Y-%m-%d %H:%M}. Try: sh {shlex.quote(str(entry.script))}"
+            )
     for name in sorted(lines.keys() - {entry.name for entry in entries}):
         click.echo(f"{name}  {lines[name]}\n  Its script is not in {cron_entries.home()}.")
     if not lines and not entries:

@@ -34,11 +34,14 @@ def _wanted(words: tuple[str, ...]) -> dict[str, str]:
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.option("--log", "name", help="One of the task's further, named logs.")
 @click.option("--path", "only_path", is_flag=True, help="Print where the logs are.")
-@click.option("--module", hidden=True)
+@click.option("--module", hidden=True, expose_value=False)
 @click.argument("task")
 @click.argument("parameters", nargs=-1, type=click.UNPROCESSED)
-def logs(name: str | None, only_path: bool, module: str | None, task: str, parameters: tuple[str, ...]) -> None:
-    """Print a task's log: `greenpipe logs Select --index 3`. If several tasks match, the end of each."""
+def logs(name: str | None, only_path: bool, task: str, parameters: tuple[str, ...]) -> None:
+    """Print a task's log. If several tasks match, the end of each.
+
+    For example: greenpipe logs Select --index 3
+    """
     known, wanted = _known_tasks(), _wanted(parameters)
     keys = [
         key
@@ -52,7 +55,9 @@ def logs(name: str | None, only_path: bool, module: str | None, task: str, param
     if not paths:
         families = {split_key(key)[0] for key in known}
         advice = "" if task in families else did_you_mean(task, families)
-        raise UserError(f"There is no log of {' '.join([task, *parameters])} in this folder.{advice}")
+        raise UserError(
+            f"There is no log{f' {name!r}' if name else ''} of {' '.join([task, *parameters])} in this folder.{advice}"
+        )
     if only_path:
         click.echo("\n".join(paths.values()))
     elif len(paths) == 1:

@@ -6,8 +6,8 @@ from contrib.watch.report import page
 @click.command()
 @click.option("--output", "-o", default="report.html", show_default=True, help="The file to write.")
 @click.option("--logs", is_flag=True, help="Include the end of failed tasks' logs.")
-@click.option("--module", hidden=True)
-def report(output: str, logs: bool, module: str | None) -> None:
-    """Write one HTML file with this folder's results, provenance, timeline, resources and failures."""
+@click.option("--module", hidden=True, expose_value=False)
+def report(output: str, logs: bool) -> None:
+    """Write an HTML report. It has this folder's results, provenance, timeline, resources and failures."""
     page.write(output, logs=logs)
     click.echo(f"Wrote {output}.")

@@ -34,6 +34,7 @@ def _row(entry: Record | Failure) -> dict[str, object]:
 
 @click.command()
 @click.argument("families", nargs=-1)
+@click.option("--module", hidden=True, expose_value=False)
 def usage(families: tuple[str, ...]) -> None:
     """Print each task's wall time, CPU, peak memory and I/O as TSV."""
     journal = Journal(folder("state"))

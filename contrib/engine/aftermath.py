@@ -20,8 +20,25 @@ def drop_settled_failures(journal: Journal, run: Run, nodes: list[Node]) -> None
             journal.add(record if record and stands else Forget(key))
 
 
+def _families(run: Run) -> frozenset[str]:
+    return frozenset(key.partition("(")[0] for key in run.roots)
+
+
 def is_news(journal: Journal, run: Run) -> bool:
     """A run that ran nothing is put on record if it failed, or if the last run or the last of its kind did."""
     earlier = list(journal.runs.values())
-    alike = [other for other in earlier if other.roots == run.roots]
-    return bool(earlier) and not all(other.succeeded for other in (run, *earlier[-1:], *alike[-1:]))
+    alike = [other for other in earlier if _families(other) == _families(run)]
+    same = [other for other in alike if other.roots == run.roots]
+    return bool(earlier) and not all(other.succeeded for other in (run, *earlier[-1:], *alike[-1:], *same[-1:]))
+
+
+def replaced_runs(journal: Journal) -> set[str]:
+    """The runs after which the same families were asked for, under other parameters, and succeeded."""
+    succeeded: set[frozenset[str]] = set()
+    replaced = set()
+    for run in reversed(journal.runs.values()):
+        if _families(run) in succeeded:
+            replaced.add(run.id)
+        elif run.succeeded:
+            succeeded.add(_families(run))
+    return replaced

@@ -14,6 +14,7 @@ from blake3 import blake3
 from luigi.parameter import ParameterVisibility
 
 from contrib.engine import luigi_private
+from contrib.engine.secrecy import masked_urls
 from contrib.errors import UserError
 
 _PLAIN = re.compile(r"[\w./:@+-]+").fullmatch
@@ -58,7 +59,7 @@ def log_name(key: str) -> str:
     """`Select/index=3.log`, shortened and made safe, with a digest wherever that lost something."""
     family, _, listed = key[:-1].partition("(")
     exact = listed.replace(", ", ",") or family
-    safe = _UNSAFE_IN_FILE_NAME.sub("_", exact)[:120]
+    safe = _UNSAFE_IN_FILE_NAME.sub("_", masked_urls(exact))[:120]
     return f"{family}/{safe}.log" if safe == exact else f"{family}/{safe}-{digest_of(key)[:10]}.log"
 
 

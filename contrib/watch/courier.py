@@ -10,10 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import apprise
 
+_VERBATIM = ("mailto", "json", "xml", "form")
+_HARMLESS_IN_CHAT = str.maketrans({">": "›", "@": "@\u200b"})
+"""A chat service would take <!channel> or @everyone in a task's error as a call to people, and <url|text> as a link."""
+
 
 def _deliver(number: str, url: str, message: dict[str, str]) -> None:
     service = apprise.Apprise(url, asset=apprise.AppriseAsset(app_id="greenpipe", async_mode=False))
-    if service.notify(body=message["body"], title=message["title"], notify_type=message["kind"], body_format="text"):
+    changes = {} if url.lower().startswith(_VERBATIM) else _HARMLESS_IN_CHAT
+    title, body = (message[part].translate(changes) for part in ("title", "body"))
+    if service.notify(body=body, title=title, notify_type=message["kind"], body_format="text"):
         os.write(sys.stdout.fileno(), f"{number}\n".encode())
 
 

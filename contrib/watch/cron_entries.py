@@ -1,16 +1,19 @@
 """What a cron entry runs: a private script that restores the folder and environment from which it was installed."""
 
+import datetime
 import os
 import re
 import shlex
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from contrib.engine.central import own_folder
 from contrib.engine.naming import digest_of
+from contrib.engine.secrecy import looks_secret
 from contrib.errors import UserError, did_you_mean
 from contrib.watch import crontab
 from contrib.watch.private import one_at_a_time
@@ -21,8 +24,6 @@ _OF_THIS_LOGIN = re.compile(
     r"_|PWD|OLDPWD|SHLVL|PS\d|PROMPT_COMMAND|TERM\w*|COLORTERM|COLUMNS|LINES|DISPLAY|TMPDIR|TMUX\w*|STY|SSH_\w+|DBUS_\w+"
     r"|XDG_(RUNTIME_DIR|SESSION\w*)|HOSTNAME|SLURM_(?!CONF|ACCOUNT|CLUSTERS|PARTITION|QOS)\w+|SLURMD_\w+|GREENPIPE_(RECEIPT|CPUS|JOB)"
 )
-_SECRET_NAME = re.compile(r"(?!.*_(FILE|PATH|DIR)$).*(TOKEN(?!IZ)|SECRET|PASSW|PASS$|CREDENTIAL|KEY(_ID)?$)", re.I)
-_PASSWORD_IN_URL = re.compile(r"://[^/\s:]*:[^/\s]+@")
 
 
 class Entry(msgspec.Struct):
@@ -36,6 +37,8 @@ class Entry(msgspec.Struct):
     log: str
     shown: str = ""
     """Its command, without the values of private parameters."""
+    notify: dict[str, Any] = {}
+    """That section as it was at the install, for when the folder or its luigi.cfg cannot be read."""
 
     @property
     def script(self) -> Path:
@@ -47,6 +50,12 @@ class Entry(msgspec.Struct):
 
     def file(self, suffix: str) -> Path:
         return self.script.with_suffix(f".{suffix}")
+
+    def missed_turn(self) -> datetime.datetime | None:
+        """The first of two or more turns in a row at which nothing started. One alone may be a time zone's doing."""
+        seen = max(file.stat().st_mtime for file in (self.script, self.file("lock")) if file.exists())
+        due = crontab.next_time(self.schedule, datetime.datetime.fromtimestamp(seen))
+        return due if crontab.next_time(self.schedule, due) < datetime.datetime.now() else None
 
 
 def home() -> Path:
@@ -64,10 +73,10 @@ def environment(keep: Collection[str]) -> tuple[dict[str, str], list[str]]:
     for name, value in sorted(os.environ.items()):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or (name not in keep and _OF_THIS_LOGIN.fullmatch(name)):
             continue
-        if name not in keep and (_SECRET_NAME.match(name) or _PASSWORD_IN_URL.search(value)):
+        if name not in keep and looks_secret(name, value):
             secret.append(name)
         else:
-            stored[name] = value
+            stored[name] = os.path.abspath(value) if value and name == "LUIGI_CONFIG_PATH" else value
     return stored, secret
 
 
@@ -78,7 +87,7 @@ def _script_text(entry: Entry, variables: dict[str, str]) -> str:
             f"# {msgspec.json.encode(entry).decode()}",
             # `command` keeps a variable that this shell holds read-only from ending it.
             *(f"command export {name}={shlex.quote(value)}" for name, value in variables.items()),
-            f"cd {shlex.quote(entry.folder)} || exit 1",
+            "cd /",  # where there is no luigi.cfg that could keep Python from getting as far as reporting it
             f"exec {shlex.join([sys.executable, '-P', '-m', 'contrib.watch.cron_job', str(entry.script)])}",
             "",
         ]
@@ -118,6 +127,7 @@ def scrontab_lines(entry: Entry) -> list[str]:
         f"#SCRON --job-name=greenpipe-{entry.name}",
         "#SCRON --time=12:00:00",
         "#SCRON --output=/dev/null",
+        "#SCRON --mail-type=FAIL",
         f"{entry.schedule} /bin/sh {shlex.quote(str(entry.script))}",
     ]
 

@@ -1,6 +1,7 @@
 """What cron starts: one run of an entry, never beside another of it, with its output in a log of bounded size."""
 
 import collections
+import configparser
 import contextlib
 import fcntl
 import functools
@@ -13,6 +14,8 @@ import sys
 import time
 from pathlib import Path
 
+import luigi.configuration
+
 from contrib.engine.hooks import RunReport
 from contrib.errors import UserError
 from contrib.watch import cron_entries, notify
@@ -24,6 +27,8 @@ _LOG_BYTES = 1_000_000
 _OLD_LOGS = 3
 _LONGEST_LINE = 4000
 _LINES_MAILED = 60
+_LONGEST_SILENCE = 23 * 3600
+"""For how long a run may keep its entry from starting again before the user is told: just short of a nightly turn."""
 
 
 def _open_log(entry: Entry) -> logging.Logger:
@@ -38,7 +43,7 @@ def _open_log(entry: Entry) -> logging.Logger:
 def _run(entry: Entry, lock: int, log: logging.Logger, last: collections.deque[str]) -> int:
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", _GREENPIPE, *entry.command],
-        env=os.environ | {RECEIPT: str(entry.file("receipt")), "PYTHONUNBUFFERED": "1"},
+        env=os.environ | {"PWD": entry.folder, RECEIPT: str(entry.file("receipt")), "PYTHONUNBUFFERED": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -57,37 +62,61 @@ def _run(entry: Entry, lock: int, log: logging.Logger, last: collections.deque[s
     return process.wait()
 
 
-def _notify_of_crash(entry: Entry, cause: str, seconds: float) -> None:
-    """The run ended before it could speak for itself: the task module has a syntax error, say, or it was killed."""
-    with contextlib.suppress(UserError):
-        settings = notify.settings_from(notify.take_section())
-        report = RunReport(False, [entry.name], [], {"run": cause}, {"run": entry.log}, seconds)
-        notify.send(notify.usable_urls(settings), settings.timeout, report, entry.shown)
+def _notify(entry: Entry, cause: str) -> None:
+    """For a run that cannot speak for itself: it hangs, was killed, or its module has a syntax error, say."""
+    try:
+        os.chdir(entry.folder)
+        luigi.configuration.get_config().reload()
+        section = notify.take_section()
+    except (OSError, UnicodeError, configparser.Error):
+        section = entry.notify
+    settings = notify.settings_from(section)
+    report = RunReport(False, [entry.name], [], {"run": cause}, {"run": entry.log})
+    notify.send(notify.usable_urls(settings), settings.timeout, notify.compose(report, entry.shown, entry.folder))
+
+
+def _note(entry: Entry, state: str) -> None:
+    with contextlib.suppress(OSError):
+        entry.file("last").write_text(f"{time.strftime('%Y-%m-%d %H:%M')} {state}\n")
+
+
+def _skip(entry: Entry, log: logging.Logger) -> int:
+    log.info("Skipped: the last run of this entry has not ended.")
+    last = entry.file("last")
+    if not last.exists() or time.time() - last.stat().st_mtime < _LONGEST_SILENCE:
+        return 0
+    last.touch()
+    cause = f"It skips its turns, because of the run that on {last.read_text().strip()}. See `greenpipe status`."
+    print(f"{entry.name} in {entry.folder}: {cause}", file=sys.stderr)
+    _notify(entry, cause)
+    return 1
 
 
 def run_entry(entry: Entry) -> int:
-    began, last = time.monotonic(), collections.deque[str](maxlen=_LINES_MAILED)
+    last = collections.deque[str](maxlen=_LINES_MAILED)
     try:
         with open(entry.file("lock"), "w") as lock:
+            os.chdir(entry.folder)
             log = _open_log(entry)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                log.info("Skipped: the last run of this entry has not ended.")
-                return 0
+                return _skip(entry, log)
             entry.file("receipt").unlink(missing_ok=True)
+            _note(entry, "began, and has not ended")
             log.info("$ %s", entry.shown)
             code = _run(entry, lock.fileno(), log, last)
             ending = f"killed by signal {-code}" if code < 0 else f"failed with exit code {code}" if code else "ok"
             log.info("Ended: %s.", ending)
-            entry.file("last").write_text(f"{time.strftime('%Y-%m-%d %H:%M')} {ending}\n")
+            _note(entry, ending)
             spoke = entry.file("receipt").exists()
     except OSError as error:
         code, ending, spoke = 1, f"could not run: {error.filename}: {error.strerror}", False
+        _note(entry, ending)
     if code:
         print(f"{entry.name} in {entry.folder}: {ending}.", *last, f"Log: {entry.log}", sep="\n", file=sys.stderr)
         if not spoke:
-            _notify_of_crash(entry, f"{ending}: {last[-1]}" if last else ending, time.monotonic() - began)
+            _notify(entry, f"{ending}: {last[-1]}" if last else ending)
     return 128 - code if code < 0 else code
 
 

@@ -34,25 +34,21 @@ def parse_schedule(text: str) -> str:
     if len(fields) != 5 or not all(map(_FIELD.fullmatch, fields)):
         raise UserError(f"{text!r} is not a cron schedule. {advice}")
     try:
-        next_time(" ".join(fields))
+        next_time(" ".join(fields), datetime.datetime.now())
     except (CronSimError, StopIteration) as error:
         raise UserError(f"{text!r}: {str(error).lower() or 'that time never comes'}. {advice}") from None
     return " ".join(fields)
 
 
-def next_time(schedule: str) -> datetime.datetime:
+def next_time(schedule: str, after: datetime.datetime) -> datetime.datetime:
     from cronsim import CronSim
 
-    return next(CronSim(schedule, datetime.datetime.now()))
-
-
-def is_available() -> bool:
-    return shutil.which("crontab") is not None
+    return next(CronSim(schedule, after))
 
 
 def _crontab(argument: str, table: bytes | None = None) -> bytes:
     advice = "Where cron is forbidden, use --scrontab."
-    if not is_available():
+    if not shutil.which("crontab"):
         raise UserError(f"There is no crontab command. {advice}")
     environment = os.environ | {"LC_ALL": "C"}
     done = subprocess.run(["crontab", argument], input=table or b"", capture_output=True, env=environment)

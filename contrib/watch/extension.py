@@ -6,8 +6,11 @@ from typing import Any
 
 import luigi
 
+from contrib.engine.claims import command_line
 from contrib.engine.extensions import Extension
 from contrib.engine.hooks import RunReport
+from contrib.engine.secrecy import private_values
+from contrib.errors import UserError
 from contrib.watch import notify
 
 RECEIPT = "GREENPIPE_RECEIPT"
@@ -21,15 +24,17 @@ class Notifications(Extension):
         self._withheld: dict[str, str] = {}
         """Variables that are out of the environment while a run lasts, so that no task or job inherits them."""
         self._urls: dict[int, str] | None = None
+        self._private: set[str] = set()
 
     def run_started(self) -> None:
         # A program may call luigi.build again, with what an earlier run took still missing.
         os.environ.update({name: text for name, text in self._withheld.items() if name not in os.environ})
         self._section = notify.take_section() or self._section
-        self._settings, self._urls = notify.Settings(), None
-        self._settings = notify.settings_from(self._section)
+        self._settings, self._urls = notify.settings_from(self._section), None
         names = (RECEIPT, *self._settings.variables)
         self._withheld = {name: os.environ.pop(name) for name in names if name in os.environ}
+        if self._settings.mistake:
+            raise UserError(self._settings.mistake)
 
     def _usable(self) -> dict[int, str]:
         if self._urls is None:
@@ -38,11 +43,13 @@ class Notifications(Extension):
 
     def check(self, task: luigi.Task, cluster: str) -> None:
         """A mistyped URL is pointed out now, and not on the night when it is needed."""
-        self._usable()
+        if self._usable():
+            self._private.update(private_values(task))
 
     def run_ended(self, report: RunReport) -> None:
         if not report.succeeded or (report.ran and self._settings.when == "always"):
-            notify.send(self._usable(), self._settings.timeout, report)
+            message = notify.compose(report, command_line(), os.getcwd(), self._private)
+            notify.send(self._usable(), self._settings.timeout, message)
         os.environ.update(self._withheld)
         self._withheld = {}
         if receipt := os.environ.get(RECEIPT):

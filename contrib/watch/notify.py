@@ -7,16 +7,16 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import luigi.configuration
 
-from contrib.engine.claims import command_line
-from contrib.engine.display import count, duration, log_tail
+from contrib.engine.display import count, duration, log_tail, printable
 from contrib.engine.hooks import RunReport
-from contrib.errors import UserError, did_you_mean
+from contrib.engine.secrecy import fit_to_share, masked_urls
+from contrib.errors import did_you_mean
 
 VARIABLE = "GREENPIPE_NOTIFY_URLS"
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
@@ -35,6 +35,15 @@ class Settings:
     timeout: float = 30
     variables: tuple[str, ...] = (VARIABLE,)
     """The environment variables that the URLs come from."""
+    mistake: str = ""
+    """What is wrong with the section. It stops a run, and the URLs are still told so."""
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    body: str
+    kind: str
 
 
 def take_section() -> dict[str, Any]:
@@ -48,17 +57,21 @@ def take_section() -> dict[str, Any]:
     return {name: text for name, text in items if name not in config.defaults()}
 
 
-def settings_from(section: dict[str, Any]) -> Settings:
+def _mistake(section: dict[str, Any], when: str, timeout: str) -> str:
     for unknown in section.keys() - _OPTIONS:
         # A URL on a line of its own that is not indented is read as an option named for its scheme.
         advice = did_you_mean(unknown, _OPTIONS) or " It takes urls (indent further lines), when and timeout."
-        raise UserError(f"luigi.cfg: [notify] has no option {unknown!r}.{advice}")
+        return f"luigi.cfg: [notify] has no option {unknown!r}.{advice}"
+    if when not in _WHEN:
+        return f"luigi.cfg: [notify] when must be failure, always or never.{did_you_mean(when, _WHEN)}"
+    if not re.fullmatch(r"\d{1,6}(\.\d*)?", timeout) or not float(timeout):
+        return "luigi.cfg: [notify] timeout must be a number of seconds, above 0."
+    return ""
+
+
+def settings_from(section: dict[str, Any]) -> Settings:
     when, timeout = (_COMMENT.sub("", str(section.get(name, ""))).strip("\"' ").lower() for name in ("when", "timeout"))
     when, timeout = when or Settings.when, timeout or str(Settings.timeout)
-    if when not in _WHEN:
-        raise UserError(f"luigi.cfg: [notify] when must be failure, always or never.{did_you_mean(when, _WHEN)}")
-    if not re.fullmatch(r"\d+\.?\d*", timeout):
-        raise UserError("luigi.cfg: [notify] timeout must be a number of seconds.")
     listed = section.get("urls", "")
     text = _COMMENT.sub("", listed) if isinstance(listed, str) else " ".join(listed)
     variables = (VARIABLE, *(name for name in _REFERENCE.findall(text) if name not in _NO_SECRETS))
@@ -66,36 +79,32 @@ def settings_from(section: dict[str, Any]) -> Settings:
     # A space or comma separates two URLs only before a scheme: both also occur inside one.
     pieces = re.split(r"""\n|[\s,]+(?=["']?[\w+]+://)""", f"{text}\n{os.environ.get(VARIABLE, '')}")
     urls = dict.fromkeys(filter(None, (piece.strip(" \t\r,\"'") for piece in pieces)))
+    if mistake := _mistake(section, when, timeout):
+        return Settings(tuple(urls), variables=variables, mistake=mistake)
     return Settings(tuple(urls), when, float(timeout), variables)
 
 
-def compose(report: RunReport, command: str = "") -> tuple[str, str]:
-    """The title and the body."""
-    asked = ", ".join(key.removesuffix("()") for key in report.requested[:3])
-    title = (
-        f"greenpipe: {asked[:120]} {'finished' if report.succeeded else 'FAILED'} in {os.path.basename(os.getcwd())}"
-    )
+def compose(report: RunReport, command: str, folder: str, private: Collection[str] = ()) -> Message:
+    asked = masked_urls(", ".join(key.removesuffix("()") for key in report.requested[:3]))
+    title = f"greenpipe: {asked[:120]} {'finished' if report.succeeded else 'FAILED'} in {os.path.basename(folder)}"
     lines = []
     for key, cause in list(report.failures.items())[:_CAUSES_LISTED]:
-        short = cause if len(cause) <= _LONGEST_CAUSE else f"...{cause[-_LONGEST_CAUSE:]}"
-        lines.append(short if key == "run" else f"{key[:200]}: {short}")
+        cause = fit_to_share(cause, private)
+        short = cause if len(cause) <= _LONGEST_CAUSE else f"{cause[:200]} ... {cause[200 - _LONGEST_CAUSE :]}"
+        lines.append(short if key == "run" else f"{masked_urls(key)[:200]}: {short}")
     if len(report.failures) > _CAUSES_LISTED:
         lines.append(f"and {len(report.failures) - _CAUSES_LISTED:,} more")
     if not report.succeeded and not lines:
         lines.append("It was stopped before all its tasks had run.")
-    lines += [
-        "",
-        f"Ran {count(len(report.ran), 'task')} in {duration(report.seconds)}.",
-        f"Command: {command or command_line()}",
-        f"Folder: {os.uname()[1]}:{os.getcwd()}",
-    ]
+    lines.append("")
+    lines += [f"Ran {count(len(report.ran), 'task')} in {duration(report.seconds)}."] if report.seconds else []
+    lines += [f"Command: {command}", f"Folder: {os.uname()[1]}:{folder}"]
     # Last, because chat services cut a long message short.
     for log in list(report.logs.values())[:1]:
         if tail := log_tail(log):
-            lines += ["", f"The end of {log}:", tail[-2000:]]
-    # Slack would take <!channel> or <@name> in a task's error as a call to people.
-    title, body = (re.sub(r"([!@][^>\n]*)>", r"\1›", text) for text in (title, "\n".join(lines).strip()))
-    return " ".join(title.split()), body.encode(errors="replace").decode()
+            lines += ["", f"The end of {log}:", fit_to_share(tail, private)[-2000:]]
+    title, body = (printable(text).encode(errors="replace").decode() for text in (title, "\n".join(lines).strip()))
+    return Message(" ".join(title.split()), body, "success" if report.succeeded else "failure")
 
 
 @contextlib.contextmanager
@@ -134,18 +143,15 @@ def usable_urls(settings: Settings) -> dict[int, str]:
     return found
 
 
-def send(urls: dict[int, str], timeout: float, report: RunReport, command: str = "") -> None:
+def send(urls: dict[int, str], timeout: float, message: Message) -> None:
     """Never raises, and takes no longer than the timeout."""
     if not urls:
         return
-    title, body = compose(report, command)
-    message = {"urls": urls, "title": title, "body": body, "kind": "success" if report.succeeded else "failure"}
+    given = json.dumps({"urls": urls, **asdict(message)}).encode()
     delivered, problem = b"", "could not be reached, or refused it"
     try:
         courier = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "courier.py")]
-        delivered = subprocess.run(
-            courier, input=json.dumps(message).encode(), capture_output=True, timeout=timeout
-        ).stdout
+        delivered = subprocess.run(courier, input=given, capture_output=True, timeout=timeout).stdout
     except subprocess.TimeoutExpired as late:
         delivered, problem = late.stdout or b"", "refused it, or did not answer in time"
     except OSError as error:

@@ -97,6 +97,40 @@ def test_clean_lists_first_and_removes_only_what_a_task_made(started):
     assert "Summary: 1 still up to date" in started.greenpipe("run", "Summary").stderr
 
 
+def test_status_lets_go_of_failures_that_were_abandoned(flow):
+    flow.define("""
+        class Year(Step):
+            year = luigi.IntParameter()
+
+            def run(self):
+                assert self.year < 2019, "no data"
+                write(self.output(), "")
+
+        class Years(luigi.WrapperTask):
+            def requires(self):
+                return [Year(year) for year in load_config("years.yml")["years"]]
+    """)
+
+    def status_after(*arguments, ok=True):
+        flow.run(*arguments, ok=ok)
+        return flow.project.greenpipe("status").stdout
+
+    flow.project.write("years.yml", "years: [2018, 2019]")
+    assert "Failed: Year(year=2019): AssertionError: no data" in status_after("Years", ok=False)
+    flow.run("Year", "--year", 20188, ok=False)
+    flow.project.write("years.yml", "years: [2018]")
+    said = status_after("Years")
+    assert "which succeeded" in said
+    assert "2019" not in said
+    assert "Failed: Year(year=20188)" in said
+    said = status_after("Year", "--year", 2018)
+    assert "Failed" not in said
+    assert "1 older failure" in said
+    assert "Failed: Year(year=20188)" in flow.project.greenpipe("status", "--all").stdout
+    flow.project.write("years.yml", "yaers: [2018]")
+    assert "Years: 1 broken" in status_after("Years", ok=False)
+
+
 def test_hooks_hear_of_success_and_failure(flow):
     flow.define("""
         contrib.on_success(lambda report: trace(f"good {report.ran}"))

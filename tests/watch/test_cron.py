@@ -1,9 +1,11 @@
 """`greenpipe cron`, with the real crontab command and the real daemon."""
 
 import contextlib
+import os
 import random
 import re
 import subprocess
+import time
 
 import pytest
 from support.clusters import cluster_project
@@ -11,7 +13,7 @@ from support.flow import Flow
 from support.project import Project, wait_for
 
 from contrib import UserError
-from contrib.watch import crontab
+from contrib.watch import cron_entries, crontab
 
 FLOW = """
     class Nightly(Step):
@@ -99,6 +101,36 @@ def test_a_failure_or_a_crash_exits_non_zero_says_why_and_sends_one_message(flow
     assert "the disk is full" in failed
     assert "SyntaxError" in crashed
     assert "s3cret" not in log_of(flow.project)
+
+
+def test_an_entry_that_cannot_start_or_never_ends_says_so(flow, webhook, tmp_path):
+    project, settings = flow.project, f"[notify]\nurls = json://{webhook.place}/\n"
+    project.write("luigi.cfg", settings)
+    start = entry_for_scrontab(flow, "Nightly")
+    (entry,) = cron_entries.stored()
+    project.path.rename(tmp_path / "moved")
+    assert subprocess.run(["sh", entry.script], capture_output=True).returncode == 1
+    (tmp_path / "moved").rename(project.path)
+    assert "could not run" in entry.file("last").read_text()
+    project.write("luigi.cfg", "[core]\n[core]\n")
+    start().wait(ok=False)
+    project.write("luigi.cfg", settings.replace("/\n", "/anew\n"))
+    project.write("nightly.hold", "")
+    hanging = start()
+    wait_for(lambda: flow.reached("nightly"))
+    os.utime(entry.file("last"), (time.time() - 86400,) * 2)
+    assert "skips its turns" in start().wait(ok=False).stderr
+    assert start().wait().text == ""
+    flow.release("nightly")
+    hanging.wait()
+    gone, unreadable, hangs = webhook.messages
+    assert "No such file or directory" in gone["message"]
+    assert "section 'core' already exists" in unreadable["message"]
+    assert (hangs["path"], "has not ended" in hangs["message"]) == ("/anew", True)
+    assert entry.missed_turn() is None
+    for file in (entry.script, entry.file("lock")):
+        os.utime(file, (time.time() - 3 * 86400,) * 2)
+    assert 1.9 < (time.time() - entry.missed_turn().timestamp()) / 86400 < 3.1
 
 
 def test_logs_are_bounded(flow):

@@ -1,6 +1,7 @@
 """Notifications, to an SMTP server and a webhook on loopback."""
 
 import contextlib
+import html
 import json
 import os
 import random
@@ -10,7 +11,7 @@ import pytest
 from support.clusters import cluster_project
 from support.flow import Flow
 
-from contrib import RunReport, UserError
+from contrib import RunReport
 from contrib.watch import notify
 
 SECRET = "hunter2xyz"
@@ -119,13 +120,20 @@ def test_secrets_reach_no_file_no_page_and_no_message(cluster, project, service,
         ({"url": SECRET}, "no option 'url'. Did you mean 'urls'?"),
         ({"when": "fail"}, "when"),
         ({"timeout": "x"}, "seconds"),
+        ({"timeout": "0"}, "above 0"),
     ],
 )
 def test_a_wrong_setting_is_named(section, complaint):
-    with pytest.raises(UserError) as error:
-        notify.settings_from(section)
-    assert complaint in str(error.value)
-    assert SECRET not in str(error.value)
+    mistake = notify.settings_from(section).mistake
+    assert complaint in mistake
+    assert SECRET not in mistake
+
+
+def test_a_wrong_setting_stops_the_run_and_is_itself_reported(flow, webhook):
+    flow.define(FLOW)
+    flow.project.write("luigi.cfg", f"[notify]\nurls = json://{webhook.place}/\nwhen = allways\n")
+    assert "Did you mean 'always'" in flow.run("Parts", ok=False).stderr
+    assert "Did you mean 'always'" in webhook.messages[0]["message"]
 
 
 def test_comments_quotes_and_empty_values_are_read_as_meant():
@@ -144,7 +152,34 @@ def test_urls_are_told_apart_however_they_are_listed():
         assert all(notify.settings_from({"urls": noise}).urls)
 
 
-def test_an_error_cannot_call_on_a_channel_or_add_a_mail_header():
-    title, body = notify.compose(RunReport(False, ["A(x=\nBcc: you)"], failures={"A": "<!channel> <@U1> \udcff"}))
-    assert "\n" not in title
-    assert "A: <!channel› <@U1› ?" in body
+def test_an_error_cannot_call_on_a_channel_or_add_a_mail_header(webhook):
+    cause = "<!channel> @everyone x != 0 > out \x1b[31m\udcff"
+    message = notify.compose(RunReport(False, ["A(x=\nBcc: you)"], failures={"A": cause}), "luigi", "/study")
+    assert "\n" not in message.title
+    notify.send({1: f"json://{webhook.place}/plain", 2: f"mmost://{webhook.place}/chat"}, 120, message)
+    posts = {post["path"]: post for post in webhook.messages}
+    assert "A: <!channel> @everyone x != 0 > out ?\n" in posts["/plain"]["message"]
+    assert "A: <!channel› @\u200beveryone" in posts["/hooks/chat"]["text"]
+
+
+def test_a_secret_in_an_error_is_not_passed_on(flow, webhook, scheduler):
+    flow.define(f"""
+        class Download(Step):
+            password = luigi.Parameter(visibility=luigi.parameter.ParameterVisibility.PRIVATE)
+            url = luigi.Parameter()
+
+            def run(self):
+                told = f"{{self.password}} {{os.environ['API_TOKEN']}} {{self.url}} ftp://me:{SECRET}@host"
+                self.set_status_message(told)
+                print("trying", told)
+                raise ValueError("refused " + told)
+    """)
+    flow.project.env.update(API_TOKEN=f"{SECRET}-token", GREENPIPE_NOTIFY_URLS=f"json://{webhook.place}/")
+    flow.run("Download", "--password", f"{SECRET}'s", "--url", f"https://host/a?x=1&X-Amz-Signature={SECRET}", ok=False)
+    flow.project.greenpipe("report")
+    (row,), (post,) = scheduler.rows(), webhook.messages
+    page = json.dumps([row, scheduler.call("fetch_error", task_id=row["id"])])
+    for text in (page, post["title"] + post["message"], html.unescape(flow.project.read("report.html"))):
+        assert "refused *** *** https://host/a?x=1&X-Amz-Signature=*** ftp://me:***@host" in text
+        assert SECRET not in text
+    assert "trying *** ***" in post["message"]

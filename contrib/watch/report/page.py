@@ -19,6 +19,7 @@ from contrib.engine.code.store import stores
 from contrib.engine.display import count, duration, log_tail
 from contrib.engine.journal import Failure, Journal, Record, Stamped
 from contrib.engine.naming import file_name, log_name
+from contrib.engine.secrecy import fit_to_share, masked_urls
 from contrib.engine.session import paused_collector
 from contrib.engine.settings import folder
 from contrib.errors import UserError
@@ -56,7 +57,7 @@ def _failures(journal: Journal, *, logs: bool) -> list[dict[str, Any]]:
     found = []
     for members in sorted(groups.values(), key=len, reverse=True)[:_CAUSES]:
         log = folder("logs", log_name(members[0].key))
-        found.append({"members": members, "log": log, "tail": log_tail(log) if logs else ""})
+        found.append({"members": members, "log": log, "tail": fit_to_share(log_tail(log)) if logs else ""})
     return found
 
 
@@ -94,7 +95,7 @@ def _task_table(ledger: Ledger, doubts: dict[Made, str]) -> markupsafe.Markup:
     ]
     listed = [[item[0], _short(item[1]), maker.number if (maker := ledger.maker_of(item)) else -1] for item in files]
     text = msgspec.json.encode({"tasks": rows, "files": listed, "recipes": described}).decode()
-    return markupsafe.Markup(text.replace("<", r"\u003c"))
+    return markupsafe.Markup(masked_urls(text).replace("<", r"\u003c"))
 
 
 def _contents(journal: Journal, output: str, *, logs: bool) -> dict[str, Any]:
@@ -138,6 +139,7 @@ def _render(contents: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
+        finalize=lambda value: masked_urls(value) if type(value) is str else value,
     )
     environment.filters.update(
         size=_size,

@@ -3,10 +3,17 @@
 import collections
 
 from contrib.engine import drawing
+from contrib.engine.journal import Journal, Run
 from contrib.watch.report.ledger import Ledger, Made
 
 _MOST_BOXES = 150
 _WORST_FIRST = ("failed", "missing", "broken", "not run", "out of date", "done")
+
+
+def _standing(journal: Journal) -> list[Run]:
+    """The last run of each request, oldest first. An earlier one may have had stages that are since gone."""
+    last = {tuple(run.roots): run for run in journal.runs.values()}
+    return sorted(last.values(), key=lambda run: run.ended)
 
 
 def tallies(ledger: Ledger, doubts: dict[Made, str]) -> dict[str, collections.Counter[str]]:
@@ -18,7 +25,7 @@ def tallies(ledger: Ledger, doubts: dict[Made, str]) -> dict[str, collections.Co
             counts[task.record.family]["out of date" if task in doubts else "done"] += 1
     for failure in journal.failures.values():
         counts[failure.family]["failed"] += 1
-    latest = {family: run.undone.get(family, {}) for run in journal.runs.values() for family in run.stages}
+    latest = {family: run.undone.get(family, {}) for run in _standing(journal) for family in run.stages}
     for family, undone in latest.items():
         states = counts[family]
         left = sum(number for state, number in undone.items() if state not in ("failed", "missing", "broken"))
