@@ -89,7 +89,7 @@ class DaskTask(Task):
     def pool(self) -> Iterator[Pool]:
         """Workers for `run()`. No job is submitted before the first item, and none outlasts the block."""
         if address := dask().scheduler:
-            from contrib.clusters.dask_client import connect
+            from contrib.clusters.dask_remote import connect
 
             with connect(address, self) as pool:
                 yield pool

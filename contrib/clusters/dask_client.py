@@ -1,59 +1,49 @@
-"""A pool on a Dask scheduler: one that is running already, or the one that worker jobs report to."""
+"""Running a batch of pickled calls through a Dask client. As a program, it does so for the process that started it."""
 
 import concurrent.futures
 import contextlib
-import pickle
+import functools
 import queue
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
 import distributed
 
 from contrib.clusters import dask_worker
-from contrib.clusters.dask import DaskTask, Item, Pool, Result
-from contrib.engine import attempt
+from contrib.clusters.dask_remote import Answers, Batch, RemotePool
 from contrib.errors import UserError
 
 
-class ClientPool:
-    in_process = False
+def pool_on(client: distributed.Client, slots: int, tend: Callable[[int], None] = lambda _: None) -> RemotePool:
+    """`tend` is called about once a second with the number of unfinished items, and may raise to give up."""
+    return RemotePool(functools.partial(_answers, client, tend), slots)
 
-    def __init__(self, client: distributed.Client, slots: int, tend: Callable[[int], None]) -> None:
-        """`tend` is called about once a second with the number of unfinished items, and may raise to give up."""
-        self._client, self.slots, self._tend = client, slots, tend
 
-    def each(
-        self, function: Callable[[Item], Result], items: Sequence[Item], take: Callable[[int, Result], object]
-    ) -> None:
-        client, ended = self._client, queue.SimpleQueue[tuple[Any, bytes | Exception]]()
-        code = dask_worker.code_of(attempt.current.order.snapshot if attempt.current else "")
-        # Not scatter(): what a task has made is made again when its worker is lost.
-        shared = [client.submit(bytes, data, pure=False) for data in (code, cloudpickle.dumps(function))]
-        unfinished = {}
-        for index, item in enumerate(items):
-            future = client.submit(dask_worker.call, *shared, cloudpickle.dumps(item), pure=False, priority=-index)
-            unfinished[future.key] = index, future
-            # Fetched in Dask's thread: if its worker has just gone, that waits for the next, which `tend` must start.
-            future.add_done_callback(lambda done: ended.put((done.key, _fetch(done))))
-        try:
-            while unfinished:
-                self._tend(len(unfinished))
-                try:
-                    key, answer = ended.get(timeout=1)
-                except queue.Empty:
-                    continue
-                if isinstance(answer, Exception):
-                    raise answer
-                result, error = pickle.loads(answer)
-                if error:
-                    raise error
-                index, future = unfinished.pop(key)
-                take(index, result)
-                future.release()
-        finally:
-            for future in (*(future for _, future in unfinished.values()), *shared):
-                future.release()
+def _answers(client: distributed.Client, tend: Callable[[int], None], batch: Batch) -> Answers:
+    ended = queue.SimpleQueue[tuple[Any, bytes | Exception]]()
+    # Not scatter(): what a task has made is made again when its worker is lost.
+    shared = [client.submit(bytes, data, pure=False) for data in (batch.code, batch.function)]
+    unfinished = {}
+    for index, item in enumerate(batch.items):
+        future = client.submit(dask_worker.call, *shared, item, pure=False, priority=-index)
+        unfinished[future.key] = index, future
+        # Fetched in Dask's thread: if its worker has just gone, that waits for the next, which `tend` must start.
+        future.add_done_callback(lambda done: ended.put((done.key, _fetch(done))))
+    try:
+        while unfinished:
+            tend(len(unfinished))
+            try:
+                key, answer = ended.get(timeout=1)
+            except queue.Empty:
+                continue
+            index, future = unfinished.pop(key)
+            future.release()
+            yield index, answer
+    finally:
+        for future in (*(future for _, future in unfinished.values()), *shared):
+            future.release()
 
 
 def _fetch(future: "distributed.Future[bytes]") -> bytes | Exception:
@@ -67,14 +57,25 @@ def _fetch(future: "distributed.Future[bytes]") -> bytes | Exception:
         return error
 
 
-@contextlib.contextmanager
-def connect(address: str, task: DaskTask) -> Iterator[Pool]:
+def _relay(address: str, pipe: Connection) -> None:
+    """Sends the number of threads, and then for each batch an answer whenever it is sent True, until False."""
+
+    def tend(_: int) -> None:
+        if pipe.poll():  # out of turn, so the other end has given up
+            raise EOFError
+
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise UserError(f"[dask] scheduler = {address}: no Dask scheduler answers there ({error}).") from None
-    with client:
-        threads = sum(client.nthreads().values())
-        if not threads:
-            task.show_progress(None, f"waiting for a worker to join {address}")
-        yield ClientPool(client, threads or task.threads, lambda _: None)
+        pipe.send(UserError(f"[dask] scheduler = {address}: no Dask scheduler answers there ({error})."))
+        return
+    with client, contextlib.suppress(EOFError, ConnectionError):
+        pipe.send(sum(client.nthreads().values()))
+        while True:
+            with contextlib.closing(_answers(client, tend, pipe.recv())) as pending:
+                while pipe.recv():
+                    pipe.send(next(pending))
+
+
+if __name__ == "__main__":
+    _relay(sys.argv[1], Connection(int(sys.argv[2])))

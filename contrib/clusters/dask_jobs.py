@@ -264,7 +264,7 @@ def worker_jobs(name: str, task: DaskTask) -> Iterator[Pool]:
     import dask.config
     import distributed
 
-    from contrib.clusters.dask_client import ClientPool
+    from contrib.clusters.dask_client import pool_on
 
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(crew.keeper.close)
@@ -273,4 +273,4 @@ def worker_jobs(name: str, task: DaskTask) -> Iterator[Pool]:
         crew.cluster = cleanup.enter_context(_start_cluster(crew, home))
         client = cleanup.enter_context(distributed.Client(crew.cluster, set_as_default=False))
         print(f"Dask's scheduler is at {crew.cluster.scheduler_address}")
-        yield ClientPool(client, crew.size * crew.resources.cpus, crew.tend)
+        yield pool_on(client, crew.size * crew.resources.cpus, crew.tend)

@@ -186,13 +186,14 @@ def _pool(client: Any) -> Iterator[Pool]:
     if hasattr(client, "each"):
         yield client
         return
-    from contrib.clusters.dask_client import ClientPool, connect
+    from contrib.clusters.dask_client import pool_on
+    from contrib.clusters.dask_remote import connect
 
     if isinstance(client, str):
         with connect(client, DaskTask()) as pool:
             yield pool
     else:
-        yield ClientPool(client, sum(client.nthreads().values()) or usable_cores(), lambda _: None)
+        yield pool_on(client, sum(client.nthreads().values()) or usable_cores())
 
 
 def _cores() -> int:

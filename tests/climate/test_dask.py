@@ -36,6 +36,26 @@ def test_a_running_scheduler(project):
     assert "Traceback" not in failure
 
 
+NOTEBOOK = """
+import distributed, luigi
+from tasks.climate import TemperatureRange
+
+private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+with distributed.LocalCluster(n_workers=1, processes=False, **private) as cluster, distributed.Client(cluster):
+    luigi.configuration.get_config().set("dask", "scheduler", cluster.scheduler_address)
+    # Any lock of Dask's may be held by one of its threads at the moment when a task is forked.
+    with distributed.utils.LoopRunner._lock:
+        assert luigi.build([TemperatureRange(source="my data", name="small")])
+"""
+
+
+@pytest.mark.slow
+def test_a_process_that_holds_its_own_client(project):
+    write(project / "my data", FILES)
+    project.start("python", "-c", NOTEBOOK).wait(seconds=240)
+    assert result(project, "small") == expected(FOUND)
+
+
 @pytest.mark.slow
 @pytest.mark.server
 @pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
