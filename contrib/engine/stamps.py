@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from blake3 import blake3
 
@@ -71,9 +71,16 @@ def combined(stamps: dict[str, str]) -> str:
 
 
 def walk(
-    folder: str, folders: list[str] | None = None, _above: tuple[tuple[int, int], ...] = ()
+    folder: str,
+    folders: list[str] | None = None,
+    _above: tuple[tuple[int, int], ...] = (),
+    *,
+    absent: Callable[[str], object] = str,
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file under a folder, following symbolic links but not their loops. `folders` collects the subfolders."""
+    """Every file under a folder, following symbolic links but not their loops. `folders` collects the subfolders.
+
+    `absent` is called with each dangling link, and each file that was removed just now.
+    """
     here = os.stat(folder)
     if (here.st_dev, here.st_ino) in _above:
         return
@@ -85,6 +92,6 @@ def walk(
                 elif not entry.name.startswith(STAGING_PREFIX):
                     if folders is not None:
                         folders.append(entry.path)
-                    yield from walk(entry.path, folders, (*_above, (here.st_dev, here.st_ino)))
-            except FileNotFoundError:  # a dangling link, or a file removed just now
-                continue
+                    yield from walk(entry.path, folders, (*_above, (here.st_dev, here.st_ino)), absent=absent)
+            except FileNotFoundError:
+                absent(entry.path)

@@ -48,6 +48,10 @@ def layout_of(place: str, text: bytearray, size: int) -> Layout:
     if _SHIPPED_CSV_ROW(text, 0, size):
         return _CSV_AS_SHIPPED
     opening = bytes(text[: min(size, 1 << 15)])
+    if opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UserError(f"{place} is saved as UTF-16. Save it as UTF-8 or plain text.")
+    if opening.startswith(b"\x28\xb5\x2f\xfd"):
+        raise UserError(f"{place} is compressed by Zstandard. Unpack it, or pack it with gzip, bzip2 or xz.")
     start = 3 * opening.startswith(codecs.BOM_UTF8)
     newline = b"\r" if b"\r" in opening and b"\n" not in opening else b"\n"
     lines = opening[start:].split(newline)

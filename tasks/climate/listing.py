@@ -1,5 +1,6 @@
 """Which files a source holds: it is a file, a folder with any nesting, a glob, or a URL of one of these."""
 
+import functools
 import glob
 import os
 import re
@@ -9,8 +10,10 @@ from typing import NamedTuple
 
 from contrib.engine import stamps
 from contrib.errors import UserError
+from contrib.storage.urls import is_remote
 
-_DATA = re.compile(r"\.(?:(?:dly|csv|tar)(?:\.(?:gz|bz2|xz))?|tgz|zip)$", re.IGNORECASE).search
+_DATA = re.compile(r"\.(?:(?:dly|csv|tar)(?:\.(?:gz|bz2|xz|zst|txt))?|tgz|tbz2?|txz|zip)$", re.IGNORECASE).search
+"""Browsers add `.txt`. Zstandard cannot be read, and is listed so that it is refused and not left out."""
 _ABOUT_THE_DATA = re.compile(r"ghcnd[-_](?:stations|inventory|countries|states)\b", re.IGNORECASE).match
 STATIONS_FILE = "ghcnd-stations.txt"
 _Found = tuple[str, os.stat_result]
@@ -29,10 +32,6 @@ def is_data(name: str) -> bool:
     return name.endswith(".dly") or (bool(_DATA(name[-8:])) and not _ABOUT_THE_DATA(name, name.rfind("/") + 1))
 
 
-def is_remote(source: str) -> bool:
-    return "://" in source
-
-
 def list_source(source: str) -> Listing:
     if is_remote(source):
         return _list_remote(source)
@@ -46,13 +45,34 @@ def list_source(source: str) -> Listing:
     return Listing(sizes, stamps.stat_stamps(noted()))
 
 
+def existing_part(source: str) -> str:
+    """A file or folder that exists is taken as it is, though its name has brackets."""
+    home = source
+    while home and not os.path.exists(home):
+        home = os.path.dirname(home)
+    return home
+
+
+def _matches(source: str) -> Iterator[str]:
+    home = existing_part(source)
+    return glob.iglob(glob.escape(home) + source[len(home) :], recursive=True)
+
+
+def _refuse_dangling(top: int, path: str) -> None:
+    """Its stations would vanish from the result, as they do when a disk is not mounted. The source ends at `top`."""
+    may_be_folder = "." not in os.path.basename(path)
+    if os.path.islink(path) and is_data(path[top:] + ".dly" * may_be_folder):
+        raise UserError(f"{path} is a link to {os.readlink(path)}, which does not exist.")
+
+
 def _local_files(source: str) -> Iterator[_Found]:
-    matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
+    matches = list(_matches(source))
     others, any_data = [], False
     for match in map(os.path.normpath, matches):
         try:
             status = os.stat(match)
         except FileNotFoundError:
+            _refuse_dangling(match.rfind("/") + 1, match)
             continue
         if not stat.S_ISDIR(status.st_mode):
             if is_data(os.path.basename(match)):
@@ -62,7 +82,7 @@ def _local_files(source: str) -> Iterator[_Found]:
                 others.append((match, status))
         elif len(matches) == 1 or "**" not in source:  # or the pattern has reached its files by itself
             top = len(match)
-            for file in stamps.walk(match):
+            for file in stamps.walk(match, absent=functools.partial(_refuse_dangling, top)):
                 if is_data(file[0][top:]):
                     any_data = True
                     yield file
@@ -85,7 +105,7 @@ def _list_remote(source: str) -> Listing:
 
 def exists(source: str) -> bool:
     if not is_remote(source):
-        return os.path.exists(source) or next(glob.iglob(source, recursive=True), None) is not None
+        return any(_matches(source))
     from contrib.storage import access
 
     return bool(access.glob(source) if access.has_wildcards(source) else access.stat(source))
@@ -101,9 +121,8 @@ def required_listing(source: str) -> Listing:
 
 def stations_file_near(source: str) -> str:
     """NOAA's list of stations, if it lies in a local source's folder or beside that folder."""
-    home = source
-    while home and not is_remote(source) and not os.path.isdir(home):
-        home = os.path.dirname(home)
+    home = existing_part(source)
+    home = home if os.path.isdir(home) else os.path.dirname(home)
     places = [] if is_remote(source) else [home, os.path.join(home, "..")]
     found = (os.path.normpath(os.path.join(place, STATIONS_FILE)) for place in places)
     return next(filter(os.path.isfile, found), "")

@@ -13,8 +13,9 @@ import numpy as np
 
 from contrib.clusters.dask import Pool
 from contrib.errors import UserError
+from contrib.storage.urls import is_remote
 from tasks.climate import memory, months
-from tasks.climate.listing import Listing, is_remote
+from tasks.climate.listing import Listing
 from tasks.climate.months import SUMMARY, File, Reducer, combine
 from tasks.climate.streams import Opener
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from contrib import Config, load_config
 from contrib.errors import UserError, did_you_mean
-from tasks.climate.listing import is_remote, stations_file_near
+from contrib.storage.urls import is_remote
+from tasks.climate.listing import existing_part, stations_file_near
 
 KEYS = ("source", "start", "end", "stations", "min_days", "stations_file")
 GENERATED_NAME = "toy"
@@ -111,7 +112,8 @@ def _name_after(source: str) -> str:
     if not source:
         return GENERATED_NAME
     parts = (source if is_remote(source) else os.path.abspath(source)).split("/")
-    base = next((part for part in reversed(parts) if part and not re.search(r"[*?\[]", part)), "")
+    known = 0 if is_remote(source) else len(existing_part("/".join(parts)).split("/"))
+    base = [*parts[:known], *(part for part in parts[known:] if part and not re.search(r"[*?\[]", part))][-1]
     return re.sub(r"[^\w+-]", "_", re.sub(r"^ghcnd[-_]", "", base).partition(".")[0]) or "data"
 
 

@@ -13,6 +13,7 @@ from contrib.engine.artifacts import Artifact, Look
 from contrib.engine.display import count
 from contrib.engine.journal import Journal
 from contrib.engine.naming import digest_of, file_name
+from contrib.storage.urls import is_remote
 from tasks.climate import listing
 from tasks.climate.sets import GENERATED_LABEL, KEYS, StationSet, station_sets
 
@@ -34,7 +35,7 @@ class _SourceTarget(luigi.Target):
         return listing.exists(self.path)
 
     def artifact(self, *, external: bool) -> Artifact:
-        return _SourceArtifact(self.path if listing.is_remote(self.path) else file_name(self.path), self)
+        return _SourceArtifact(self.path if is_remote(self.path) else file_name(self.path), self)
 
 
 class StationFiles(luigi.ExternalTask):

@@ -6,6 +6,7 @@ import contextlib
 import io
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
@@ -15,7 +16,8 @@ from typing import Any, BinaryIO
 from isal import igzip, igzip_threaded, isal_zlib
 
 from contrib.errors import UserError
-from tasks.climate.listing import is_data, is_remote
+from contrib.storage.urls import is_remote
+from tasks.climate.listing import is_data
 
 Fill = Callable[[memoryview], int]
 """Reads into a buffer until that is full or the text has ended, and gives the number of bytes."""
@@ -30,6 +32,7 @@ DAMAGE: tuple[Any, ...] = (
 )
 _WORTH_A_THREAD, _WORTH_STREAMING = 8 << 20, 2 << 20
 _DEEPEST = 4
+_PACKED = re.compile(rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|PK\x03\x04").match
 
 
 def describe_damage(place: str, error: Exception) -> UserError:
@@ -67,7 +70,7 @@ class Opener:
 
 def _is_packed(start: bytes) -> bool:
     """From a file's first 512 bytes. Names are no guide: browsers decompress downloads and keep the `.gz`."""
-    return start.startswith((b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"PK\x03\x04")) or start[257:262] == b"ustar"
+    return bool(_PACKED(start)) or start[257:262] == b"ustar"
 
 
 class Stream(io.RawIOBase):

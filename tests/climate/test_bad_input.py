@@ -108,7 +108,6 @@ PACKED = gzip.compress(WHOLE)
     [
         ({"a.dly": b"\n<!DOCTYPE html>\n<html>Not found</html>"}, r"a\.dly, line 2: this is an HTML"),
         ({"a.dly": b"Not found"}, r"a\.dly, line 1: 'Not found' is not a row"),
-        ({"a.dly": HIGH.encode("utf-16")}, r"a\.dly, line 1: .* is not a row"),
         ({"a.dly": text([LOW]) + b"x" * (2 << 20)}, r"a\.dly, line 2: it is far too long"),
         ({"a.csv": text([CSV.replace("20230201", "NaN"), CSV])}, r"a\.csv, line 1: .* is not a row"),
         ({"a.dly": b""}, "every file is empty"),
@@ -248,3 +247,20 @@ def test_no_input_takes_the_kernel_out_of_bounds(parser, width):
             slots = int(pairing[memory.SLOTS])
             assert summarise(*map(address, table[:2]), slots, 0, 1 << 30, address(summaries)) <= slots <= capacity
     assert codes >= {memory.FINE, memory.FULL, memory.NOT_A_ROW, memory.CUT_SHORT, memory.TOO_LONG, memory.BAD_VALUE}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("b.dly", text([LOW]).decode().encode("utf-16"), "b.dly is saved as UTF-16"),
+        ("b.dly.zst", b"\x28\xb5\x2f\xfd\x24", "b.dly.zst is compressed by Zstandard"),
+        ("b.dly", None, "b.dly is a link to /no/such/disk, which does not exist"),
+        ("more", None, "more is a link to /no/such/disk, which does not exist"),
+    ],
+)
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_data_that_cannot_be_read_is_not_left_out(tmp_path, name, content, message, pattern):
+    folder = write(tmp_path / "copy [1]", {"a.dly": text([HIGH])})
+    (folder / name).write_bytes(content) if content else (folder / name).symlink_to("/no/such/disk")
+    with pytest.raises(UserError, match=message):
+        reduced(folder / pattern)
