@@ -2,8 +2,9 @@
 
 import functools
 import os
+from stat import S_ISDIR
 
-from contrib.engine import stamps
+from contrib.engine import staging, stamps
 from contrib.engine.naming import digest_of
 from contrib.environments import building, engines, memory, registry
 from contrib.errors import UserError
@@ -54,8 +55,8 @@ def _of_folder(path: str) -> str:
     if real.startswith("/cvmfs/") and "/.flat/" in real:  # named after its digest, and slow to walk
         return digest_of(real)
     # Links are not followed: inside the image they mean other files than here.
-    files = [os.path.join(top, name) for top, _, names in os.walk(real) for name in names]
-    return stamps.combined(stamps.stat_stamps((file[len(real) :], os.lstat(file)) for file in files))
+    found = [(path[len(real) :], os.lstat(path)) for path in staging.entries(real)]
+    return stamps.combined(stamps.stat_stamps(pair for pair in found if not S_ISDIR(pair[1].st_mode)))
 
 
 @functools.cache
@@ -70,7 +71,7 @@ def _named(image: str) -> str | UserError:
     from contrib.storage import access
 
     entry = access.stat(image)
-    return digest_of(entry.stamp) if entry else UserError(f"The image {image} does not exist.")
+    return digest_of([image, entry.stamp]) if entry else UserError(f"The image {image} does not exist.")
 
 
 def _of_tag(image: str) -> str | UserError:

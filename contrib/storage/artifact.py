@@ -129,9 +129,7 @@ class RemoteArtifact(Artifact):
         entry = transfer.commit(self.name, tag, note.sent) or transfer.existing(self.name)
         self._published = tag
         catalogue.of(self.name).note(self.name, entry)
-        files = listing.files_in(self.name) if entry.is_folder else [entry]
-        listing.uploaded.update(files)
-        entry = self._summed(files) if entry.is_folder else entry
+        entry = self._summed(listing.files_in(self.name)) if entry.is_folder else entry
         journal.add(Hash(self.name, entry.size, _number(entry.stamp), 0, note.content))
         return note.content
 

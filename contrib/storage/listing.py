@@ -8,14 +8,12 @@ from contrib.storage import servers, urls
 from contrib.storage.store import UNFINISHED, Entry, Missing, Unfinished, is_staged
 
 _TICK = 1.1
-uploaded: set[Entry] = set()
-"""By this process, whose journal already holds these stamps. Waiting for them to settle would show nothing."""
 
 
 def settled(ask: Callable[[], list[Entry]]) -> list[Entry]:
     """A time in whole seconds would not show a second write within the same one, so let that second pass."""
     entries, now = ask(), time.time()
-    ages = [now - int(entry.modified) for entry in entries if entry.stamp[:5] == "stat:" and entry not in uploaded]
+    ages = [now - int(entry.modified) for entry in entries if entry.stamp.startswith("stat:")]
     if recent := [age for age in ages if -_TICK < age < _TICK]:
         time.sleep(_TICK - min(recent))
         return ask()

@@ -190,6 +190,26 @@ def test_a_token_reaches_a_container_on_a_node_that_cannot_see_it(service, tmp_p
         assert not os.path.exists(place)
 
 
+@pytest.mark.server
+@pytest.mark.slow
+def test_a_job_that_is_already_running_has_the_token_for_what_it_yields(flow, project, place_on, service, tmp_path):
+    place, secret = place_on("root"), token(time.time() + 3600)
+    place.write("in", b"data\n")
+    place.age()
+    (tmp_path / "absent").write_bytes(secret)
+    project.env.update(service("slurm"))
+    flow.define("""
+        class Late(Step):
+            def run(self):
+                found = yield File(os.environ["PLACE"] + "/in")
+                self.shell('(cat {found}; echo "$BEARER_TOKEN_FILE"; cat "$BEARER_TOKEN_FILE") > {output}', found=found)
+    """)
+    flow.run("Late", "--cluster", "slurm")
+    data, path, found = project.read("out/Late").splitlines()
+    assert (data, found) == ("data", secret.decode())
+    assert path.startswith(f"{project.path}/.greenpipe/credentials/")
+
+
 def test_damaged_tokens_and_proxies_never_crash(tmp_path):
     generator = random.Random(6)
     for name, whole in [("token", token(2 * 10**9)), ("proxy", proxy(2 * 10**9))]:

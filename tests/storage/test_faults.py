@@ -8,6 +8,10 @@ import subprocess
 import pytest
 from support.project import wait_for
 
+from contrib.errors import UserError
+from contrib.storage import access, servers
+from contrib.storage.targets import RemoteTarget
+
 DATA = random.Random(0).randbytes(3 << 20)
 COPY = """
     class Copy(Task):
@@ -83,6 +87,59 @@ def test_connections_that_drop_in_both_directions_cost_no_attempt(flow, place, r
     assert relay.reached.is_set()
     assert place.everything() == ["in", "out"]
     assert place.read("out") == DATA
+
+
+@pytest.mark.server
+@pytest.mark.slow
+def test_half_of_a_folder_on_s3_is_never_taken_for_the_folder(flow, place_on, relay_to):
+    place = place_on("s3")
+    place.write("parts", b"once a file")
+    place.write("other/x", b"")
+    relay, folder = relay_to(place), f"{place.url}/parts"
+    flow.define("""
+        class Parts(Task):
+            def output(self):
+                return directory(os.environ["PLACE"] + "/parts")
+
+            def run(self):
+                self.shell("mkdir {output}/sub; head -c 600000 /dev/zero | split -b 60000 - {output}/sub/x")
+                gate("made")
+
+        class Reader(Step):
+            def requires(self):
+                return File(os.environ["PLACE"] + "/parts/sub")
+
+            def run(self):
+                self.shell("cat {input}/* | wc -c > {output}")
+    """)
+    running = flow.start_and_hold("made", "Parts")
+    relay.stall_after(300_000)
+    flow.release("made")
+    assert relay.reached.wait(90)
+    wait_for(lambda: any(name.startswith("parts/sub/x") for name in place.everything()))
+    running.process.kill()
+    running.wait(ok=False)
+    relay.release()
+    assert "parts/sub is incomplete" in flow.run("Reader", ok=False).text
+    assert not RemoteTarget(folder).exists()
+    for pattern in ("parts/sub/*", "parts/sub/xa?", "parts/*/xaa", "**", "*/*/nothing"):
+        with pytest.raises(UserError, match="is incomplete"):
+            access.glob(f"{place.url}/{pattern}")
+    assert len(access.glob(f"{place.url}/o*/x")) == 1
+    assert flow.ran("Parts", "--accept-existing") == {"Parts()"}
+    assert place.everything() == ["other/x", *(f"parts/sub/xa{letter}" for letter in "abcdefghij")]
+    flow.run("Reader")
+    assert flow.project.read("out/Reader") == "600000\n"
+
+
+@pytest.mark.server
+def test_a_write_that_an_sftp_server_refuses_is_an_error(place_on, tmp_path):
+    place = place_on("sftp")
+    (place.folder / "full").symlink_to("/dev/full")
+    (tmp_path / "file").write_bytes(DATA)
+    with pytest.raises(UserError, match="Is its disk full"):
+        servers.call(place.url, lambda store: store.put(str(tmp_path / "file"), f"{place.url}/full"))
+    assert access.stat(place.url).is_folder
 
 
 @pytest.mark.server

@@ -1,8 +1,12 @@
 """Tasks whose inputs and outputs are on each kind of server."""
 
+import os
+
 import pytest
 from support.clusters import cluster_project
 from support.flow import Flow
+
+from contrib.engine.journal import Journal
 
 CHAIN = """
     PLACE = os.environ["PLACE"]
@@ -83,8 +87,63 @@ def test_folders_temporaries_and_failures(flow, project, place):
     project.env["MAKE"] = "touch new sub/both"
     flow.run("Listing", "--force-all")
     assert project.read("out/Listing").split() == ["./new", "./sub/both"]
-    assert "holds precious, which no task here made" in flow.run("Parts", "--to", "theirs", ok=False).text
-    assert place.everything() == ["parts/new", "parts/sub/both", "theirs/precious"]
+    assert "would lose precious" in flow.run("Parts", "--to", "theirs", ok=False).text
+    place.write("parts/added", b"by hand")
+    place.age()
+    assert "would lose added" in flow.run("Parts", ok=False).text
+    assert place.everything() == ["parts/added", "parts/new", "parts/sub/both", "theirs/precious"]
+
+
+def test_files_left_beside_an_output_go_with_it_and_replace_no_input(flow, place):
+    place.write("a.sam", b"raw")
+    place.age()
+    flow.define("""
+        PLACE = os.environ["PLACE"]
+
+        class Align(Task):
+            def requires(self):
+                return File(PLACE + "/a.sam")
+
+            def output(self):
+                return [contrib.target(f"{PLACE}/{name}") for name in ("a.bam", "a.bam.bai")]
+
+            def run(self):
+                self.shell("cd $(dirname {output[0]}); echo made | tee a.bam a.bam.bai a.stats a.sam scratch")
+    """)
+    flow.run("Align")
+    assert place.everything() == ["a.bam", "a.bam.bai", "a.sam", "a.stats"]
+    assert [place.read(name) for name in ("a.bam.bai", "a.sam", "a.stats")] == [b"made\n", b"raw", b"made\n"]
+
+
+@pytest.mark.server
+def test_stamps_outlast_the_journal_s_compaction_and_tell_like_files_apart(flow, project, place_on):
+    place = place_on("root")
+    for name in "ab":
+        place.write(name, name.encode())
+        os.utime(place.folder / name, (1000, 1000))
+    flow.define("""
+        PLACE = os.environ["PLACE"]
+
+        class Chosen(luigi.WrapperTask):
+            def requires(self):
+                return File(f"{PLACE}/{os.environ['CHOSEN']}")
+
+        class Copy(Task):
+            def requires(self):
+                return Chosen()
+
+            def output(self):
+                return contrib.target(PLACE + "/copy")
+
+            def run(self):
+                write(self.output(), self.requires().input().open().read())
+    """)
+    for name in "ab":
+        project.env["CHOSEN"] = name
+        flow.run("Copy")
+        assert place.read("copy") == name.encode()
+    Journal(str(project / ".greenpipe")).compact(always=True)
+    assert not flow.ran("Copy")
 
 
 @pytest.mark.server
