@@ -27,10 +27,7 @@ def _live_lines(run: OtherRun) -> list[str]:
 def _last_run_lines(run: Run) -> list[str]:
     when, took = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)), duration(run.ended - run.started)
     lines = [f"Last run: `{run.command}` at {when}, which {'succeeded' if run.succeeded else 'failed'} after {took}."]
-    for family, states in run.undone.items():
-        for state in states.keys() & {"missing", "broken"}:
-            lines.append(f"  {family}: {states[state]:,} {state}. `greenpipe why` gives the cause.")
-    return lines
+    return [*lines, *(f"  {cause}" for cause in run.obstacles)]
 
 
 def _failure_lines(journal: Journal, live: set[str], *, everything: bool) -> list[str]:

@@ -14,6 +14,7 @@ from contrib.engine.central import Central
 from contrib.engine.graph import Kind, Node, State
 from contrib.engine.messages import Letter
 from contrib.engine.mirror import Card, Mirror, as_text
+from contrib.engine.naming import digest_of
 from contrib.engine.secrecy import fit_to_share, masked_urls, private_values
 from contrib.engine.settings import folder
 
@@ -86,7 +87,9 @@ class Board:
                 "accepts_messages": bool(task.accepts_messages),
             }
             resources = task.process_resources() if node.kind in (Kind.OURS, Kind.PLAIN) else {}
-            card = mirror.add(task.task_id, facts, resources, external=node.kind is Kind.EXTERNAL)
+            # Luigi's id begins with the parameters' values.
+            name = f"{node.family}_{digest_of(node.key)}" if masked_urls(node.key) != node.key else task.task_id
+            card = mirror.add(name, facts, resources, external=node.kind is Kind.EXTERNAL)
             self._cards[node], self._nodes[card] = card, node
         return self._cards[node]
 

@@ -74,9 +74,9 @@ def dry_run(nodes: list[Node]) -> str:
 
 def why(nodes: list[Node], requested: list[Node], journal: Journal) -> str:
     """Every reason, for each task that is not up to date, from the first cause down."""
-    lines, shown = [], collections.Counter[str]()
+    lines, shown, asked = [], collections.Counter[str](), set(requested)
     for node in nodes:
-        if node.complete and node in requested:
+        if node.complete and node in asked:
             when = node.record.usage.started if node.record else 0
             lines.append(
                 f"{node.key} is up to date"
@@ -84,7 +84,7 @@ def why(nodes: list[Node], requested: list[Node], journal: Journal) -> str:
             )
         elif not node.complete:
             shown[node.family] += 1
-            if shown[node.family] <= _TASKS_SHOWN or node in requested:
+            if shown[node.family] <= _TASKS_SHOWN or node in asked:
                 lines.append(f"{node.key} is {node.state.value}:")
                 reasons = reasons_of(node)
                 lines += [f"    {reason}" for reason in reasons[:_CHANGES_SHOWN]]

@@ -118,6 +118,8 @@ class Run(msgspec.Struct, array_like=True, tag="run"):
     """Each family of its graph, with the families that it needs."""
     undone: dict[str, dict[str, int]] = {}
     """For each family, how many of its tasks were left in each state other than complete."""
+    obstacles: list[str] = []
+    """The first few causes that were no task's failure: a missing input, or an error in planning."""
 
 
 class Members(msgspec.Struct, array_like=True, tag="members"):

@@ -12,8 +12,10 @@ from contrib.engine import luigi_private
 
 _MASK = "***"
 _SECRET_NAME = re.compile(r"(?!.*_(FILE|PATH|DIR)$).*(TOKEN(?!IZ)|SECRET|PASSW|PASS$|CREDENTIAL|KEY$)", re.I)
-_PASSWORD_IN_URL = re.compile(r"(://[^/:\s]*:)[^/\s]+(?=@)")
-_SIGNATURE_IN_URL = re.compile(r"([?&][\w-]{0,30}(?:token|sig|signature|authz|key|secret|password)=)[^&\s'\")]+", re.I)
+_PASSWORD_IN_URL = re.compile(r"(://[^/:\s\"]*:)[^/\s\"\\]+(?=@)")
+_SIGNATURE_IN_URL = re.compile(
+    r"([?&][\w-]{0,30}(?:token|sig|signature|authz|key|secret|password)=)[^&\s'\"\\)]+", re.I
+)
 _SHORTEST_VARIABLE = 8
 
 

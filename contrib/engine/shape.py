@@ -1,7 +1,10 @@
 """What tasks' own records cannot say about a run's graph, kept in the journal for the report."""
 
-from contrib.engine.graph import Kind, Node
+from contrib.engine.graph import Kind, Node, State
 from contrib.engine.journal import Journal, Members, Run
+from contrib.engine.secrecy import fit_to_share
+
+_OBSTACLES_KEPT = 10
 
 
 def record_shape(journal: Journal, run: Run, nodes: list[Node]) -> None:
@@ -16,6 +19,9 @@ def record_shape(journal: Journal, run: Run, nodes: list[Node]) -> None:
         if not node.complete:
             states = run.undone.setdefault(node.family, {})
             states[node.state.value] = states.get(node.state.value, 0) + 1
+    blocking = (node for node in nodes if node.state is State.MISSING or node.state is State.BROKEN)
+    causes = dict.fromkeys(reason for node in blocking for reason in node.reasons)
+    run.obstacles = [fit_to_share(cause)[-2000:] for cause in list(causes)[:_OBSTACLES_KEPT]]
     run.stages = {family: sorted(above) for family, above in needs.items()}
     seen, queue = set(wrappers), list(wrappers)
     for wrapper in queue:

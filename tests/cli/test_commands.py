@@ -128,7 +128,7 @@ def test_status_lets_go_of_failures_that_were_abandoned(flow):
     assert "1 older failure" in said
     assert "Failed: Year(year=20188)" in flow.project.greenpipe("status", "--all").stdout
     flow.project.write("years.yml", "yaers: [2018]")
-    assert "Years: 1 broken" in status_after("Years", ok=False)
+    assert "Did you mean 'yaers'" in status_after("Years", ok=False)
 
 
 def test_hooks_hear_of_success_and_failure(flow):

@@ -1,7 +1,9 @@
 """`greenpipe report`."""
 
 import base64
+import collections
 import html
+import json
 import random
 import re
 
@@ -10,8 +12,10 @@ import pytest
 from contrib.engine.journal import Failure, Journal, Record, Run, Usage
 from contrib.engine.naming import digest_of
 from contrib.engine.resources import parse_duration, parse_memory
+from contrib.engine.secrecy import masked_urls
 from contrib.watch.report import timeline
 from contrib.watch.report.demands import demands
+from contrib.watch.report.ledger import Ledger
 from contrib.watch.report.previews import Previewer
 
 MARKUP = "</script><img src=x onerror=document.title='run'>é"
@@ -164,6 +168,47 @@ def test_a_result_is_not_credited_to_inputs_made_after_it(study):
     assert "raw/0" in table
     assert "raw/1" not in table
     assert "could not be loaded, and so not compared" in section(text, "results")
+
+
+def test_each_request_is_judged_by_its_own_module_and_keeps_its_missing_inputs(study):
+    (study.project / "raw/3").rename(study.project / "kept")
+    study.run("Select", "--index", "3", ok=False)
+    study.project.write("other.py", study.project.read("flow.py").replace("announced", "said"))
+    study.project.luigi("Select", "--index", "9", module="other", ok=False)
+    study.run("Plot", "--force-all")
+    text = report(study.project)
+    assert "raw/3 does not exist" in section(text, "failures")
+    assert "File 1 missing" in section(text, "stages")
+    assert 'class="warning"' not in text
+
+
+def test_a_results_folder_that_holds_the_project_gives_no_config_away(study):
+    study.project.write("luigi.cfg", "[paths]\nresults = .\n")
+    assert "hidden_yield" not in report(study.project)
+
+
+def test_a_lineage_is_every_ancestor_once(tmp_path):
+    chance = random.Random(6)
+    for _ in range(10):
+        journal, expected = Journal(str(tmp_path)), {}
+        for number in range(120):
+            above = chance.sample(list(journal.records.values()), min(number, chance.choice([0, 1, 1, 2, 30])))
+            inputs = [(f"raw/{number}", "0"), *(other.outputs[0] for other in above)]
+            journal.add(record := done(chance.choice("ABC"), number, Usage(), inputs))
+            expected[record.key] = {(record.family, f"raw/{number}")}.union(*(expected[other.key] for other in above))
+        ledger = Ledger(journal)
+        for key, task in ledger.tasks.items():
+            found = ledger.lineage(task)
+            assert [name for name, _ in found.sources] == sorted(name for _, name in expected[key])
+            counts = collections.Counter(family for family, _ in expected[key])
+            assert sorted((step.family, step.tasks) for step in found.steps) == sorted(counts.items())
+
+
+def test_masking_leaves_the_table_of_tasks_whole():
+    chance, pieces = random.Random(6), ["http://h", ":", "80", "@", '"', "\\", "?token=", "&", "x", "\n"]
+    for _ in range(2000):
+        row = ["".join(chance.choices(pieces, k=4)) for _ in range(3)]
+        assert len(json.loads(masked_urls(json.dumps(row, separators=(",", ":"))))) == 3
 
 
 def test_thousands_of_files_do_not_crowd_out_the_main_results(flow):

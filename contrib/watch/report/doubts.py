@@ -27,7 +27,7 @@ def stamp_now(journal: Journal, name: str, *, external: bool) -> str | None:
     return None
 
 
-def _task_classes(journal: Journal) -> dict[str, type[luigi.Task]]:
+def _task_classes(journal: Journal) -> dict[str, list[type[luigi.Task]]]:
     """From the modules that this folder's runs have named. The report must also be had while those are broken."""
     sys.path.insert(0, os.getcwd())
     notify.take_section()  # as a run does
@@ -35,7 +35,10 @@ def _task_classes(journal: Journal) -> dict[str, type[luigi.Task]]:
     for name in dict.fromkeys(["tasks", *re.findall(r"--module[ =]([\w.]+)", " ".join(commands))]):
         with contextlib.suppress(Exception, SystemExit):
             importlib.import_module(name)
-    return {cls.get_task_family(): cls for cls in luigi_private.registered_classes()}
+    classes = collections.defaultdict(list)
+    for cls in luigi_private.registered_classes():
+        classes[cls.get_task_family()].append(cls)
+    return classes
 
 
 class _Inspector:
@@ -46,9 +49,14 @@ class _Inspector:
         self._stamp = functools.cache(functools.partial(stamp_now, ledger.journal, external=True))
         self.unchecked: set[str] = set()
 
+    def _class(self, family: str, code: str) -> type[luigi.Task]:
+        """Two modules may each have a family of this name."""
+        units, named = self._journal.codes[code].units, self._classes[family]
+        return next((cls for cls in named if f"{cls.__module__}.{cls.__qualname__}" in units), named[-1])
+
     def _find_edited_code(self, family: str, code: str) -> str | None:
         try:
-            before, now = self._journal.codes[code].units, self._codebase.of(self._classes[family]).found.units
+            before, now = self._journal.codes[code].units, self._codebase.of(self._class(family, code)).found.units
         except Exception:
             self.unchecked.add(family)
             return None
@@ -60,7 +68,7 @@ class _Inspector:
         if not (before := settings_of(record)):
             return []
         try:
-            task = self._classes[record.family].from_str_params(record.parameters)
+            task = self._class(record.family, record.code).from_str_params(record.parameters)
             now = settings_facts(task) if key_of(task) == record.key else before  # a private parameter is not on record
         except Exception:
             self.unchecked.add(record.family)

@@ -1,11 +1,16 @@
 """The journal as a graph: which task made each file, and from what."""
 
 import collections
-from collections.abc import Iterator
+import functools
+import math
+import operator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 
 from contrib.engine.fingerprint import SETTING
 from contrib.engine.journal import Journal, Record, Stamped
+
+_LARGE_MERGE = 20
 
 
 @dataclass(eq=False, slots=True)
@@ -55,6 +60,7 @@ class Ledger:
         self._made = {stamped: task for task in self.tasks.values() for stamped in task.record.outputs}
         for task in self.tasks.values():
             self._link(task)
+        self._behind = functools.lru_cache(4)(lambda merged: _Ancestry(_ancestors(merged)))
 
     def maker_of(self, stamped: Stamped) -> Made | None:
         """The task that made this very content. One without outputs stands under its own key."""
@@ -76,21 +82,35 @@ class Ledger:
                 queue += members[stamped[0]].provided
 
     def lineage(self, task: Made) -> Lineage:
-        """All that a task's outputs came from, nearest first."""
-        groups: dict[tuple[str, str], list[Made]] = collections.defaultdict(list)
-        sources: set[Stamped] = set()
-        for ancestor in _ancestors(task):
-            groups[ancestor.record.family, ancestor.record.code].append(ancestor)
-            sources.update(ancestor.sources)
-        steps = [step_of([member.record for member in group]) for group in groups.values()]
-        return Lineage(steps, sorted(sources, key=lambda stamped: stamped[0]))
+        """All that a task's outputs came from, nearest first. What lies behind a large merge is gone through once."""
+        near = list(_ancestors({task}, widest=_LARGE_MERGE))
+        far = self._behind(frozenset().union(*(member.above for member in near if len(member.above) > _LARGE_MERGE)))
+        own = _Ancestry(member for member in near if member not in far.members)
+        steps = [step_of(records + far.groups.get(key, [])) for key, records in own.groups.items()]
+        steps += [step for key, step in far.steps.items() if key not in own.groups]
+        return Lineage(steps, sorted(far.sources | own.sources, key=operator.itemgetter(0)))
 
 
-def _ancestors(task: Made) -> Iterator[Made]:
-    seen, level = {task}, {task}
+class _Ancestry:
+    def __init__(self, members: Iterable[Made]) -> None:
+        self.members = dict.fromkeys(members)
+        self.groups: dict[tuple[str, str], list[Record]] = {}
+        for member in self.members:
+            self.groups.setdefault((member.record.family, member.record.code), []).append(member.record)
+        sources = {stamped for member in self.members for stamped in member.sources}
+        self.sources = dict.fromkeys(sorted(sources, key=operator.itemgetter(0)))
+
+    @functools.cached_property
+    def steps(self) -> dict[tuple[str, str], Step]:
+        return {key: step_of(records) for key, records in self.groups.items()}
+
+
+def _ancestors(level: Set[Made], widest: float = math.inf) -> Iterator[Made]:
+    """These tasks and all above them, but not above one that has more than `widest` right above it."""
+    seen = set(level)
     while level:
         yield from sorted(level, key=lambda member: member.number)
-        level = {other for member in level for other in member.above} - seen
+        level = {other for member in level if len(member.above) <= widest for other in member.above} - seen
         seen |= level
 
 

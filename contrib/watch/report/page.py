@@ -16,7 +16,7 @@ import msgspec
 from contrib.engine import sources
 from contrib.engine.claims import runs_in
 from contrib.engine.code.store import stores
-from contrib.engine.display import count, duration, log_tail
+from contrib.engine.display import count, duration, log_tail, printable
 from contrib.engine.journal import Failure, Journal, Record, Stamped
 from contrib.engine.naming import file_name, log_name
 from contrib.engine.secrecy import fit_to_share, masked_urls
@@ -119,6 +119,7 @@ def _contents(journal: Journal, output: str, *, logs: bool) -> dict[str, Any]:
         "graph": markupsafe.Markup(stages.picture(ledger, counts)),
         "counts": counts,
         "failures": _failures(journal, logs=logs),
+        "stopped": [run for run in stages.standing_runs(journal)[::-1] if run.obstacles][:_CAUSES],
         "results": shown,
         "results_in_all": total,
         "unchecked": sorted(unchecked),
@@ -139,7 +140,7 @@ def _render(contents: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: masked_urls(value) if type(value) is str else value,
+        finalize=lambda value: printable(masked_urls(value)) if type(value) is str else value,
     )
     environment.filters.update(
         size=_size,

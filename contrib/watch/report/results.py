@@ -4,6 +4,7 @@ import collections
 import functools
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from contrib.engine import marks, stamps
 from contrib.engine.naming import file_name
@@ -29,6 +30,8 @@ class Result:
 
 def _files(report: str) -> list[str]:
     top = file_name(folder("results"))
+    if Path.cwd().is_relative_to(Path(top).resolve()):  # then config, code and intermediates all lie in it too
+        return []
     names = [file_name(name) for name, _ in stamps.walk(top)] if os.path.isdir(top) else []
     hidden = os.sep + "."
     return [

@@ -3,6 +3,7 @@
 import collections
 
 from contrib.engine import drawing
+from contrib.engine.aftermath import replaced_runs
 from contrib.engine.journal import Journal, Run
 from contrib.watch.report.ledger import Ledger, Made
 
@@ -10,10 +11,10 @@ _MOST_BOXES = 150
 _WORST_FIRST = ("failed", "missing", "broken", "not run", "out of date", "done")
 
 
-def _standing(journal: Journal) -> list[Run]:
+def standing_runs(journal: Journal) -> list[Run]:
     """The last run of each request, oldest first. An earlier one may have had stages that are since gone."""
-    last = {tuple(run.roots): run for run in journal.runs.values()}
-    return sorted(last.values(), key=lambda run: run.ended)
+    last, replaced = {tuple(run.roots): run for run in journal.runs.values()}, replaced_runs(journal)
+    return sorted((run for run in last.values() if run.succeeded or run.id not in replaced), key=lambda run: run.ended)
 
 
 def tallies(ledger: Ledger, doubts: dict[Made, str]) -> dict[str, collections.Counter[str]]:
@@ -25,13 +26,15 @@ def tallies(ledger: Ledger, doubts: dict[Made, str]) -> dict[str, collections.Co
             counts[task.record.family]["out of date" if task in doubts else "done"] += 1
     for failure in journal.failures.values():
         counts[failure.family]["failed"] += 1
-    latest = {family: run.undone.get(family, {}) for run in _standing(journal) for family in run.stages}
+    runs = standing_runs(journal)
+    latest = {family: run.undone.get(family, {}) for run in runs for family in run.stages}
     for family, undone in latest.items():
         states = counts[family]
         left = sum(number for state, number in undone.items() if state not in ("failed", "missing", "broken"))
         # Those that have run before are already counted, as out of date.
         states.update({"not run": max(0, left - states["out of date"])})
-        states.update({state: undone.get(state, 0) for state in ("missing", "broken")})
+        for state in ("missing", "broken"):  # another request's success says nothing of these
+            states[state] = max(run.undone.get(family, {}).get(state, 0) for run in runs)
     return {family: +states for family, states in counts.items()}
 
 
