@@ -1,16 +1,16 @@
 """An analysis file, checked, with its variations."""
 
-import contextlib
+import functools
 import itertools
 import os
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from contrib import Config, UserError, folder, load_config
+from contrib.engine import sources
 from tasks.hep import reading, validation
 from tasks.hep.recipe import Recipe, check_texts, varying_keys
-from tasks.hep.samples import SAMPLES, Listing, check_keys, values_of
+from tasks.hep.samples import SAMPLES, Listing, Matched, check_keys, values_of
 from tasks.hep.schema import TOY, Document
 
 NOMINAL = ""
@@ -25,7 +25,8 @@ class Analysis:
     def __init__(self, config: Config, *, built_in: bool) -> None:
         self._config, self._built_in = config, built_in
         self.file = "the built-in toy" if built_in else config.file
-        text = reading.spelled_out(config.peek())
+        self._text = config.peek()
+        text = reading.spelled_out(self._text)
         self.nominal = self._checked(text, NOMINAL)
         self.documents = {NOMINAL: self.nominal}
         base = {key: value for key, value in text.items() if key != "variations"}
@@ -33,14 +34,23 @@ class Analysis:
             self.documents[name] = varied = self._checked(reading.laid_over(base, changes), name)
             if varied.is_toy != self.nominal.is_toy:
                 raise UserError(f"{self.place(name)}: samples: toy and real samples cannot be mixed.")
-            if varied.blind and varied.fit.observable != self.nominal.fit.observable:
-                raise UserError(f"{self.place(name)}: while blind, another observable could show the signal window.")
         stem = os.path.splitext(os.path.basename(config.file))[0]
         self.home = "" if built_in else os.path.join("hep", self.nominal.name or stem)
         """Its folder in scratch. The built-in toy has the top."""
         self.shared: dict[Any, str] = {}
         """For a stage of a variation, the first variation in which that stage is the same."""
+        self._matched: Matched = {}
+        self._run: object = None
         self._recipes: dict[tuple[str, str, str], Recipe] = {}
+        self.kindred, self.wanted_after = functools.cache(self._kindred), functools.cache(self._wanted_after)
+
+    def is_edited(self) -> bool:
+        return self._config.peek() is not self._text
+
+    def join(self, run: object) -> None:
+        """Files come and go, so what was found of them holds for one run. Any object of the run's own stands for it."""
+        if run is not self._run:
+            self._run, self.shared, self._matched = run, {}, {}
 
     def place(self, variation: str) -> str:
         return f"{self.file}: variations.{variation}" if variation else self.file
@@ -67,24 +77,43 @@ class Analysis:
                 check_keys(value, known | listed, f"{self.place(variation)}: {key}")
         for (variation, sample), names in categories.items():
             for name in names:
-                self.recipe(variation, sample, name)
+                recipe = self.recipe(variation, sample, name)
+                if self.nominal.blind and sample == "data":
+                    self._check_same_observable(variation, recipe.names_in_observable())
+
+    def _check_same_observable(self, variation: str, names: set[str]) -> None:
+        def origin(document: Document) -> object:
+            renamed = {new: old for old, new in document.samples.data.rename.items()}
+            return document.fit.observable, [(document.define.get(name), renamed.get(name)) for name in sorted(names)]
+
+        if origin(self.documents[variation]) != origin(self.nominal):
+            raise UserError(
+                f"{self.place(variation)}: while blind, another observable could show the signal window, "
+                "and so could another definition of this one."
+            )
 
     def listing(self, variation: str, sample: str) -> Listing:
-        return Listing(self.documents[variation], sample, self._config, self.place(variation), self.home)
+        return Listing(self.documents[variation], sample, self._config, self.place(variation), self.home, self._matched)
 
     def recipe(self, variation: str, sample: str, category: str) -> Recipe:
         if (key := (variation, sample, category)) not in self._recipes:
             self._recipes[key] = Recipe(self.documents[variation], sample, category, self.place(variation))
         return self._recipes[key]
 
-    def kindred(self, recipe: Recipe) -> list[Recipe]:
-        """Each variation's recipe for the same files. Skims keep the branches of them all, so they can be shared."""
-        found = []
-        for variation, document in self.documents.items():
-            with contextlib.suppress(UserError):  # it has no such year
-                if recipe.sample in document.sample_names():
-                    found.append(self.recipe(variation, recipe.sample, recipe.category))
-        return [other for other in found if (other.tree, other.rename) == (recipe.tree, recipe.rename)]
+    def _kindred(self, variation: str, sample: str, category: str) -> list[Recipe]:
+        """The recipes of the variations that read the same files. Skims keep the branches of all, and can be shared."""
+        own, patterns = self.recipe(variation, sample, category), self.listing(variation, sample).patterns_of(category)
+        others = [
+            self.recipe(name, sample, category)
+            for name, document in self.documents.items()
+            if sample in document.sample_names() and self.listing(name, sample).patterns_of(category) == patterns
+        ]
+        return [other for other in others if (other.tree, other.rename) == (own.tree, own.rename)]
+
+    def _wanted_after(self, stage: str, variation: str, sample: str, category: str) -> list[str]:
+        return sorted(
+            set[str]().union(*(each.wanted_after(stage) for each in self.kindred(variation, sample, category)))
+        )
 
     def scratch(self, variation: str, *parts: str) -> str:
         return folder("scratch", self.home, *(["variations", variation] if variation else []), *parts)
@@ -93,7 +122,7 @@ class Analysis:
         return folder("results", self.nominal.name or "", *parts)
 
 
-_loaded: dict[tuple[str, str], tuple[Mapping[Any, Any], Analysis]] = {}
+_loaded: dict[tuple[str, str], Analysis] = {}
 
 
 def load(path: str) -> Analysis:
@@ -101,8 +130,7 @@ def load(path: str) -> Analysis:
     # Luigi takes an empty flag, as from an unset shell variable, for no flag.
     if not path or (path == TOY and ("--config=" in sys.argv or ("--config", "") in itertools.pairwise(sys.argv))):
         raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
-    config, key = load_config(toy_file() if path == TOY else path), (os.getcwd(), path)
-    text = config.peek()
-    if key not in _loaded or _loaded[key][0] is not text:
-        _loaded[key] = text, Analysis(config, built_in=path == TOY)
-    return _loaded[key][1]
+    if (key := (os.getcwd(), path)) not in _loaded or _loaded[key].is_edited():
+        _loaded[key] = Analysis(load_config(toy_file() if path == TOY else path), built_in=path == TOY)
+    _loaded[key].join(sources.pinned() or None)
+    return _loaded[key]

@@ -8,7 +8,7 @@ from contrib import UserError
 from tasks.hep.physics.tally import Row, Tally
 from tasks.hep.records import read_json, write_json
 from tasks.hep.scan import BestNetwork
-from tasks.hep.schema import EVENT, SCORE, Best, Interval
+from tasks.hep.schema import EVENT, SCORE, Best
 from tasks.hep.selection import MergeFiles, SampleStage, Targets
 from tasks.hep.training import NetworkStage, TrainNetwork
 
@@ -85,12 +85,7 @@ class ChooseCandidates(YearStage):
         return self.earlier(Classify if self.document.has_network else MergeFiles)
 
     def derived_settings(self) -> dict[str, Any]:
-        rule, observable = self.document.candidates, self.document.fit.observable
-        return {"candidates": rule, "fit.observable": observable, "blind": self.hidden}
-
-    @property
-    def hidden(self) -> Interval | None:
-        return self.document.hidden if self.sample == "data" else None
+        return {"candidates": self.document.candidates, "fit.observable": self.document.fit.observable}
 
     def output(self) -> Targets:
         return self.pair(self.year, "chosen", self.stem)
@@ -105,7 +100,7 @@ class ChooseCandidates(YearStage):
         if self.year in tally.multiples and rule != "all":
             raise UserError(f"{self.place}: candidates: name the run and event numbers under event_id.")
         highest, observable = isinstance(rule, Best) and rule.highest is not None, self.document.fit.observable
-        tally.multiples.setdefault(self.year, count(source, observable, self.hidden))
+        tally.multiples.setdefault(self.year, count(source))
         dropped = None if rule == "all" else surplus(source, observable, ranked_by, highest=highest)
         how = f"{'highest' if highest else 'lowest'} {ranked_by}" if ranked_by else "at random"
         rows = {name: Row("candidates", "" if rule == "all" else f"one for each event, {how}") for name in tally.rows}

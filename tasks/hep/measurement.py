@@ -67,10 +67,8 @@ class FullLuminosity(Merge):
         return self.pair("full_lumi", self.stem)
 
     def run(self) -> None:
-        tally = self.merged_tally()
-        self.refuse_nothing(tally)
+        self.whole_sample().save(self.output()["tally"].path)
         self.merge()
-        tally.save(self.output()["tally"].path)
 
 
 class FullSampleStage(Stage):
@@ -98,7 +96,6 @@ class FitMass(FullSampleStage):
         counted = {
             sample: measuring.in_range(path, fit, Tally.load(self.input()[sample]["tally"].path).rows)
             for sample, path in paths.items()
-            if sample == "mc" or not self.document.blind
         }
         data = paths.pop("data")
         try:

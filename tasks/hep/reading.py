@@ -55,12 +55,13 @@ def spelled_out(value: Any, path: tuple[str, ...] = ()) -> Any:
 
 
 def laid_over(base: Any, changes: Any, key: str = "") -> Any:
-    """Sections merge. Anything else is replaced, as is a shape by one of another kind."""
+    """Sections merge, and null removes a key. Anything else is replaced, as is a shape by one of another kind."""
     if not isinstance(base, dict) or not isinstance(changes, dict) or key == "candidates":
         return changes
     if changes.get("shape", base.get("shape")) != base.get("shape"):
         return changes
-    return base | {name: laid_over(base.get(name), value, name) for name, value in changes.items()}
+    merged = base | {name: laid_over(base.get(name), value, name) for name, value in changes.items()}
+    return {name: value for name, value in merged.items() if changes.get(name, True) is not None}
 
 
 def _prepared(value: Any, path: tuple[str, ...] = ()) -> Any:
@@ -71,7 +72,8 @@ def _prepared(value: Any, path: tuple[str, ...] = ()) -> Any:
         return value
     given = {key: _prepared(item, (*path, key)) for key, item in value.items() if item is not None}
     if is_shape:
-        own = {key: given.pop(key) for key in ("shape", "order") if key in given}
+        own = {"shape": given.pop("shape", schema.DEFAULT_SHAPES[path[1]])}
+        own |= {"order": given.pop("order")} if "order" in given and own["shape"] == "chebyshev" else {}
         return own | {"given": given}
     return given
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from contrib.errors import UserError
 from contrib.query.expression import Expression, parse
 from tasks.hep.samples import choose, leaves, values_of
-from tasks.hep.schema import SCORE, TOY_SIGNAL, Document, Varying
+from tasks.hep.schema import SCORE, TOY_SIGNAL, Document, Interval, Varying
 
 STAGES = ("truth_match", "preselection", "selection", "post_processing")
 _THRESHOLD = re.compile(r"(?<=[<>])=?\s*-?[0-9.]+(?:[eE][-+]?[0-9]+)?")
@@ -87,15 +87,23 @@ class Recipe:
         wanted |= {document.ranked_by: "candidates"} if document.ranked_by else {}
         wanted |= dict.fromkeys(features, "network.features") | {document.fit.observable: "fit.observable"}
         self.columns = {name: expression(name, f"{place}: {wanted[name]}") for name in sorted(wanted.keys() - {SCORE})}
-        self._check_features(document.fit.observable, features)
+        self.observable = self.columns[document.fit.observable]
+        self._hidden = document.hidden if sample == "data" else None
+        self._refuse_the_observable(features, "network.features", "the network would sculpt a peak")
+        self._refuse_the_observable(set(document.spectra or []) - {SCORE}, "spectra", "sWeights are not valid for it")
         self._used = {stage: self.needed_by(formula.expression for formula in self.formulas(stage)) for stage in STAGES}
 
     def keeps(self, name: str) -> bool:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.keep)
 
+    def hidden_by(self, stage: str) -> Interval | None:
+        """While blind, the selection drops the data in the signal window, so that no later file can show it."""
+        return self._hidden if stage == "selection" else None
+
     def formulas(self, stage: str) -> list[Formula]:
         own = [Formula(cut, True) for cut in self.cuts.get(stage, [])]
         own += [Formula(column) for column in self.columns.values()] if stage == STAGES[-1] else []
+        own += [Formula(self.observable)] if self.hidden_by(stage) else []
         return [*own, Formula(self.weight)] if self.weight else own
 
     def needed_by(self, expressions: Iterable[Expression]) -> dict[str, Expression]:
@@ -120,16 +128,18 @@ class Recipe:
         names = {name for each in [*expressions, *used.values()] for name in each.names}
         return names - {name for name, definition in used.items() if name not in definition.names}
 
-    def _check_features(self, observable: str, features: list[str]) -> None:
-        origin = self._branches([self.columns[observable]])
-        for name in features:
-            used = self.needed_by([self.columns[name]])
-            is_rescaled = len(origin) == 1 and self._branches([self.columns[name]]) == origin
-            texts = [each.text for each in [*used.values(), *self.needed_by([self.columns[observable]]).values()]]
+    def names_in_observable(self) -> set[str]:
+        return self._branches([self.observable]).union(self.needed_by([self.observable]))
+
+    def _refuse_the_observable(self, names: Iterable[str], key: str, harm: str) -> None:
+        """Under another name, or in other units."""
+        for name in sorted(names):
+            both = [self.observable, self.columns[name]]
+            origin, texts = self._branches(both), [each.text for each in self.needed_by(both).values()]
+            is_rescaled = len(origin) == 1 and all(self._branches([each]) for each in both)
             if is_rescaled and not any(_LOOKS_INSIDE.search(text) or "[" in text for text in texts):
                 raise UserError(
-                    f"{self.place}: network.features: {name} and the fit's observable both come from {min(origin)} "
-                    "alone; the network would sculpt a peak."
+                    f"{self.place}: {key}: {name} and the fit's observable both come from {min(origin)} alone; {harm}."
                 )
 
     def settings(self, stage: str) -> dict[str, Any]:
@@ -137,6 +147,8 @@ class Recipe:
         found: dict[str, Any] = {stage: [cut.text for cut in self.cuts.get(stage, [])]}
         found["weight"] = self.weight and self.weight.text
         found["define"] = {name: definition.text for name, definition in self._used[stage].items()}
+        if hidden := self.hidden_by(stage):
+            found["blind"] = self.observable.text, hidden
         if stage == STAGES[-1]:
             found |= {"columns": list(self.columns), "finite": self.finite}
             found |= {"keep": self.keep, "event_id": self.event_id}

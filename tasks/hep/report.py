@@ -7,7 +7,6 @@ from typing import Any
 from tasks.hep.physics.tally import Tally, cut_flow, efficiencies
 from tasks.hep.schema import Document, Optimised
 
-_NOT_FLAT_BELOW = 1e-3
 _EMPTY_FILES_NAMED = 5
 
 
@@ -38,11 +37,13 @@ def _multiples(tally: Tally) -> dict[str, int] | None:
 
 def _warnings(document: Document, tallies: Mapping[str, Tally], point: Mapping[str, Any] | None) -> list[str]:
     found = [warning for tally in tallies.values() for warning in tally.warnings]
-    empty = [warning for warning in found if warning.endswith(" is empty.")]
-    found = [warning for warning in found if not warning.endswith(" is empty.")] + empty[:_EMPTY_FILES_NAMED]
+    empty = [path for tally in tallies.values() for path in tally.empty]
+    found += [f"{path} is empty." for path in empty[:_EMPTY_FILES_NAMED]]
     found += [f"In all, {len(empty)} files are empty."] if len(empty) > _EMPTY_FILES_NAMED else []
-    if point and (p_value := point["flatness"]["test"]["p_value"]) is not None and p_value < _NOT_FLAT_BELOW:
-        found.append(f"The network's background efficiency is not flat in mass (p = {p_value:.2g}).")
+    if "mc" in tallies and (both := tallies["data"].inputs.keys() & tallies["mc"].inputs.keys()):
+        found.append(f"{len(both)} of the simulation's files are read as data too, such as {min(both)}.")
+    if point and (test := point["flatness"]["test"])["poor"]:
+        found.append(f"The network's background efficiency is not flat in mass (p = {test['p_value']:.2g}).")
     if document.samples.mc and not document.network:
         found.append("There is no network.features, so no network was trained.")
     if document.network and not document.samples.mc:

@@ -71,7 +71,7 @@ class PlotSpectra(Plot, FullSampleStage):
     def derived_settings(self) -> dict[str, Any]:
         document = self.document
         spectra, fit = [(name, self.axis(name)) for name in document.plotted], document.fit
-        return {"label": self.label, "spectra": spectra, "fit": (fit.observable, fit.range), "blind": document.hidden}
+        return {"label": self.label, "spectra": spectra, "fit": (fit.observable, fit.range), "blind": document.blind}
 
     def output(self) -> luigi.LocalTarget:
         return self.file("plots", "spectra.png")
@@ -82,7 +82,7 @@ class PlotSpectra(Plot, FullSampleStage):
 
         document, paths = self.document, self.paths()
         spectra = [
-            (self.axis(name), spectrum(name, paths["data"], paths.get("mc"), document.fit, document.hidden))
+            (self.axis(name), spectrum(name, paths["data"], paths.get("mc"), document.fit, document.blind))
             for name in document.plotted[:_MOST_SPECTRA]
         ]
         data_name = "Data sidebands" if document.blind else "sWeighted data"

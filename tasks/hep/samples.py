@@ -23,6 +23,10 @@ class Source(NamedTuple):
     path: str
 
 
+Matched = dict[tuple[str, str, str], dict[Source, str]]
+"""By sample, category and pattern: the files, each with its path once links are followed."""
+
+
 def values_of(category: str) -> dict[str, str]:
     return dict(part.split("=", 1) for part in category.split("/"))
 
@@ -56,26 +60,39 @@ def leaves(value: Varying, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
         yield from ((keys, item) for item in (value if isinstance(value, list) else [value]) if item is not None)
 
 
-def _pattern_expression(pattern: str) -> re.Pattern[str]:
-    """A regular expression that reads the wildcards' values from a path that the glob matched."""
+def _pattern_expression(pattern: str, *, greedy: bool) -> re.Pattern[str]:
+    """A regular expression that reads the wildcards' values from a path that the glob matched.
+
+    With `greedy`, a wildcard takes all that it can from a later one in the same name.
+    """
     globs, named = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}, set()
 
     def translate(token: re.Match[str]) -> str:
         if name := token[1]:
-            seen = name in named
+            seen, takes_most = name in named, greedy and _WILDCARD.search(pattern[token.end() :].partition("/")[0])
             named.add(name)
-            return f"(?P=_{name})" if seen else f"(?P<_{name}>[^/]+?)"
+            return f"(?P=_{name})" if seen else f"(?P<_{name}>[^/]+{'' if takes_most else '?'})"
         return globs.get(token[0]) or ("[^/]" if len(token[0]) > 1 else re.escape(token[0]))
 
     return re.compile(re.sub(r"\{(\w+)\}|\*\*/?|\[.[^]]*\]|.", translate, pattern, flags=re.DOTALL))
 
 
-class Listing:
-    """One sample of one variation."""
+def _real(location: str) -> str:
+    return location if "://" in location else os.path.realpath(location)
 
-    def __init__(self, document: Document, sample: str, config: Config, place: str, scratch: str) -> None:
+
+def _filled(pattern: str, values: Mapping[str, str]) -> str:
+    return _WILDCARD.sub(lambda match: values.get(match[1], match[0]), pattern)
+
+
+class Listing:
+    """One sample of one variation. Each pattern is matched once, and what it found is kept in `matched`."""
+
+    def __init__(
+        self, document: Document, sample: str, config: Config, place: str, scratch: str, matched: Matched
+    ) -> None:
         self._document, self._sample, self._config, self._scratch = document, sample, config, scratch
-        self._place = f"{place}: samples.{sample}"
+        self._place, self._matched = f"{place}: samples.{sample}", matched
 
     def patterns(self, year: str | None = None) -> list[tuple[dict[str, str], str]]:
         """Each glob with the listed values that are filled in. Wildcards whose values are not listed are left."""
@@ -94,10 +111,13 @@ class Listing:
                     for name, value in values.items()
                     if name == "year" or f"{{{name}}}" in pattern or keyed & set(listed[name]) or document.is_toy
                 }
-                for name, value in used.items():
-                    pattern = pattern.replace(f"{{{name}}}", value)
-                found[category_of(used), pattern] = used
+                found[category_of(used), _filled(pattern, used)] = used
         return [(values, pattern) for (_, pattern), values in found.items()]
+
+    def patterns_of(self, category: str) -> set[str]:
+        """Where a category's files come from, told without looking at any."""
+        values = values_of(category)
+        return {_filled(text, values) for own, text in self.patterns(values["year"]) if own.items() <= values.items()}
 
     def _matches(self, values: dict[str, str], pattern: str) -> Iterator[Source]:
         if self._document.is_toy:
@@ -117,24 +137,36 @@ class Listing:
             is_folder = "://" not in shown and os.path.isdir(shown)
             advice = f" That is a folder: write {pattern.rstrip('/')}/*.root." if is_folder else ""
             raise UserError(f"{self._place}: no file matches {shown}.{advice}")
-        expression = _pattern_expression(location) if _WILDCARD.search(location) else None
+        if not _WILDCARD.search(location):
+            yield from (Source(category_of(values), entry.location) for entry in entries)
+            return
+        expressions = [_pattern_expression(location, greedy=greedy) for greedy in (False, True)]
         for entry in entries:
-            if expression is None:
-                yield Source(category_of(values), entry.location)
-            elif match := expression.fullmatch(entry.location):
-                found = {name[1:]: value for name, value in match.groupdict().items()}
-                yield Source(category_of(values | found), entry.location)
+            matches = filter(None, (expression.fullmatch(entry.location) for expression in expressions))
+            readings = [{name[1:]: value for name, value in match.groupdict().items()} for match in matches]
+            if len(names := sorted({category_of(values | found) for found in readings})) > 1:
+                raise UserError(
+                    f"{self._place}: {entry.location} can be read as {names[0]} or as {names[1]}. "
+                    "List the values under `years` and `wildcards`."
+                )
+            yield from (Source(name, entry.location) for name in names)
 
     def sources(self, year: str | None = None) -> list[Source]:
         found: dict[str, Source] = {}
         for values, pattern in self.patterns(year):
-            for source in self._matches(values, pattern):
-                if (first := found.setdefault(source.path, source)) != source:
+            if (key := (self._sample, category_of(values), pattern)) not in self._matched:
+                self._matched[key] = {source: _real(source.path) for source in self._matches(values, pattern)}
+            for source, real in self._matched[key].items():
+                if (first := found.setdefault(real, source)).path != source.path:
+                    raise UserError(
+                        f"{self._place}: {first.path} and {source.path} are one file, and would count twice."
+                    )
+                if first != source:
                     raise UserError(
                         f"{self._place}: {source.path} would count twice, as {first.category} and {source.category}. "
                         "Put each wildcard, such as {year}, in the path."
                     )
-        chosen = [source for source in found.values() if not year or values_of(source.category)["year"] == year]
+        chosen = [source for source in found.values() if not year or f"{source.category}/".startswith(f"year={year}/")]
         if not chosen:
             raise UserError(f"{self._place}: no file is given{f' for {year}' if year else ''}.")
         return chosen

@@ -18,6 +18,7 @@ SIGNAL_SHAPES = {
     "double_crystal_ball": ("mean", "sigma", "alpha_left", "n_left", "alpha_right", "n_right"),
 }
 BACKGROUND_SHAPES = ("exponential", "chebyshev")
+DEFAULT_SHAPES = {"signal": "gaussian", "background": "exponential"}
 TOY = "toy"
 """In place of a sample's files: generate them."""
 TOY_SIGNAL = "toy_is_signal"
@@ -55,8 +56,8 @@ class Shape(Section):
 class Fit(Section):
     observable: str
     range: Interval
-    signal: Shape = field(default_factory=lambda: Shape("gaussian"))
-    background: Shape = field(default_factory=lambda: Shape("exponential"))
+    signal: Shape = field(default_factory=lambda: Shape(DEFAULT_SHAPES["signal"]))
+    background: Shape = field(default_factory=lambda: Shape(DEFAULT_SHAPES["background"]))
     bins: Annotated[int, Meta(ge=5, le=1000)] = 60
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import luigi
 
 from contrib import File, UserError
-from contrib.engine.naming import digest_of
+from contrib.engine.naming import digest_of, file_name
 from tasks.hep.physics.tally import Tally
 from tasks.hep.recipe import Recipe
 from tasks.hep.samples import values_of
@@ -50,8 +50,8 @@ class SampleStage(Stage):
     sample = luigi.Parameter()
 
     def pair(self, *parts: str) -> Targets:
-        kinds = {"candidates": ".root", "tally": ".json"}
-        return {kind: self.file(self.sample, *parts[:-1], parts[-1] + suffix) for kind, suffix in kinds.items()}
+        stem = self.analysis.scratch(self.variation, self.sample, *parts)
+        return {"candidates": luigi.LocalTarget(f"{stem}.root"), "tally": luigi.LocalTarget(f"{stem}.json")}
 
     @property
     def stem(self) -> str:
@@ -69,15 +69,19 @@ class FileStage(SampleStage):
     def recipe(self) -> Recipe:
         return self.analysis.recipe(self.variation, self.sample, self.category)
 
+    @property
+    def kindred(self) -> list[Recipe]:
+        return self.analysis.kindred(self.variation, self.sample, self.category)
+
     def before(self, cls: type["FileStage"]) -> "FileStage":
         return self.stage(cls, sample=self.sample, category=self.category, path=self.path)
 
     @property
-    def file_name(self) -> str:
+    def base_name(self) -> str:
         return str(self.path).partition("?")[0].rpartition("/")[2]
 
     def output(self) -> Targets:
-        stem = os.path.splitext(self.file_name)[0][:60]
+        stem = os.path.splitext(self.base_name)[0][:60]
         # The grid gives every job's ntuple the same name, in a folder of its own.
         name = stem if self.generated else f"{stem}-{digest_of(self.path)[:8]}"
         return self.pair(*values_of(self.category).values(), self.folder, name)
@@ -94,10 +98,9 @@ class Skim(FileStage):
         return File(path=self.path)
 
     def derived_settings(self) -> dict[str, Any]:
-        recipe = self.recipe
-        wanted = set[str]().union(*(other.wanted_after(self.key) for other in self.analysis.kindred(recipe)))
+        recipe, wanted = self.recipe, self.analysis.wanted_after(self.key, self.variation, self.sample, self.category)
         reading = {"tree": recipe.tree, "rename": recipe.rename} if self.is_first else {}
-        return recipe.settings(self.key) | reading | {"branches for later stages": sorted(wanted)}
+        return recipe.settings(self.key) | reading | {"branches for later stages": wanted}
 
     def run(self) -> None:
         from tasks.hep.physics.skim import skim
@@ -106,11 +109,10 @@ class Skim(FileStage):
             source, tally = self.input().path, Tally({self.category: []}, self.provenance().get("inputs", {}))
         else:
             source, tally = self.input()["candidates"].path, Tally.load(self.input()["tally"].path)
-        recipe, kindred = self.recipe, self.analysis.kindred(self.recipe)
-        rows = skim(source, self.output()["candidates"].path, self.key, recipe, kindred, self.is_first)
+        rows = skim(source, self.output()["candidates"].path, self.key, self.recipe, self.kindred, self.is_first)
         tally.rows[self.category] += rows
         if self.is_first and not rows[0].candidates:
-            tally.warnings.append(f"{self.path} is empty.")
+            tally.empty.append(self.path)
         tally.save(self.output()["tally"].path)
 
 
@@ -156,7 +158,7 @@ class PostProcess(FileStage):
         from tasks.hep.physics.skim import post_process
 
         source, destination = self.input()["candidates"].path, self.output()["candidates"].path
-        tally, origin = Tally.load(self.input()["tally"].path), self.file_name
+        tally, origin = Tally.load(self.input()["tally"].path), self.base_name
         row, has_event_id = post_process(source, destination, self.recipe, origin)
         tally.rows[self.category].append(row)
         if has_event_id is False:
@@ -165,12 +167,15 @@ class PostProcess(FileStage):
 
 
 class Merge(SampleStage):
-    def merged_tally(self) -> Tally:
-        return Tally.total(Tally.load(part["tally"].path) for part in self.input())
+    def tallies(self) -> list[Tally]:
+        return [Tally.load(part["tally"].path) for part in self.input()]
 
-    def refuse_nothing(self, tally: Tally) -> None:
+    def whole_sample(self) -> Tally:
+        """The counts of all years, of which one at least must have candidates."""
+        tally = Tally.total(self.tallies())
         if cause := tally.why_empty():
             raise UserError(f"{self.place}: nothing is left of the {self.sample} sample: {cause}.")
+        return tally
 
     def merge(self) -> None:
         from tasks.hep import trees
@@ -201,12 +206,21 @@ class MergeFiles(Merge):
 
             stage = "truth_match" if self.sample == "mc" else "preselection"
             for task in self.requires()[:10]:
-                if skim.check(task.path, stage, task.recipe, self.analysis.kindred(task.recipe)):
+                if skim.check(task.path, stage, task.recipe, task.kindred):
                     break
 
     def run(self) -> None:
+        tallies, stamps = self.tallies(), self.provenance()["inputs"]
+        makers: dict[str, str] = {}
+        for task, part, tally in zip(self.requires(), self.input(), tallies, strict=True):
+            first = makers.setdefault(stamps[file_name(part["candidates"].path)], task.path)
+            if first != task.path and not tally.why_empty():
+                raise UserError(
+                    f"{self.place}: samples.{self.sample}: {first} and {task.path} hold the same candidates, "
+                    "which would count twice."
+                )
         self.merge()
-        self.merged_tally().save(self.output()["tally"].path)
+        Tally.total(tallies).save(self.output()["tally"].path)
 
 
 class MergeYears(Merge):
@@ -219,5 +233,5 @@ class MergeYears(Merge):
         return {"candidates": self.pair("aggregated_pre_nn", self.stem)["candidates"]}
 
     def run(self) -> None:
-        self.refuse_nothing(self.merged_tally())
+        self.whole_sample()
         self.merge()

@@ -69,7 +69,8 @@ class Step(Task):
 
         if variation == NOMINAL:
             return of(NOMINAL)
-        shared, key = self.analysis.shared, (cls, variation, *sorted(values.items()))
+        # What holds for one file of a category holds for them all.
+        shared, key = self.analysis.shared, (cls, variation, *sorted((values | {"path": ""}).items()))
         if key not in shared:
             names = self.analysis.documents
             shared[key] = next(name for name in names if name == variation or _same(of(variation), of(name)))

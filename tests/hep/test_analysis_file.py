@@ -8,9 +8,11 @@ import yaml
 from support import hep
 
 from contrib import UserError
+from contrib.engine import sources
 from tasks.hep import FitResults
 from tasks.hep.analysis import load
 from tasks.hep.reading import laid_over
+from tasks.hep.schema import Shape
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def touch(root, *names):
         ("samples: {data: real/*.root}", "samples: toy and real samples cannot be mixed."),
         ("years: [2018, 2018]", "years: 2018 is listed twice."),
         ("years: [2016, 2018]", "selection: nothing is given for data 2016. Add it, or add `default`."),
-        ("selection: {2012: null, 2081: x, default: y}", "selection: '2012' is not a sample, a year or"),
+        ("selection: {2012: null, 2081: x, default: y}", "selection: '2081' is not a sample, a year or"),
         ("preselection: B_PT = 3", "To compare, write ==."),
         ("preselection: __import__('os').system('touch x')", "preselection: names such as '__import__' are not"),
         ("preselection: open('x', 'w')", "no function 'open'."),
@@ -69,6 +71,10 @@ def touch(root, *names):
         ("scan: {robust: false}", "monotonic needs robust"),
         ("variations: {peek: {blind: false}}", "variations.peek: blind is the same for every variation."),
         ("variations: {v: {fit: {bins: many}}}", "variations.v: fit.bins: expected a whole number, got text."),
+        ("{blind: true, variations: {v: {define: {mass: B_M + 200}}}}", "variations.v: while blind, another"),
+        ("{blind: true, variations: {v: {samples: {data: {rename: {m2: B_M}}}}}}", "variations.v: while blind"),
+        ("spectra: [B_M]", "spectra: B_M and the fit's observable both come from B_M alone"),
+        ("fit: {background: {order: 3}}", "fit.background: unknown key 'order'."),
         ("{blind: true, variations: {v: {fit: {observable: nTracks}}}}", "another observable could show"),
     ],
 )
@@ -87,6 +93,26 @@ def test_shorthands_mean_the_long_forms(checked, tmp_path):
     long = {"years": ["2016"], "samples": {"data": {"files": "n/{year}/*.root"}}}
     long["fit"] = {"observable": "m", "range": [1.0, 2.0], "signal": {"shape": "gaussian"}}
     assert checked(short).nominal == checked(long, "b.yml").nominal
+
+
+def test_a_shape_has_its_default_and_a_constant_is_a_feature(checked):
+    text = hep.small_toy(define={"mass": "B_M", "run": {2018: 2}})
+    text["network"]["features"], text["fit"]["signal"] = ["run", "B_PT"], {"sigma": 20}
+    assert checked(text).nominal.fit.signal == Shape("gaussian", given={"sigma": 20.0})
+
+
+def test_null_in_a_variation_removes_the_key(checked):
+    changes = {"selection": {2018: None}, "axes": {"mass": None}}
+    text = hep.small_toy(selection={2018: "B_PT > 1", "default": "B_PT > 2"}, variations={"v": changes})
+    assert checked(text).recipe("v", "data", "year=2018").settings("selection")["selection"] == ["B_PT > 2"]
+
+
+def test_a_name_that_wildcards_can_read_in_two_ways_is_refused(checked, tmp_path):
+    touch(tmp_path, "Bu_Kee_2016_Up_job_1.root")
+    text = hep.PLAIN | {"samples": {"data": "{mode}_{year}_{polarity}_*.root"}}
+    with pytest.raises(UserError, match=r"can be read as year=.* List the values under `years` and `wildcards`"):
+        checked(text)
+    assert checked(text | {"years": [2016]}).listing("", "data").categories() == ["year=2016/mode=Bu_Kee/polarity=Up"]
 
 
 def test_wildcards_are_listed_or_found_and_paths_are_relative_to_the_file(checked, tmp_path):
@@ -115,6 +141,23 @@ def test_files_can_be_given_by_year_and_never_count_twice(checked, tmp_path):
     assert checked(by_year).listing("", "data").sources() == expected
     with pytest.raises(UserError, match=r"a\.root would count twice, as year=2016 and year=2017"):
         checked(hep.PLAIN | {"years": [2016, 2017], "samples": {"data": "*.root"}})
+    touch(tmp_path, "n/2018/a.root")
+    (tmp_path / "n/latest").symlink_to("2018")
+    with pytest.raises(UserError, match=r"n/2018/a\.root and n/latest/a\.root are one file"):
+        checked(hep.PLAIN | {"samples": {"data": "n/{year}/*.root"}})
+
+
+def test_a_later_run_in_one_process_shares_by_the_files_that_are_there_then(checked, tmp_path):
+    touch(tmp_path, "a.root")
+    checked(hep.PLAIN | {"samples": {"data": "a.root"}, "variations": {"v": {"samples": {"data": "*.root"}}}})
+
+    def fitted_by():
+        with sources.pinning({}):
+            return FitResults(config="a.yml").requires()["v"]["fit"].variation
+
+    assert fitted_by() == ""
+    touch(tmp_path, "b.root")
+    assert fitted_by() == "v"
 
 
 def test_variations_share_the_stages_that_are_the_same(checked):

@@ -12,6 +12,7 @@ def shown(project):
     found = hep.results(project)
     del found["provenance"]["inputs"]
     files = [*project.path.glob("results/**/*.*"), *project.path.glob("logs/**/*.log")]
+    files += [*project.path.glob("scratch/**/nn/*"), *project.path.glob("scratch/**/plots/*")]
     others = {path: path.read_bytes() for path in files if path.suffix != ".yml"}
     return others | {
         "results": found,
@@ -24,15 +25,18 @@ def test_a_blind_run_holds_no_signal_yield(project):
     data = hep.candidates(signal=3000, background=9000)
     hep.write_tree(project / "data.root", data)
     hep.write_tree(project / "mc.root", hep.candidates("mc", signal=2500))
-    text = hep.small_toy(
-        spectra=["log_pt"], candidates="all", variations={"flat": {"fit": {"background": "chebyshev"}}}
-    )
+    text = hep.small_toy(spectra=["log_pt"], variations={"flat": {"fit": {"background": "chebyshev"}}})
     text["samples"] = {"data": "data.root", "mc": text["samples"]["mc"] | {"files": "mc.root"}}
     hep.run(project, text)
     signal = hep.results(project)["parameters"]["signal_yield"]["value"]
     assert signal > 1000
 
-    assert "SWeight" not in hep.families(hep.run(project, text | {"blind": True}))
+    assert not {"Preselect", "TrainNetwork", "SWeight"} & hep.families(hep.run(project, text | {"blind": True}))
+    for stage in ("full_sel", "post_processed", "subjob_merged", "aggregated_pre_nn", "post_nn", "chosen", "full_lumi"):
+        (path,) = project.path.glob(f"scratch/hep/analysis/data/**/{stage}/*.root")
+        masses = hep.read_tree(path)["B_M" if stage == "full_sel" else "mass"]
+        assert len(masses) > 100
+        assert not ((masses >= 5180) & (masses <= 5360)).any()
     project.greenpipe("report", "--logs")
     found = hep.results(project)
     assert set(found["parameters"]) == {"background_yield", "slope"}
@@ -45,6 +49,8 @@ def test_a_blind_run_holds_no_signal_yield(project):
     texts = [
         project.last.text,
         project.read("report.html"),
+        project.greenpipe("why", "FitResults", "--config", "analysis.yml").text,
+        project.greenpipe("status").text,
         *(path.read_text() for path in files if path.suffix != ".png"),
     ]
     for each in texts:

@@ -85,7 +85,30 @@ def test_background_alone_gives_no_signal():
     significances = [fitted.significance for fitted in fits]
     assert abs(np.mean(significances)) < 0.6
     assert max(significances) < 3
-    assert all("too small to measure" in fitted.warnings[-1] and "mean" not in fitted.errors for fitted in fits)
+    assert all("too small to measure" in fitted.warnings[0] and "mean" not in fitted.errors for fitted in fits)
+
+
+def test_a_few_background_events_are_never_taken_for_a_broad_peak():
+    """In these samples a free peak takes over the background, and its yield is five times its error."""
+    for seed in (10, 110, 358):
+        events = Events(masses(np.random.default_rng(seed), 0, 60))
+        fitted = fit_data(SPEC, events, SHAPE)
+        assert (fitted.values["sigma"], fitted.significance < 3) == (19, True)
+        assert "too few to take a significance" in fitted.warnings[-1]
+        tails = Fit("m", RANGE, Shape("crystal_ball", given={"alpha": 1.7, "n": 4.0, "sigma": Free(250)}))
+        assert any("no clear peak" in text for text in fit_data(tails, events).warnings)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sample_with_no_background_is_fitted(weighted):
+    random = np.random.default_rng(10)
+    for _ in range(20):
+        x = masses(random, 600, 0)
+        fitted = fit_data(SPEC, Events(x, random.choice([-1, 1, 1, 1, 1], len(x)) / 0.6 if weighted else None), SHAPE)
+        assert abs(pull(fitted, "signal_yield", 600)) < 4
+        assert "sigma" in fitted.errors
+        assert ("slope" in fitted.errors) == ("background_yield" in fitted.errors)
+        assert fitted.errors.get("background_yield", 1) > 0.1
 
 
 def test_a_large_sample_reaches_the_same_minimum_as_a_plain_likelihood():
@@ -113,6 +136,9 @@ def test_tails_come_from_simulation_and_the_core_from_data():
     random = np.random.default_rng(5)
     simulated = fit_simulation(SPEC, Events(toy.crystal_ball(random, 30_000, 5275, 16, 1.7, 4.0))).values
     assert simulated["alpha"] == pytest.approx(1.7, abs=0.1)
+    wider = Fit("m", RANGE, Shape("crystal_ball", given={"mean": 5279.0, "sigma": 19.0}))
+    same = fit_simulation(wider, Events(toy.crystal_ball(np.random.default_rng(5), 30_000, 5275, 16, 1.7, 4.0)))
+    assert same.values == simulated
     fitted = fit_data(SPEC, Events(masses(random, 3000, 2000)), simulated)
     assert (fitted.values["alpha"], fitted.values["n"]) == (simulated["alpha"], simulated["n"])
     assert abs(pull(fitted, "sigma", 19)) < 3

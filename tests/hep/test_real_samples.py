@@ -78,6 +78,22 @@ def test_polarities_modes_weights_and_variations(project):
     assert "K_ProbNNk" not in final
 
 
+def test_a_variation_may_use_a_branch_that_only_its_own_files_have(project):
+    for year, name in ((2016, "old/2016"), (2018, "old/2018"), (2018, "new/2018")):
+        given = hep.candidates(seed=year)
+        extra = {"old/2016": {}, "old/2018": {"pid": given["K_ProbNNk"]}, "new/2018": {"tag": given["trigger"]}}
+        hep.write_tree(project / f"{name}.root", given | extra[name])
+    text = hep.PLAIN | {"samples": {"data": "old/{year}.root"}}
+    text["variations"] = {
+        "late": {"years": [2018], "selection": "pid > 0.5"},
+        "new": {"samples": {"data": "new/{year}.root"}, "selection": "tag"},
+    }
+    assert sum(key.startswith("Preselect") for key in hep.run(project, text)) == 3
+    rows, inside = hep.results(project)["variations"], (given["B_M"] >= 5000) & (given["B_M"] <= 5700)
+    assert rows["late"]["events"] == (inside & (given["K_ProbNNk"] > 0.5)).sum()
+    assert rows["new"]["events"] == (inside & given["trigger"]).sum()
+
+
 def refusal(project, text):
     hep.run(project, text, ok=False)
     assert "Traceback" not in project.last.text
@@ -117,6 +133,12 @@ def test_damaged_files_are_named_and_the_others_go_on(project):
     assert "ntuples/b.root: the file is truncated" in said
     assert "ntuples/c.root: not a ROOT or Parquet file." in said
     assert len(list(project.path.glob("scratch/**/post_processed/a-*.root"))) == 1
+
+
+def test_a_job_that_was_run_twice_is_refused(project):
+    for job, seed in enumerate((1, 2, 1)):
+        hep.write_tree(project / f"ntuples/{job}.root", hep.candidates(seed=seed))
+    assert "ntuples/0.root and ntuples/2.root hold the same candidates" in refusal(project, hep.PLAIN)
 
 
 def test_a_cut_that_leaves_nothing_is_named(project):

@@ -76,7 +76,7 @@ def test_every_key_counts_in_some_stage_before_the_last(tmp_path):
         "event_id: [eventNumber]": {*skims, "PostProcess"},
         "candidates: all": {"ChooseCandidates"},
         "signal_window: [5200, 5350]": {"ChooseCut"},
-        "blind: true": {"ChooseCandidates", "FitMass", "PlotFit", "PlotSpectra"},
+        "blind: true": {"Select", "FitMass", "PlotFit", "PlotSpectra"},
         "network: {sidebands: [[5400, 5600]]}": {"TrainingSet", "ChooseCut"},
         "network: {max_events: 500}": {"TrainingSet"},
         "network: {folds: 4}": {"TrainingSet", "TrainNetwork"},

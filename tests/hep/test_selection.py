@@ -48,6 +48,16 @@ def test_cuts_counts_and_weights_match_numpy_whatever_the_chunks(tmp_path, monke
     assert (tmp_path / "last.root").read_bytes() == whole
 
 
+def test_the_selection_drops_a_hidden_window_before_it_counts(tmp_path):
+    given = hep.candidates()
+    hep.write_tree(tmp_path / "in.root", given)
+    keys = {"define": {"B_M": "B_M + 10"}, "selection": "trigger", "blind": True, "signal_window": [5200, 5380]}
+    found, rows = selected(tmp_path, tmp_path / "in.root", **keys)
+    seen = given["trigger"] & (abs(given["B_M"] - 5280) > 90)
+    assert found["source_entry"].tolist() == np.flatnonzero(seen).tolist()
+    assert [row.candidates for row in rows[-2:]] == [seen.sum()] * 2
+
+
 @pytest.mark.parametrize("name", ["nano_dy.root", "nano_dy_rntuple.root", "nano_dy.parquet"])
 def test_collections_survive_the_stages_in_any_format(tmp_path, reference_data, name):
     import awkward as ak
@@ -91,7 +101,7 @@ def test_the_chosen_candidate_does_not_depend_on_the_order(tmp_path, ranked_by):
     assert (columns["quality"][choices[0]] == best).all() == bool(ranked_by)
     several = int((np.bincount(events) > 1).sum())
     counts = {"events": 2000, "events_with_several": several, "extra_candidates": len(events) - 2000}
-    assert multiples.count(path, "m", None) == counts
+    assert multiples.count(path) == counts
 
 
 def test_a_weighted_efficiencys_error_is_its_spread():

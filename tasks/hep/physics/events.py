@@ -52,7 +52,8 @@ def repeated(keys: Array) -> Array:
 
 
 def is_inside(values: Array, bounds: Interval) -> Array:
-    return np.asarray((values >= bounds[0]) & (values <= bounds[1]))
+    """In double precision, like the fit, whatever the branch's type."""
+    return np.asarray((values >= np.float64(bounds[0])) & (values <= np.float64(bounds[1])))
 
 
 def is_outside(values: Array, bounds: Interval) -> Array:

@@ -58,7 +58,7 @@ def sidebands_of(bounds: Interval, window: Interval) -> list[Interval]:
 def within(values: Array, intervals: Sequence[Interval]) -> Array:
     inside = np.zeros(len(values), bool)
     for low, high in intervals:
-        inside |= (values > low) & (values < high)
+        inside |= (values > np.float64(low)) & (values < np.float64(high))
     return inside
 
 

@@ -13,11 +13,14 @@ from tasks.hep.physics.likelihood import Events, Likelihood, Model, Point
 from tasks.hep.physics.start_values import Start, start_values
 from tasks.hep.schema import Fit, Free, Interval
 
-FEWEST_EVENTS = 10
+_FEWEST_EVENTS = 10
+_FEWEST_UNDER_THE_PEAK = 20
+"""Within two sigma. With fewer the likelihood is no parabola, which errors from Hesse take it for."""
+_NO_EVENTS = 0.05
 _THINNED = 4000
 """A larger sample is first minimised in this many pieces, which leaves the true likelihood only its last steps."""
 _CORE = ("mean", "sigma")
-_FREE_THE_CORE_ABOVE = 5.0
+_CLEAR_ABOVE = 5.0
 """Standard deviations. Below that, a free mean and width would settle on whichever fluctuation is largest."""
 
 
@@ -98,14 +101,15 @@ def _minimise(
         descend(5)
         cost.events, minuit.strategy = events, 0
     descend(1)
-    held: list[str] = []
+    held, is_sum = list[str](), len(model.components) > 1
     for _ in range(2):
-        if not _fault(minuit, needs_errors=needs_errors):
+        vanished = is_sum and not held and minuit.values["background_yield"] * cost.scale < _NO_EVENTS
+        if not vanished and not _fault(minuit, needs_errors=needs_errors):
             break
         # On a limit the curvature means nothing, and a component with no events has no shape.
         stuck = [name for name in _near_limits(minuit, 0.05) if name != "signal_yield"]
-        if "background_yield" in stuck:
-            stuck += model.components["background"].parameters
+        if vanished or (is_sum and "background_yield" in stuck):
+            stuck += ["background_yield", *model.components["background"].parameters]
         for name in stuck:
             held += [] if minuit.fixed[name] else [name]
             minuit.fixed[name] = True
@@ -120,7 +124,7 @@ def _minimise(
         and model.density(events.x[:: len(events.x) // 5000 + 1], values).min() <= 0
     ):
         fault = "the model is not positive at every event"
-    if not fault and len(model.components) > 1 and minuit.errors["signal_yield"] > events.total:
+    if not fault and is_sum and minuit.errors["signal_yield"] > events.total:
         fault = "the events cannot tell the signal's shape from the background's"
     if fault:
         at_limits = f" At a limit: {', '.join(limited)}." if limited else ""
@@ -136,7 +140,7 @@ def _minimise(
 
 def _in_range(events: Events, bounds: Interval, what: str) -> Events:
     inside = events.where(is_inside(events.x, bounds)).in_order()
-    if len(inside.x) < FEWEST_EVENTS:
+    if len(inside.x) < _FEWEST_EVENTS:
         finite = events.x[np.isfinite(events.x)]
         spread = f" The selected ones span {finite.min():.6g} to {finite.max():.6g}." if len(finite) else ""
         raise FitFailed(
@@ -152,36 +156,60 @@ def fit_simulation(spec: Fit, events: Events) -> Fitted:
     model, inside = Model({"signal": spec.signal}, spec.range), _in_range(events, spec.range, "simulated")
     lower, middle, upper = np.quantile(inside.x, [0.25, 0.5, 0.75])
     hints = {"mean": middle, "sigma": (upper - lower) / 1.35}
+    # A mean or sigma that the analysis fixes is the data's. Forced on the simulation, it would bend the tails.
+    given = {name: choice for name, choice in spec.signal.given.items() if name not in _CORE}
     try:
-        return _minimise(model, inside, spec.signal.given, hints, needs_errors=False)
+        return _minimise(model, inside, given, hints, needs_errors=False)
     except FitFailed as error:
         raise FitFailed(f"the fit to simulation {error}") from None
+
+
+def _stands_out(fitted: Fitted, spec: Fit) -> bool:
+    """By the likelihood ratio to background alone. Yield over error would pass a broad peak that is the background."""
+    events, model = fitted.events, Model({"background": spec.background}, spec.range)
+    few = events.thinned(_THINNED) if len(events.x) > 2 * _THINNED else events
+    try:
+        alone = _minimise(model, few, spec.background.given, {"background_yield": events.total}, needs_errors=False)
+    except FitFailed:
+        return fitted.significance >= _CLEAR_ABOVE
+    worse, better = (Likelihood(fit.model, events)(np.array([*fit.values.values()])) for fit in (alone, fitted))
+    return fitted.significance > 0 and 2 * (worse - better) >= _CLEAR_ABOVE**2
+
+
+def _with_simulated_shape(spec: Fit, model: Model, events: Events, simulated: Point) -> Fitted:
+    given = spec.signal.given | spec.background.given
+    shape = {name: simulated[name] for name in spec.signal.parameters}
+    tails, core = {name: shape[name] for name in shape if name not in _CORE}, [n for n in _CORE if n not in given]
+    failure = None
+    try:
+        free = _minimise(model, events, tails | given, shape)
+        if not core or (free.significance >= _CLEAR_ABOVE and _stands_out(free, spec)):
+            return free
+    except FitFailed as error:
+        failure = error
+    fitted = _minimise(model, events, shape | given, shape)
+    if failure and fitted.significance >= 2 * _CLEAR_ABOVE:
+        raise failure
+    fitted.warnings.append(f"The peak is too small to measure, so the simulation gives its {' and '.join(core)} too.")
+    return fitted
 
 
 def fit_data(spec: Fit, events: Events, simulated: Point | None = None) -> Fitted:
     """Signal and background. The tails are the `simulated` ones, unless the analysis gives them."""
     model = Model({"signal": spec.signal, "background": spec.background}, spec.range)
-    inside, given = _in_range(events, spec.range, "data"), spec.signal.given | spec.background.given
+    inside = _in_range(events, spec.range, "data")
     if simulated is None:
-        fitted = _minimise(model, inside, given, {})
-        if fitted.significance < 3 and fitted.errors.keys() & set(_CORE):
-            fitted.warnings.append(
-                "There is no clear peak: with a free mean or sigma, the signal may be a fluctuation."
-            )
-        return fitted
-    shape = {name: simulated[name] for name in spec.signal.parameters}
-    tails = {name: value for name, value in shape.items() if name not in _CORE}
-    free_core = None
-    try:
-        free_core = _minimise(model, inside, tails | given, shape)
-        if free_core.significance >= _FREE_THE_CORE_ABOVE or given.keys() >= set(_CORE):
-            return free_core
-    except FitFailed as error:
-        failure = error
-    fitted = _minimise(model, inside, shape | given, shape)
-    if free_core is None and fitted.significance >= 2 * _FREE_THE_CORE_ABOVE:
-        raise failure
-    fitted.warnings.append("The peak is too small to measure, so its mean and sigma are fixed from simulation too.")
+        fitted = _minimise(model, inside, spec.signal.given | spec.background.given, {})
+    else:
+        fitted = _with_simulated_shape(spec, model, inside, simulated)
+    searched = [name for name in _CORE if name in fitted.errors and (simulated is None or name in spec.signal.given)]
+    if searched and not _stands_out(fitted, spec):
+        fitted.warnings.append("There is no clear peak: with a free mean or sigma, the signal may be a fluctuation.")
+    mean, reach = fitted.values["mean"], 2 * fitted.values["sigma"] + fitted.values.get("width", 0)
+    if (under := int(inside.binned(np.array([mean - reach, mean + reach]), 0)[0])) < _FEWEST_UNDER_THE_PEAK:
+        fitted.warnings.append(
+            f"Only {under} candidates lie under the peak: too few to take a significance or a limit from the error."
+        )
     return fitted
 
 

@@ -8,17 +8,14 @@ from scipy import special
 from contrib.query.arrays import Array
 from tasks.hep.physics.fitting import Fitted
 
-POOR_BELOW = 1e-3
+_POOR_BELOW = 1e-3
 """The p-value under which a test is flagged."""
 _FEWEST_EXPECTED = 5
 
 
 def chi2_test(chi2: float, ndf: int) -> dict[str, Any]:
-    return {"chi2": float(chi2), "ndf": ndf, "p_value": float(special.chdtrc(ndf, chi2)) if ndf > 0 else None}
-
-
-def is_poor(test: dict[str, Any]) -> bool:
-    return test["p_value"] is not None and test["p_value"] < POOR_BELOW
+    p_value = float(special.chdtrc(ndf, chi2)) if ndf > 0 else None
+    return {"chi2": float(chi2), "ndf": ndf, "p_value": p_value, "poor": p_value is not None and p_value < _POOR_BELOW}
 
 
 def _pooled_chi2(observed: Array, expected: Array, variance: Array) -> tuple[float, int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tasks.hep import trees
 from tasks.hep.physics import goodness, toy
-from tasks.hep.physics.events import count_by_category, is_inside, is_outside
+from tasks.hep.physics.events import count_by_category, is_inside
 from tasks.hep.physics.fitting import Fitted, fit_data, fit_sidebands, fit_simulation
 from tasks.hep.physics.likelihood import Events
 from tasks.hep.physics.tally import Row
@@ -44,7 +44,7 @@ def summary(fitted: Fitted, spec: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
     """What is published of a fit, and what its plot needs."""
     test, picture = goodness.compare(fitted, spec.bins)
     warnings = list(fitted.warnings)
-    if goodness.is_poor(test):
+    if test["poor"]:
         warnings.append(f"The fit is poor: chi2/ndf = {test['chi2']:.1f}/{test['ndf']}, p = {test['p_value']:.2g}.")
     found = {
         "converged": True,
@@ -54,7 +54,7 @@ def summary(fitted: Fitted, spec: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
             name: {"value": value, "error": fitted.errors.get(name, 0.0)} for name, value in fitted.values.items()
         },
         "fixed": [name for name in fitted.values if name not in fitted.errors],
-        "goodness_of_fit": test | {"poor": goodness.is_poor(test)},
+        "goodness_of_fit": test,
         "warnings": warnings,
     }
     return found, picture
@@ -70,14 +70,14 @@ def toy_truth(data: str, spec: Fit, *, blind: bool) -> dict[str, float]:
     return {"signal_yield": signal, "background_yield": background, **toy.TRUTH}
 
 
-def spectrum(name: str, data: str, simulation: str | None, spec: Fit, hidden: Interval | None) -> dict[str, Any] | None:
+def spectrum(name: str, data: str, simulation: str | None, spec: Fit, blind: bool) -> dict[str, Any] | None:
     """One variable in sWeighted data, or while blind in the sidebands, and in simulation scaled to the same area."""
 
     def weighed(path: str, *, is_data: bool) -> Events:
         masses, values = events_in([path], spec.observable), trees.column(path, name)
         weights = np.where(is_inside(masses.x, spec.range), 1.0 if masses.weights is None else masses.weights, 0)
-        if is_data:
-            weights *= is_outside(masses.x, hidden) if hidden else trees.column(path, SWEIGHT)
+        if is_data and not blind:
+            weights *= trees.column(path, SWEIGHT)
         return Events(values, weights).where(np.isfinite(values) & np.isfinite(weights) & (weights != 0)).in_order()
 
     samples = {"data": weighed(data, is_data=True)} | ({"mc": weighed(simulation, is_data=False)} if simulation else {})

@@ -4,27 +4,25 @@ import numpy as np
 
 from contrib.query.arrays import Array
 from tasks.hep import trees
-from tasks.hep.physics.events import is_among, is_outside, losers, repeated
-from tasks.hep.schema import EVENT, Interval
+from tasks.hep.physics.events import is_among, losers, repeated
+from tasks.hep.schema import EVENT
 
 
-def _counts(keys: Array) -> dict[str, int]:
+def _keys_in_order(path: str) -> Array:
+    keys = trees.column(path, EVENT, np.uint64)
     keys.sort()
+    return keys
+
+
+def count(path: str) -> dict[str, int]:
+    keys = _keys_in_order(path)
     extra = int(np.count_nonzero(keys[1:] == keys[:-1]))
     return {"events": len(keys) - extra, "events_with_several": len(repeated(keys)), "extra_candidates": extra}
 
 
-def count(path: str, observable: str, hidden: Interval | None) -> dict[str, int]:
-    """Candidates in a hidden window are left out: signal has more of them to an event than background has."""
-    keys = trees.column(path, EVENT, np.uint64)
-    return _counts(keys[is_outside(trees.column(path, observable), hidden)] if hidden else keys)
-
-
 def surplus(path: str, observable: str, ranked_by: str | None, *, highest: bool) -> Array:
     """The rows to drop so that each event keeps one candidate."""
-    keys = trees.column(path, EVENT, np.uint64)
-    keys.sort()
-    if not len(shared := repeated(keys)):
+    if not len(shared := repeated(_keys_in_order(path))):
         return np.zeros(0, int)
     names = {EVENT, observable, ranked_by or observable}
     chunks = [chunk.where(is_among(chunk[EVENT], shared)) for chunk in trees.chunks_of(path, names)]

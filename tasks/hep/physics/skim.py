@@ -1,6 +1,7 @@
 """One stage's pass over one file: its cuts, a chunk at a time, carrying on the branches that later stages read."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from contrib.errors import UserError
 from contrib.query.arrays import Array
 from contrib.query.expression import Expression
-from contrib.query.files import Chunk, Table, open_table
+from contrib.query.files import Chunk, NoTable, Table, open_table
 from contrib.query.schema import Column, Schema
 from tasks.hep import trees
 from tasks.hep.physics import events
@@ -45,9 +46,7 @@ def opened(path: str, recipe: Recipe, *, is_source: bool) -> Iterator[View | Non
     with contextlib.ExitStack() as closing:
         try:
             table = closing.enter_context(open_table(path, recipe.tree if is_source else None))
-        except UserError as error:
-            if not str(error).endswith(("(0 bytes).", "holds no TTree or RNTuple.")):
-                raise
+        except NoTable:
             table = None
         yield View(table, recipe, is_source=is_source) if table and table.entries else None
 
@@ -141,16 +140,19 @@ def skim(
             return [start] * first + rows
         cuts = [Bound(Formula(cut, True), recipe, view.schema) for cut in recipe.cuts[stage]]
         counter, onward = _Counter(recipe, view.schema), carried(view, stage, kindred)
+        hidden, observable = recipe.hidden_by(stage), Bound(Formula(recipe.observable), recipe, view.schema)
 
         def passing(chunk: Chunk) -> Chunk:
             counter.count(start, counter.weighed(chunk))
-            for cut, row in zip(cuts, rows, strict=False):
-                inputs = cut.inputs(chunk)
-                row.nan += _with_nan(inputs.values(), chunk.rows)
-                chunk = chunk.where(cut.expression.mask(inputs))
+            for cut, row in itertools.zip_longest(cuts, rows):
+                if cut:
+                    inputs = cut.inputs(chunk)
+                    row.nan += _with_nan(inputs.values(), chunk.rows)
+                    chunk = chunk.where(cut.expression.mask(inputs))
+                # Not before the cuts, which the observable may need, and not after the count, which would tell.
+                if hidden and row is rows[-1]:
+                    chunk = chunk.where(events.is_outside(observable.values(chunk), hidden))
                 counter.count(row, chunk)
-            if not cuts:
-                counter.count(rows[0], chunk)
             return chunk
 
         names = onward.union(counter.branches, *(cut.branches for cut in cuts), [] if first else [ENTRY])

@@ -46,6 +46,8 @@ class Tally(msgspec.Struct):
     inputs: dict[str, str | None] = {}
     multiples: dict[str, dict[str, int] | None] = {}
     """By year."""
+    empty: list[str] = []
+    """The files with no candidates at all."""
     warnings: list[str] = []
 
     @staticmethod
@@ -64,6 +66,7 @@ class Tally(msgspec.Struct):
         for tally in tallies:
             total.inputs |= tally.inputs
             total.multiples |= tally.multiples
+            total.empty += tally.empty
             total.warnings += tally.warnings
             for category, own in tally.rows.items():
                 rows.setdefault(category, []).append(own)
