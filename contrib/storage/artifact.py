@@ -12,8 +12,9 @@ from contrib.engine import attempt, stamps
 from contrib.engine.artifacts import ABSENT, Artifact, Look
 from contrib.engine.journal import Hash, Journal
 from contrib.engine.naming import digest_of
+from contrib.engine.secrecy import masked_urls
 from contrib.errors import UserError
-from contrib.storage import catalogue, copies, listing, servers, transfer
+from contrib.storage import catalogue, copies, listing, servers, transfer, urls
 from contrib.storage.store import Entry, Missing, Unfinished
 
 FORMAT = 1
@@ -32,9 +33,9 @@ class _Note(NamedTuple):
 class RemoteArtifact(Artifact):
     tracked = True
 
-    def __init__(self, name: str, target: Any, *, external: bool = False) -> None:
-        super().__init__(name, target)
-        self._external = external
+    def __init__(self, url: str, target: Any, *, external: bool = False) -> None:
+        super().__init__(masked_urls(url) if urls.is_web(url) else url, target)  # the journal holds no signature
+        self._url, self._external = url, external
         self._local = self._published = ""
         self._parts: list[str] = []
         self._sum: tuple[list[Entry], Entry] | None = None
@@ -47,15 +48,15 @@ class RemoteArtifact(Artifact):
         return bool(self.target.exists()) if attempt.current else self._entry() is not None
 
     def expire(self) -> None:
-        catalogue.of(self.name).doubt(self.name)
+        catalogue.of(self._url).doubt(self._url)
 
     def _entry(self) -> Entry | None:
         """An unfinished folder is an output still to be made, or an input that cannot be used."""
-        known = catalogue.of(self.name)
-        if (entry := known.entry(self.name)) is None or not entry.is_folder:
+        known = catalogue.of(self._url)
+        if (entry := known.entry(self._url)) is None or not entry.is_folder:
             return entry
         try:
-            return self._summed(known.listed(self.name, "beneath", lambda: listing.files_in(self.name)))
+            return self._summed(known.listed(self._url, "beneath", lambda: listing.files_in(self._url)))
         except Missing:
             return None
         except Unfinished:
@@ -67,7 +68,7 @@ class RemoteArtifact(Artifact):
         if self._sum is None or self._sum[0] is not files:
             stamp = stamps.combined({file.location: file.stamp for file in files})
             size, modified = sum(file.size for file in files), sum(file.modified for file in files)
-            self._sum = files, Entry(self.name, size, stamp, True, modified)
+            self._sum = files, Entry(self._url, size, stamp, True, modified)
         return self._sum[1]
 
     def look(self, journal: Journal) -> Look:
@@ -76,12 +77,12 @@ class RemoteArtifact(Artifact):
         # What we uploaded is known by its digest, so that an identical rerun stops the cascade on any server.
         if content := _content_if_ours(entry, journal):
             return content, None
-        return digest_of([self.name, entry.stamp]), entry.modified  # many files share a size and a second
+        return digest_of([self._url, entry.stamp]), entry.modified  # many files share a size and a second
 
     def stage(self, tag: str) -> Any:
         assert attempt.current
         staged = copy.copy(self.target)
-        self._local = staged.path = staged.staged_at = copies.of(attempt.current).to_write(self.name)
+        self._local = staged.path = staged.staged_at = copies.of(attempt.current).to_write(self._url)
         if getattr(staged, "directory", False):
             os.mkdir(self._local)
         elif getattr(staged, "marker", False):
@@ -90,10 +91,10 @@ class RemoteArtifact(Artifact):
 
     def seal(self, tag: str) -> str | None:
         if not os.path.exists(self._local):
-            raise UserError(f"it returned without writing {self.name}. Write to its local_path(), or use its open().")
+            raise UserError(f"it returned without writing {self._url}. Write to its local_path(), or use its open().")
         with ThreadPoolExecutor(1) as beside:
             hashed = beside.submit(_contents, self._local)
-            sent = transfer.send(self._local, self.name, tag)
+            sent = transfer.send(self._local, self._url, tag)
             return json.dumps([FORMAT, *_Note(*hashed.result(), sent, self._send_sidecars(tag))])
 
     def _send_sidecars(self, tag: str) -> dict[str, Any]:
@@ -101,7 +102,7 @@ class RemoteArtifact(Artifact):
         assert attempt.current
         (home, own), sent = os.path.split(self._local), {}
         for name in os.listdir(home):
-            path, url = f"{home}/{name}", f"{self.name.rpartition('/')[0]}/{name}"
+            path, url = f"{home}/{name}", f"{self._url.rpartition('/')[0]}/{name}"
             is_sidecar = name.startswith(os.path.splitext(own)[0] + ".") and url not in attempt.current.order.outputs
             if is_sidecar and os.path.isfile(path):
                 sent[url] = transfer.send(path, url, tag)
@@ -111,7 +112,7 @@ class RemoteArtifact(Artifact):
     def _note(self, sealed: str) -> _Note:
         version, *fields = json.loads(sealed)
         if version != FORMAT:
-            raise UserError(f"{self.name} was uploaded by another version of greenpipe. Run again.")
+            raise UserError(f"{self._url} was uploaded by another version of greenpipe. Run again.")
         return _Note(*fields)
 
     def publish_sidecars(self, tag: str, sealed: str, is_taken: Callable[[str], bool]) -> None:
@@ -126,34 +127,34 @@ class RemoteArtifact(Artifact):
         if note.names is not None:
             self._parts = note.names
             self._check_replaceable(note.names, journal)
-        entry = transfer.commit(self.name, tag, note.sent) or transfer.existing(self.name)
+        entry = transfer.commit(self._url, tag, note.sent) or transfer.existing(self._url)
         self._published = tag
-        catalogue.of(self.name).note(self.name, entry)
-        entry = self._summed(listing.files_in(self.name)) if entry.is_folder else entry
-        journal.add(Hash(self.name, entry.size, _number(entry.stamp), 0, note.content))
+        catalogue.of(self._url).note(self._url, entry)
+        entry = self._summed(listing.files_in(self._url)) if entry.is_folder else entry
+        journal.add(Hash(self._url, entry.size, _number(entry.stamp), 0, note.content))
         return note.content
 
     def _check_replaceable(self, names: list[str], journal: Journal) -> None:
         """A mistyped folder in a shared bucket, or a file that somebody has added to ours, must not be wiped out."""
-        there = listing.stat(self.name)
+        there = listing.stat(self._url)
         if not there or not there.is_folder:
             return
         with contextlib.suppress(Unfinished):  # the run that left it so had checked
-            files = listing.files_in(self.name)
-            others = {file.location[len(self.name) :] for file in files}.difference(names)
+            files = listing.files_in(self._url)
+            others = {file.location[len(self._url) :] for file in files}.difference(names)
             if others and not _content_if_ours(self._summed(files), journal):
                 raise UserError(
-                    f"{self.name} is not as a task here left it, and replacing it would lose {min(others)[1:]}. "
+                    f"{self._url} is not as a task here left it, and replacing it would lose {min(others)[1:]}. "
                     "Move or remove that, or write elsewhere."
                 )
 
     def discard(self, tag: str) -> None:
         # S3 cannot tell one attempt's unfinished upload from the next one's, and a finished one leaves nothing.
-        if not servers.store_for(self.name).is_flat:
-            transfer.discard(self.name, tag)
+        if not servers.store_for(self._url).is_flat:
+            transfer.discard(self._url, tag)
         elif tag != self._published:
             for part in ("", *self._parts):  # MinIO finds an upload only by its whole name
-                transfer.discard(self.name + part, tag)
+                transfer.discard(self._url + part, tag)
 
 
 def _contents(path: str) -> tuple[str, list[str] | None]:

@@ -18,7 +18,7 @@ from contrib.engine import stamps
 from contrib.errors import UserError
 from contrib.storage import listing, servers, urls
 from contrib.storage.settings import storage
-from contrib.storage.store import UNFINISHED, Entry, Handle, Range, ServerError, Store, folder_entry
+from contrib.storage.store import UNFINISHED, Changed, Entry, Handle, Range, ServerError, Store, folder_entry
 
 _PART = 16 << 20
 _MOST_PARTS = 10_000
@@ -111,7 +111,7 @@ class S3Store(Store):
         if code == "NoSuchBucket":
             return ServerError(f"{self.server}: there is no such bucket at {self.system.s3.meta.endpoint_url}.")
         if status == 412:
-            return UserError(f"{url} changed while it was being read. Run again.")
+            return Changed.at(url)
         if status == 404 and code != "NoSuchUpload":
             return FileNotFoundError()
         if isinstance(error, faults.SSLError):

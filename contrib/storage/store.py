@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
+from contrib.engine.secrecy import masked_urls
 from contrib.engine.stamps import STAGING_PREFIX
 from contrib.errors import UserError
 
@@ -40,7 +41,14 @@ def is_staged(location: str) -> bool:
     return f"/{STAGING_PREFIX}" in location
 
 
-class Missing(UserError, FileNotFoundError):
+class _Unsigned(UserError):
+    """A message that may quote a signed URL."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked_urls(message))
+
+
+class Missing(_Unsigned, FileNotFoundError):
     """No such file or folder."""
 
 
@@ -48,7 +56,15 @@ class Unfinished(UserError):
     """A folder holds only some of its files."""
 
 
-class ServerError(UserError):
+class Changed(_Unsigned):
+    """A file was replaced under its reader."""
+
+    @classmethod
+    def at(cls, url: str) -> "Changed":
+        return cls(f"{url} changed while it was being read. Run again.")
+
+
+class ServerError(_Unsigned):
     """The server refuses the login or cannot be reached. That holds for all of its files, so it is said once."""
 
 

@@ -8,9 +8,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from contrib.errors import UserError
 from contrib.storage import servers
-from contrib.storage.store import Entry, Handle, Range, Store
+from contrib.storage.store import Changed, Entry, Handle, Range, Store
 
 BLOCK = 8 << 20
 _GAP = 16 << 10
@@ -47,7 +46,7 @@ class RemoteFile(io.RawIOBase):
         if self._interrupted:
             now = store.stat(self.name)
             if not now or now.stamp != self.entry.stamp:
-                raise UserError(f"{self.name} changed while it was being read. Run again.")
+                raise Changed.at(self.name)
         return store.handle(self.entry)
 
     def _drop(self, handle: Handle) -> None:

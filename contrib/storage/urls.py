@@ -9,6 +9,7 @@ from contrib.errors import UserError
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]*://[^/]*)(.*)", re.DOTALL).fullmatch
 _QUERY = re.compile(r"\?[\w.-]+=.*")
+_WITH_PORT = re.compile(r".*(:\d+|\])").fullmatch
 _TOKEN = re.compile(r"[?&](authz|access_token|private_token)=", re.IGNORECASE).search
 WILDCARD = re.compile(r"[*?]|\[.+\]")
 
@@ -23,18 +24,28 @@ def split(url: str) -> tuple[str, str]:
     if not match:
         raise UserError(f"{url} is not a URL.")
     scheme, _, host = match[1].partition("://")
+    if (":" in host or "@" in host or "?" in url) and scheme != "repo":
+        _refuse_secrets(url, scheme.lower(), host)
+    return f"{scheme.lower()}://{host}", match[2]
+
+
+def _refuse_secrets(url: str, scheme: str, host: str) -> None:
     login, _, place = host.rpartition("@")
-    if (":" in login and scheme != "repo") or (login and is_web(url)):  # on the web, a lone name is a token
+    if ":" in login or (login and is_web(url)):  # on the web, a lone name is a token
         raise UserError(
             f"{scheme}://{place}: a password in a URL would be written to logs and records. "
             "Use ~/.netrc for HTTP, or a key for SFTP."
         )
-    if "?" in url and _TOKEN(url):
+    if ":" in place and (scheme == "s3" or not _WITH_PORT(place)):  # or a password with a slash
+        raise UserError(
+            f"{scheme}://...: there is a colon in its "
+            + ("bucket's name. Logins and servers go in AWS_* variables." if scheme == "s3" else "host, but no port.")
+        )
+    if _TOKEN(url):
         raise UserError(
             f"{scheme}://{place}: a token in a URL would be written to logs and records. "
             "Put it in BEARER_TOKEN, and for HTTPS list the host in [storage] token_hosts."
         )
-    return f"{scheme.lower()}://{host}", match[2]
 
 
 def is_web(url: str) -> bool:

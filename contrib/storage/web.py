@@ -16,7 +16,7 @@ from fsspec.implementations.http import HTTPFileSystem
 from contrib.errors import UserError
 from contrib.storage import credentials, servers, urls
 from contrib.storage.settings import listed, storage
-from contrib.storage.store import Entry, Handle, Range, ServerError, Store, stat_entry
+from contrib.storage.store import Changed, Entry, Handle, Range, ServerError, Store, stat_entry
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ class _Page(Handle):
     async def _take(self, response: Any) -> bytes:
         kind, _, known = self._entry.stamp.partition(":")
         if kind == "etag" and response.headers.get("ETag") not in (None, known.partition(":")[2]):
-            raise UserError(f"{self._entry.location} changed while it was being read. Run again.")
+            raise Changed.at(self._entry.location)
         if response.status != 200:
             self._has_ranges = True
             return bytes(await response.read())

@@ -114,6 +114,8 @@ def test_an_object_replaced_under_its_reader_is_never_mixed_with_the_old_one(pla
         ("https://me:hunter2@127.0.0.1/x", "^https://127.0.0.1: a password in a URL"),
         ("https://hunter2@127.0.0.1/x", "^https://127.0.0.1: a password in a URL"),
         ("root://127.0.0.1//x?authz=hunter2", "^root://127.0.0.1: a token in a URL"),
+        ("s3://id:hunter/2@bucket/x", r"^s3://\.\.\.: there is a colon in its bucket"),
+        ("sftp://me:hunter/2@127.0.0.1/x", r"^sftp://\.\.\.: there is a colon in its host"),
         ("s3://data*/x", "wildcard cannot stand"),
     ],
 )

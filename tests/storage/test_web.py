@@ -106,3 +106,15 @@ def test_https_inputs(site, flow, project):
     assert site.logins[-1] == "Bearer secret"
     [line] = flow.run("Fetch", "--to", project.env["SITE"] + "/made", ok=False).text.splitlines()
     assert "can only be read" in line
+
+
+def test_a_url_s_signature_is_kept_out_of_errors_and_the_journal(site, flow, project):
+    site.files = {"/a?X-Amz-Signature=hunter2": b"one\n"}
+    project.env["SITE"] = site.url
+    flow.define(FETCH.replace('"/x%20y.txt?v=1", "/x%20y.txt?v=2"', '"/a?X-Amz-Signature=hunter2",'))
+    flow.run("Fetch")
+    assert not flow.ran("Fetch")
+    assert project.read("fetched") == "one\na\n"
+    assert "hunter2" not in project.read(".greenpipe/journal")
+    with pytest.raises(UserError, match=r"/b\?sig=\*\*\* does not exist"):
+        access.read_bytes(f"{site.url}/b?sig=hunter2")
