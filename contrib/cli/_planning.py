@@ -21,7 +21,9 @@ module_option = click.option("--module", default="tasks", show_default=True, hel
 
 def luigi_arguments(module: str, arguments: Sequence[str]) -> list[str]:
     sys.path.insert(0, os.getcwd())
-    module = module.removesuffix(".py")
+    module = os.path.relpath(module or ".").removesuffix(".py").replace(os.sep, ".")  # as a shell completes it
+    if module.startswith("."):
+        raise UserError("--module takes a file in or below this folder, or the name of an installed module.")
     try:
         __import__(module)
     except ModuleNotFoundError as error:

@@ -15,7 +15,7 @@ _BY_ENDING = {".svg": "svg", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot", "":
 @module_option
 @click.option("--stages", is_flag=True, help="One box for each family, instead of one for each task.")
 @click.option("--format", "form", type=click.Choice(list(_FORMATS)), help="By default from the output's name, or dot.")
-@click.option("--output", "-o", type=click.File("w", lazy=True), default="-", help="A file to write.")
+@click.option("--output", "-o", type=click.File("w", "utf-8", lazy=True), default="-", help="A file to write.")
 @task_and_flags
 def graph(module: str, stages: bool, form: str | None, output: TextIO, arguments: tuple[str, ...]) -> None:
     """Draw the graph above a task, coloured by state."""

@@ -341,7 +341,7 @@ class Session:
             run = Run(self._run, command_line(), roots, self._began, time.time(), complete)
             drop_settled_failures(journal, run, self._nodes)
             if self._claim.held or (self._nodes and is_news(journal, run)):
-                record_shape(journal, run, self._nodes)
+                record_shape(self._plan, run, self._nodes)
                 journal.add(run)
             if self._claim.held or self._settings.accept_existing or os.access(journal.folder, os.W_OK):
                 journal.compact()

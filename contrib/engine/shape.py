@@ -1,13 +1,14 @@
 """What tasks' own records cannot say about a run's graph, kept in the journal for the report."""
 
+from contrib.engine.freshness import Plan
 from contrib.engine.graph import Kind, Node, State
-from contrib.engine.journal import Journal, Members, Run
+from contrib.engine.journal import Members, Run
 from contrib.engine.secrecy import fit_to_share
 
 _OBSTACLES_KEPT = 10
 
 
-def record_shape(journal: Journal, run: Run, nodes: list[Node]) -> None:
+def record_shape(plan: Plan, run: Run, nodes: list[Node]) -> None:
     needs: dict[str, set[str]] = {}
     wrappers: dict[Node, None] = {}
     for node in nodes:
@@ -28,7 +29,5 @@ def record_shape(journal: Journal, run: Run, nodes: list[Node]) -> None:
         inner = {dep for dep in wrapper.deps if dep.kind is Kind.WRAPPER} - seen
         seen |= inner
         queue += inner
-        stamps = {name: stamp for dep in wrapper.deps for name, stamp in dep.provided or ()}
-        provided = [(item.name, stamps.get(item.name)) for dep in wrapper.deps for item in dep.provides]
-        if journal.members.get(wrapper.key) != (members := Members(wrapper.key, provided)):
-            journal.add(members)
+        if plan.journal.members.get(wrapper.key) != (members := Members(wrapper.key, plan.inputs(wrapper))):
+            plan.journal.add(members)

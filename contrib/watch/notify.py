@@ -51,10 +51,16 @@ def take_section() -> dict[str, Any]:
     config = luigi.configuration.get_config()
     if not isinstance(config, luigi.configuration.LuigiConfigParser):
         return dict(config.data.pop("notify", {}))
-    # Raw, because URLs are full of %, and the parser's complaint would quote them.
-    items = config.items("notify", raw=True) if config.has_section("notify") else []
-    config.remove_section("notify")
-    return {name: text for name, text in items if name not in config.defaults()}
+    taken = {}
+    for section in [name for name in config.sections() if name.strip().lower().startswith("notif")]:
+        # Raw, because URLs are full of %, and the parser's complaint would quote them.
+        items = {
+            key.lower(): text for key, text in config.items(section, raw=True) if config.defaults().get(key) != text
+        }
+        if section == "notify" or "urls" in items:  # [Notify] may also be a task's section
+            config.remove_section(section)
+            taken.update(items)
+    return taken
 
 
 def _mistake(section: dict[str, Any], when: str, timeout: str) -> str:

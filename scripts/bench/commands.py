@@ -1,12 +1,13 @@
-"""The greenpipe commands that look at a finished project, on the engine benchmark's graph with one input changed."""
+"""The commands that look at a finished project, on the engine benchmark's graph and 200 results, one input changed."""
 
-from engine import OURS, Work
+from engine import STAGES, Work
 from harness import main, timed
 
 MERGE = ["--module", "flow", "Merge"]
 COMMANDS = [
     ["status"],
     ["why", *MERGE],
+    ["why", *MERGE, "--until", "C"],
     ["graph", *MERGE, "--stages"],
     ["graph", *MERGE],
     ["graph", *MERGE, "--format", "svg"],
@@ -18,18 +19,38 @@ COMMANDS = [
     ["clean", "--orphans"],
     ["report"],
 ]
+PLOTS = """
+class Plot(Task):
+    i = luigi.IntParameter()
+
+    def requires(self):
+        return Merge()
+
+    def output(self):
+        return luigi.LocalTarget(f"results/{self.i}.txt")
+
+    def run(self):
+        self.shell("echo {i} > {output}")
+
+class Plots(luigi.WrapperTask):
+    def requires(self):
+        return [Plot(i) for i in range(200)]
+"""
+"""The report traces each of these results back through every task."""
 REMOVALS = [["clean", "B", "--yes"], ["clean", "--logs", "0", "--orphans", "--yes"]]
 
 
 def _time_each(files: int, repeat: int) -> None:
     work = Work("commands", files)
-    work.time(OURS)
+    (work.folder / "flow.py").write_text(STAGES + PLOTS)
+    work.time(["luigi", "--module", "flow", "Plots"])
     work.edit()
     for words in [*COMMANDS, *REMOVALS]:
         times = 1 if words in REMOVALS else repeat
         timing = timed(["greenpipe", *words], work.folder, env={"N": str(files)}, repeat=times)
         print(
-            f"{3 * files + 1:,} tasks, {' '.join(words)}: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB", flush=True
+            f"{3 * files + 201:,} tasks, {' '.join(words)}: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB",
+            flush=True,
         )
 
 

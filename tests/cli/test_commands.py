@@ -32,7 +32,7 @@ def test_the_installed_tasks_never_stand_in_for_the_users_own(project):
 
 
 def test_why_names_exactly_what_changed(started):
-    assert "Summary() is up to date" in started.greenpipe("why", "Summary").stdout
+    assert "Summary() is up to date" in started.greenpipe("why", "--module", "./tasks.py", "Summary").stdout
     started.edit("config.yml", "title: Values", "title: Numbers")
     started.write("raw/2012/1.txt", "99\n")
     started.edit("tasks.py", "total = 0", "total = 1")

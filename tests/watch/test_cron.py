@@ -103,6 +103,7 @@ def test_a_failure_or_a_crash_exits_non_zero_says_why_and_sends_one_message(flow
     assert "s3cret" not in log_of(flow.project)
 
 
+@pytest.mark.slow
 def test_an_entry_that_cannot_start_or_never_ends_says_so(flow, webhook, tmp_path):
     project, settings = flow.project, f"[notify]\nurls = json://{webhook.place}/\n"
     project.write("luigi.cfg", settings)

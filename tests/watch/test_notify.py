@@ -131,7 +131,7 @@ def test_a_wrong_setting_is_named(section, complaint):
 
 def test_a_wrong_setting_stops_the_run_and_is_itself_reported(flow, webhook):
     flow.define(FLOW)
-    flow.project.write("luigi.cfg", f"[notify]\nurls = json://{webhook.place}/\nwhen = allways\n")
+    flow.project.write("luigi.cfg", f"[Notifications]\nURLs = json://{webhook.place}/\nwhen = allways\n")
     assert "Did you mean 'always'" in flow.run("Parts", ok=False).stderr
     assert "Did you mean 'always'" in webhook.messages[0]["message"]
 

@@ -170,6 +170,51 @@ def test_a_result_is_not_credited_to_inputs_made_after_it(study):
     assert "could not be loaded, and so not compared" in section(text, "results")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("between", ["Wrapper", "Outer", "Many", "Silent"])
+def test_a_reader_that_was_left_behind_is_out_of_date(flow, between):
+    flow.define(f"""
+        class Many(Task):
+            def requires(self):
+                return File("raw")
+
+            def output(self):
+                return [luigi.LocalTarget(f"parts/{{number}}") for number in range(40)]
+
+            def run(self):
+                for part in self.output():
+                    write(part, read(self.input()))
+
+        class Silent(Many):
+            def output(self):
+                return []
+
+        class Wrapper(luigi.WrapperTask):
+            def requires(self):
+                return Many()
+
+        class Outer(luigi.WrapperTask):
+            def requires(self):
+                return Wrapper(), File("flow.py")
+
+        class Reader(Step):
+            name = luigi.Parameter()
+
+            def requires(self):
+                return {between}()
+
+            def run(self):
+                write(self.output(), "")
+    """)
+    for name in ("old", "new"):
+        flow.project.write("raw", name)
+        flow.run("Reader", "--name", name)
+    shown = results(report(flow.project))
+    assert f"its input {between}() has been made again" in shown["out/Reader-old"]
+    assert "Out of date" not in shown["out/Reader-new"]
+    assert re.search(r"inputs? Digest (flow.py \w+ )?raw", shown["out/Reader-new"])
+
+
 def test_each_request_is_judged_by_its_own_module_and_keeps_its_missing_inputs(study):
     (study.project / "raw/3").rename(study.project / "kept")
     study.run("Select", "--index", "3", ok=False)

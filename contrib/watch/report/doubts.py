@@ -85,7 +85,7 @@ class _Inspector:
         for name in self._changed_settings(record):
             yield f"{name} has changed"
         for name, stamp in task.sources:
-            if name in self._ledger.makers:
+            if name in self._ledger.makers or name in self._ledger.tasks or name in self._journal.members:
                 yield f"its input {name} has been made again"
             elif "://" not in name and stamp not in ("exists", None) and self._stamp(name) not in (stamp, None):
                 yield f"its input {name} has changed"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from contrib.engine.fingerprint import SETTING
 from contrib.engine.journal import Journal, Record, Stamped
+from contrib.engine.naming import digest_of
 
 _LARGE_MERGE = 20
 
@@ -58,20 +59,29 @@ class Ledger:
         self.tasks = {record.key: Made(record, number) for number, record in enumerate(current)}
         self.makers = {name: self.tasks[record.key] for name, record in makers.items()}
         self._made = {stamped: task for task in self.tasks.values() for stamped in task.record.outputs}
+        self._joint_stamps = functools.cache(self._find_joint_stamps)
         for task in self.tasks.values():
             self._link(task)
         self._behind = functools.lru_cache(4)(lambda merged: _Ancestry(_ancestors(merged)))
 
+    def _find_joint_stamps(self, key: str) -> set[str]:
+        """What a reader would now record for a wrapper, or for a task with very many outputs or with none."""
+        if key in self.journal.members:
+            return {digest_of(self.journal.members[key].provided)}
+        record = self.tasks[key].record
+        return {digest_of(record.outputs), digest_of([("", f"{record.run} {record.usage.started}")])}
+
     def maker_of(self, stamped: Stamped) -> Made | None:
-        """The task that made this very content. One without outputs stands under its own key."""
-        return self._made.get(stamped) or self.tasks.get(stamped[0])
+        """The task that made this very content. One with a joint stamp stands under its own key."""
+        name, stamp = stamped
+        return self.tasks[name] if name in self.tasks and stamp in self._joint_stamps(name) else self._made.get(stamped)
 
     def _link(self, task: Made) -> None:
         record, members = task.record, self.journal.members
         queue = [*record.inputs, *(item for group in record.yields for one in group for item in one.inputs)]
         opened = set()
         for stamped in queue:
-            if stamped[0] not in members:
+            if stamped[0] not in members or stamped[1] not in self._joint_stamps(stamped[0]):
                 task.inputs.append(stamped)
                 if (maker := self.maker_of(stamped)) is None:
                     task.sources.append(stamped)
