@@ -4,7 +4,6 @@ import contextlib
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from contrib.engine import config, extensions, items, seeds, sources, staging
@@ -18,6 +17,7 @@ from contrib.engine.naming import ClassName, Packed, digest_of, log_name
 from contrib.engine.resources import Request
 from contrib.engine.settings import folder, greenpipe
 from contrib.engine.snapshot import SnapshotWriter
+from contrib.engine.sweeper import Sweeper
 from contrib.errors import UserError
 
 Seen = list[tuple[Node, Artifact, Look]]
@@ -73,8 +73,7 @@ class Publisher:
         self._plan, self._journal, self._settings, self._snapshots = plan, plan.journal, settings, snapshots
         self._logs, self._attempts = folder("logs", ""), 0
         self._state = folder("state")
-        self._leftovers: list[tuple[Artifact, str]] = []
-        self._sweeper = ThreadPoolExecutor(1)
+        self._sweeper = Sweeper()
         self._bulk_seen: list[tuple[Node, Seen]] = []
 
     def log_of(self, node: Node) -> str:
@@ -90,7 +89,7 @@ class Publisher:
 
     def see_yielded(self, job: Job) -> None:
         if len(job.unseen) > 1 or len(job.seen) > 1 or any(isinstance(item, Derived) for _, item, _ in job.seen):
-            self._sweep().result()  # a merge may list its inputs' folder
+            self._sweeper.sweep().result()  # a merge may list its inputs' folder
         job.seen_yielded.update({node.key: self._see([node]) for node in job.unseen})
         job.unseen = []
 
@@ -144,6 +143,8 @@ class Publisher:
             for extension in extensions.active:
                 order.job_environment.update(extension.job_environment())
         order.snapshot = self._snapshots.current()
+        if node.kind is Kind.OURS and job.cluster == "local" and len(node.outputs) == 1:
+            self._sweeper.hand_on(node.outputs[0], job.tag)
         return order
 
     @staticmethod
@@ -189,9 +190,7 @@ class Publisher:
                         staging.copy_linked(artifact.name, passing)
             if outcome.memoised:
                 items.settle(items.table_path(self._state, node.key), outcome.staged_as, keep=True)
-            self._leftovers += [(artifact, outcome.staged_as) for artifact in node.outputs]
-            if len(self._leftovers) >= 64:
-                self._sweep()
+            self._sweeper.add(node.outputs, outcome.staged_as)
         else:
             outputs = [(artifact.name, artifact.look(self._journal)[0]) for artifact in node.outputs]
         for artifact, sealed in zip(node.outputs, outcome.sealed or [""] * len(node.outputs), strict=False):
@@ -284,19 +283,8 @@ class Publisher:
         usage.memory, usage.walltime = usage.memory or request.memory, usage.walltime or request.walltime
         return usage
 
-    def _sweep(self) -> Future[None]:
-        """Remove staging folders in the background: on some file systems that waits for the disk."""
-        leftovers, self._leftovers = self._leftovers, []
-
-        def discard() -> None:
-            for artifact, tag in leftovers:
-                artifact.discard(tag)
-
-        return self._sweeper.submit(discard)
-
     def close(self) -> None:
-        self._sweep()
-        self._sweeper.shutdown()
+        self._sweeper.close()
 
     def abandon(self, job: Job, tag: str = "") -> None:
         """Remove all that an attempt wrote."""

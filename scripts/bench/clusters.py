@@ -3,6 +3,7 @@
 import os
 import pwd
 import signal
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -123,9 +124,9 @@ def peers() -> Path:
     return peer("workflows", "snakemake", "snakemake-executor-plugin-slurm", "law", "b2luigi", "htcondor")
 
 
-def merged(cluster: str, files: dict[str, str], command: list[object]) -> float:
+def merged(cluster: str, files: dict[str, str], command: list[object], jobs: int = JOBS) -> float:
     """The seconds that a command takes to run the tiny jobs and merge them, in a new folder."""
-    folder, env = fresh_folder("clusters"), service(cluster)
+    folder, env = fresh_folder("clusters"), service("sshd" if cluster == "ssh" else cluster)
     env |= {"PYTHONPATH": str(folder), "PATH": f"{os.environ['PATH']}:{peers()}", "LAW_HOME": str(folder / ".law")}
     env["LAW_CONFIG_FILE"] = str(folder / "law.cfg")
     (folder / "out").mkdir()
@@ -142,13 +143,13 @@ def merged(cluster: str, files: dict[str, str], command: list[object]) -> float:
         subprocess.run(["chown", "-R", f"{user.pw_name}:", folder], check=True)
         command = ["/usr/bin/setpriv", "--reuid", user.pw_uid, "--regid", user.pw_gid, "--clear-groups", *command]
     seconds = timed(command, folder, env=env).seconds
-    assert sorted(map(int, (folder / "merged.txt").read_text().split())) == list(range(JOBS))
+    assert sorted(map(int, (folder / "merged.txt").read_text().split())) == list(range(jobs))
     return seconds
 
 
-def ours(cluster: str) -> float:
-    command = ["luigi", "--module", "flow", "Merge", "--size", JOBS, "--cluster", cluster]
-    return sorted(merged(cluster, {"flow.py": OURS}, command) for _ in range(3))[1]
+def ours(cluster: str, *flags: object, jobs: int = JOBS, repeat: int = 3) -> float:
+    command = ["luigi", "--module", "flow", "Merge", "--size", jobs, "--cluster", cluster, *flags]
+    return statistics.median(merged(cluster, {"flow.py": OURS}, command, jobs) for _ in range(repeat))
 
 
 def with_law(cluster: str) -> float:
@@ -186,6 +187,20 @@ def htcondor() -> None:
     compare("200 tiny jobs on HTCondor", ours("htcondor"), "law", with_law("htcondor"), faster=8)
 
 
+def each_way() -> None:
+    ssh = ["--ssh-config-file", service("sshd")["SSH_TEST_CONFIG"]]
+    ways = {
+        "Slurm": ["slurm"],
+        "Slurm through a login node": ["slurm", "--slurm-login", "node1", *ssh],
+        "HTCondor": ["htcondor"],
+        "HTCondor with file transfer": ["htcondor", "--htcondor-transfer"],
+        "SSH": ["ssh", "--ssh-hosts", "node1:2 node2:2", *ssh],
+    }
+    for name, way in ways.items():
+        figures = (f"{jobs:,} jobs {ours(*way, jobs=jobs, repeat=1):.3g} s" for jobs in (2, JOBS, 10 * JOBS))
+        print(f"{name}: {'; '.join(figures)}", flush=True)
+
+
 def chain() -> None:
     folder, env = fresh_folder("clusters"), service("slurm") | {"PYTHONPATH": "."}
     (folder / "flow.py").write_text(OURS)
@@ -218,4 +233,4 @@ def in_flight() -> None:
 
 
 if __name__ == "__main__":
-    main(slurm, htcondor, chain, in_flight, snakemake_arrays, snakemake_groups, b2luigi)
+    main(slurm, htcondor, each_way, chain, in_flight, snakemake_arrays, snakemake_groups, b2luigi)
