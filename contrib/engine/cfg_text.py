@@ -22,11 +22,14 @@ class ShellLines(luigi.Parameter[str]):
         return x.replace("\0", "")
 
 
-def tidy(sections: Iterable[type[luigi.Config]]) -> None:
-    """Make the values of these sections, and each family's resources, what their writer meant."""
+def tidy(sections: Iterable[type[luigi.Config]], namesake: str = "") -> None:
+    """Make the values of these sections, and each family's resources, what their writer meant.
+
+    `namesake` is a family whose name differs from a section's only in its capitals.
+    """
     config, ours = get_config(), {cls.get_task_family(): cls for cls in sections}
     for section in config.sections() if isinstance(config, LuigiConfigParser) else ():
-        home = section.strip().lower() if section.strip().lower() in ours else section
+        home = section.strip().lower() if section.strip().lower() in ours and section != namesake else section
         for key, text in config.items(section, raw=True):
             name = key.lower() if home in ours else key
             if (home in ours or key in resources.NAMES) and (match := _VALUE(text)):

@@ -150,6 +150,10 @@ def column_of_form(form: Any) -> Column | None:
     return Column(inner.dtype, (form.size if form.is_regular and not text else None, *inner.dims), inner.text or text)
 
 
+def field_of_form(form: Any, name: str) -> Any:
+    return form.content(name) if form.is_record else form.copy(content=field_of_form(form.content, name))
+
+
 def column_of(array: Any) -> Column | None:
     if hasattr(array, "layout"):
         return column_of_form(array.layout.form)

@@ -7,6 +7,7 @@ is an aid: if it is damaged, full or read-only, a query is slower and still righ
 import contextlib
 import json
 import os
+import shutil
 import struct
 import threading
 import time
@@ -97,19 +98,24 @@ class Cache:
             return False
         with _lock:
             if _room.get((self.folder, self.limit), 0) < size:
-                _room[self.folder, self.limit] = self._evict(max(size, self.limit // 16))
+                _room[self.folder, self.limit] = self._evict(size)
             _room[self.folder, self.limit] -= size
-        return True
+            return _room[self.folder, self.limit] >= 0
 
-    def _evict(self, wanted: int) -> int:
-        """Remove what was used longest ago until `wanted` bytes are free."""
+    def _evict(self, size: int) -> int:
+        """Remove what was used longest ago, and give the bytes that may now be added."""
         entries = []
         for shelf in "0123456789abcdef":
             with contextlib.suppress(OSError), os.scandir(os.path.join(self.folder, f"v{FORMAT}", shelf)) as listing:
                 for entry in listing:
                     with contextlib.suppress(OSError):
                         entries.append((entry.stat().st_mtime_ns, _on_disk(entry.stat().st_size), entry.path))
-        excess = sum(size for _, size, _ in entries) + wanted - self.limit
+        os.makedirs(self.folder, exist_ok=True)
+        # A cache that filled the disk would make the query's own result, and other work, fail.
+        used = sum(size for _, size, _ in entries)
+        limit = min(self.limit, (used + shutil.disk_usage(self.folder).free) // 2)
+        wanted = max(size, limit // 16) if size <= limit // 4 else 0
+        excess = used + wanted - limit
         for _, size, path in sorted(entries) if excess > 0 else ():
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)

@@ -3,13 +3,16 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from typing import Any
 
+import imagecodecs
 import numpy as np
 import uproot
-from imagecodecs import DeflateError, LzmaError, deflate_adler32, deflate_crc32, deflate_decode, lzma_decode
 
 from contrib.query.arrays import Array
 
+_codecs: Any = imagecodecs
+"""Its type hints leave out arrays, which it takes."""
 _HEADER = 9
 _LARGEST_BLOCK = 0xFFFFFF
 _LONGEST_MATCH = 258
@@ -22,8 +25,8 @@ def _whole(decode: Callable[..., Array], data: Array, size: int) -> Array:
 
 
 # Each is twice as fast as uproot's own choice. What this process writes is compressed as before.
-uproot.compression._decompress_ZLIB.decompress = functools.partial(_whole, deflate_decode)
-uproot.compression._decompress_LZMA.decompress = functools.partial(_whole, lzma_decode)
+uproot.compression._decompress_ZLIB.decompress = functools.partial(_whole, _codecs.deflate_decode)
+uproot.compression._decompress_LZMA.decompress = functools.partial(_whole, _codecs.lzma_decode)
 
 
 def all_but(ending: Array, block: memoryview, size: int) -> Array | None:
@@ -33,15 +36,17 @@ def all_but(ending: Array, block: memoryview, size: int) -> Array | None:
     """
     if not len(ending) <= size <= _LARGEST_BLOCK:
         return None
-    if block[:2] == b"ZL":
-        decode, checksum, stored = deflate_decode, deflate_adler32, int.from_bytes(block[-4:])
-    elif block[:2] == b"XZ" and block[-4:] == _XZ_WITH_CRC32:
+    if (kind := block[:2].tobytes()) == b"ZL":
+        decode, checksum, stored = _codecs.deflate_decode, _codecs.deflate_adler32, block[-4:].tobytes()
+    elif kind == b"XZ" and block[-4:].tobytes() == _XZ_WITH_CRC32:
         index = -12 - 4 * (int.from_bytes(block[-8:-4], "little") + 1)
-        decode, checksum, stored = lzma_decode, deflate_crc32, int.from_bytes(block[index - 4 : index], "little")
+        decode, checksum, stored = _codecs.lzma_decode, _codecs.deflate_crc32, block[index - 4 : index].tobytes()[::-1]
     else:
         return None
     room = np.empty(size - len(ending) + _LONGEST_MATCH, np.uint8)
-    with contextlib.suppress(DeflateError, LzmaError):  # libdeflate's way of saying that the room is full
+    with contextlib.suppress(
+        _codecs.DeflateError, _codecs.LzmaError
+    ):  # libdeflate's way of saying that the room is full
         decode(block[_HEADER:], out=room)
     data = room[:-_LONGEST_MATCH]
-    return data if checksum(ending, checksum(data)) == stored else None
+    return data if checksum(ending, checksum(data)) == int.from_bytes(stored) else None

@@ -5,7 +5,8 @@ import asyncio
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from numbers import Integral
 from typing import Any, Self
 
 from func_adl import EventDataset
@@ -38,8 +39,12 @@ class Dataset(EventDataset):  # type: ignore[misc]
         client: Any = None,
     ) -> None:
         super().__init__()
-        if threads is not None and threads < 1:
-            raise UserError("threads must be 1 or more.")
+        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+            raise UserError("threads must be a whole number, 1 or more.")
+        if isinstance(source, Mapping | Set):
+            raise UserError(
+                f"Give the files as a list, and not a {type(source).__name__}. 'a.root:Events' names a tree."
+            )
         self._sources = [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]
         self._tree, self._catalogue = tree, catalogue and os.fspath(catalogue)
         self._threads, self._client = threads, client

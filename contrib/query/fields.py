@@ -28,7 +28,16 @@ def four_vector(value: Node) -> Node:
         return sequences.merge(value.args[0], *map(four_vector, value.args[1:]), guards=True)
     if value.op == "record" and value.data and any(map(sequences.is_sequence, value.args)):
         return four_vector(sequences.zipped(value))
-    return value if value.op == "vector" else vectors.from_fields(value, lambda name: stored(value, name))
+    ignored = vectors.NOT_MOMENTUM if value.op == "object" else ()
+    return (
+        value
+        if value.op == "vector"
+        else vectors.from_fields(value, lambda x: None if x in ignored else stored(value, x))
+    )
+
+
+def has_names(value: Node) -> bool:
+    return value.op in ("object", "either", "vector") or (value.op == "record" and bool(value.data))
 
 
 def _names(value: Node) -> list[str]:
@@ -55,8 +64,7 @@ def attribute(value: Node, name: str) -> Node:
         for spellings in (spellings for spellings in vectors.SPELLINGS.values() if name in spellings[:-1]):
             if found := next(filter(None, (stored(value, spelling) for spelling in spellings[:-1])), None):
                 return found
-        # x, y, z and t are a position here, and never stand for the momentum.
-        if name == "p4" or (name in vectors.PROPERTIES and name not in ("x", "y", "z", "t", "rho", "tau")):
+        if name == "p4" or (name in vectors.PROPERTIES and name not in vectors.NOT_MOMENTUM):
             return four_vector(value) if name == "p4" else attribute(four_vector(value), name)
     if value.op == "object":
         raise Mismatch(value.data.lacks(name))

@@ -1,7 +1,10 @@
 """Histograms, filled part by part, so that the rows are never held."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -35,19 +38,21 @@ def _axis(given: Any) -> Any:
     import hist
 
     if hasattr(given, "traits") and not isinstance(given, hist.axis.StrCategory):
+        if given.traits.growth and given.traits.continuous:
+            raise UserError("AsHist: only an axis of integers can grow. Give this one its whole range.")
         return given
     try:
         if isinstance(given, tuple) and len(given) == 3:
-            if not isinstance(given[0], int) or not 0 < given[0] <= MAX_BINS or not given[1] < given[2]:
+            if not isinstance(given[0], Integral) or not 0 < int(given[0]) <= MAX_BINS or not given[1] < given[2]:
                 raise ValueError(f"it needs 1 to {MAX_BINS:,} bins, and a low edge below the high one")
-            return hist.axis.Regular(*given)
+            return hist.axis.Regular(int(given[0]), *given[1:])
         return hist.axis.Variable([float(edge) for edge in given])
     except (TypeError, ValueError, OverflowError) as error:
         raise UserError(f"AsHist: {given!r:.60}: {error if isinstance(error, ValueError) else _FORMS}.") from None
 
 
 def _axes(given: Sequence[Any]) -> list[Any]:
-    bare = len(given) == 3 and all(isinstance(item, int | float) for item in given)
+    bare = len(given) == 3 and all(isinstance(item, Real) for item in given)
     return [_axis(item) for item in ([tuple(given)] if bare else given)]
 
 
@@ -76,6 +81,8 @@ class Histograms(Sink):
     def __init__(self, axes: Sequence[Any] = (), weight: str | None = None) -> None:
         import hist
 
+        if not isinstance(weight, str | None):
+            raise UserError(f"AsHist: weight is the name of a column, but got {weight!r}.")
         self._weight, self._several = weight, len(axes) == 1 and isinstance(axes[0], Mapping)
         groups = {name: [_axis(axis)] for name, axis in axes[0].items()} if self._several else {"": _axes(axes)}
         if not groups or not all(groups.values()):
@@ -88,21 +95,26 @@ class Histograms(Sink):
 
     def output(self, element: Node) -> Node:
         """For each histogram, its coordinates and weight. Those that are lists give an entry for each element."""
-        names = [name for name in element.data or () if name != self._weight] if element.op == "record" else []
         weight = [fields.attribute(element, self._weight)] if self._weight else []
         groups = []
         for name, histogram in self._empty.items():
             wanted = [name] if self._several else [axis.name for axis in histogram.axes]
-            if self._several or (all(wanted) and (names or element.op in ("object", "vector", "either"))):
-                values = [fields.attribute(element, name) for name in wanted]
-            elif element.op == "record":
-                values = [fields.attribute(element, name) for name in names] if element.data else list(element.args)
-            else:
-                values = [element]
-            if len(values) != histogram.ndim:
-                raise Mismatch(f"there are {histogram.ndim} axes, but each row holds {len(values)} value(s).")
-            groups.append(sequences.broadcast(_numbers, *values, *weight))
+            numbers = functools.partial(_numbers, histogram.axes)
+            groups.append(sequences.broadcast(numbers, *self._coordinates(element, wanted), *weight))
         return record(None, map(fields.plain, groups))
+
+    def _coordinates(self, element: Node, names: list[str]) -> list[Node]:
+        """An axis with a name takes the column of that name, and the others take the rest in order."""
+        if self._several or (fields.has_names(element) and all(names)):
+            return [fields.attribute(element, name) for name in names]
+        if element.op != "record" or not element.data:
+            rest, names = list(element.args) if element.op == "record" else [element], [""] * len(names)
+        else:
+            rest = [fields.attribute(element, name) for name in element.data if name not in (*names, self._weight)]
+        named = {name: fields.attribute(element, name) for name in names if name}
+        if len(named) + len(rest) != len(names):
+            raise Mismatch(f"there are {len(names)} axes, but each row holds {len(named) + len(rest)} value(s).")
+        return [named[name] if name else rest.pop(0) for name in names]
 
     def fold(self, blocks: Iterator[Records], cache: Cache) -> Iterator[list[Any]]:
         filled = [histogram.copy() for histogram in self._empty.values()]
@@ -117,15 +129,21 @@ class Histograms(Sink):
         yield filled
 
     def finish(self, shape: Shape, parts: Iterator[list[Any]]) -> Any:
+        import hist
+
         totals = {name: histogram.copy() for name, histogram in self._empty.items()}
         for part in parts:
             for name, histogram in zip(totals, part, strict=True):
                 totals[name] += histogram
+        for name, total in totals.items():  # adding makes a histogram forget that its counts are their own variances
+            totals[name] = hist.Hist(*total.axes, storage=total.storage_type(), data=total.view(flow=True))
         return totals if self._several else totals[""]
 
 
-def _numbers(*values: Node) -> Node:
-    for value in values:
+def _numbers(axes: Sequence[Any], *values: Node) -> Node:
+    for axis, value in itertools.zip_longest(axes, values):
         if not value.type:
             raise Mismatch(f"a histogram takes numbers, but this is {describe(value)}.")
+        if axis is not None and axis.traits.discrete and value.type.startswith("float"):
+            raise Mismatch(f"the axis {axis!r} takes integers, but this is a floating-point number.")
     return record(None, values)

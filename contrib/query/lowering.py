@@ -151,7 +151,13 @@ class Lowering:
                     return broadcast(function, self._visit(left, scope), self._visit(right, scope))
                 case ast.BoolOp(op=op, values=parts):
                     connect = scalars.both if isinstance(op, ast.And) else scalars.either
-                    return broadcast(connect, *[self._visit(part, scope) for part in parts])
+                    *earlier, last = values = [self._visit(part, scope) for part in parts]
+                    default = isinstance(op, ast.Or) and all("int" in value.type for value in earlier)
+                    if is_fixed(last) and last.type == nodes.INT and (default or last.data not in (0, 1)):
+                        raise Mismatch(
+                            "`and` and `or` give True or False. For a number, write `a if condition else b`."
+                        )
+                    return broadcast(connect, *values)
                 case ast.Compare(left=left, ops=ops, comparators=parts):
                     values = [self._visit(part, scope) for part in (left, *parts)]
                     return broadcast(scalars.both, *map(_comparison, ops, values, values[1:]))
@@ -216,6 +222,8 @@ class Lowering:
         named = {keyword.arg or "**": lowered(keyword.value) for keyword in item.keywords}
         if owner is not None and not named and (found := _member(owner, name, arguments)):
             return found
+        if name == "DeltaPhi" and owner is None:  # ROOT's function is the second less the first, unlike its method
+            arguments.reverse()
         return _operate(name, arguments if owner is None else [owner, *arguments], named)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from contrib.query import fields, scalars, sequences, vectors
-from contrib.query.nodes import ZERO, Mismatch, Node, const, describe, is_fixed, node, record, require
+from contrib.query.nodes import FALSE, ZERO, Mismatch, Node, const, describe, is_fixed, node, record, require
 from contrib.query.sequences import Function, broadcast, select, where
 from contrib.query.syntax import CARET
 
@@ -100,6 +100,14 @@ def _concat(first: Node, *rest: Node) -> Node:
     return sequences.concat(*(first.args if not rest and first.op == "record" and first.args else (first, *rest)))
 
 
+def _how_many(count: Node) -> Node:
+    """A negative one means none in LINQ, the last few in ROOT, and all but those in a slice."""
+    count = scalars.integer(count)
+    if (valid := scalars.compare(">=", count, ZERO)) is FALSE:
+        raise Mismatch("the number of elements is negative. Write a slice, such as x[-2:].")
+    return require(valid, count, "the number of elements is negative")
+
+
 def _range(first: Node, second: Node | None = None) -> Node:
     start, stop = map(scalars.integer, (ZERO, first) if second is None else (first, second))
     short = scalars.compare("<=", scalars.arithmetic("-", stop, start), const(MAX_RANGE))
@@ -142,8 +150,8 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     "first": lambda source, f=None: sequences.end(_kept(source, f), last=False),
     "last": lambda source, f=None: sequences.end(_kept(source, f), last=True),
     **dict.fromkeys(("elementat", "at"), sequences.element_at),
-    "take": lambda source, count: sequences.sliced(source, None, count),
-    "skip": lambda source, count: sequences.sliced(source, count, None),
+    "take": lambda source, count: sequences.sliced(source, None, _how_many(count)),
+    "skip": lambda source, count: sequences.sliced(source, _how_many(count), None),
     "min": _extreme("<"),
     "max": _extreme(">"),
     "sum": _sum,

@@ -30,6 +30,8 @@ def _columns(
         yield from _columns(type.value_type, path, dims)
     elif hasattr(type, "value_type"):
         yield from _columns(type.value_type, path, (*dims, getattr(type, "list_size", None)))
+    elif pa.types.is_null(type):  # what lists that are all empty hold
+        yield path, Column("float64", dims)
     elif type in _TEXT:
         yield path, Column("uint8", (*dims, None), text=True)
     elif pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type):
@@ -41,7 +43,7 @@ def _columns(
 def _buffers(array: Any, fields: list[str], column: Column, name: str) -> Buffers:
     offsets: list[Array] = []
     while True:
-        array = getattr(array, "storage", array)
+        array = array.cast(pa.float64()) if pa.types.is_null(array.type) else getattr(array, "storage", array)
         if array.null_count and not (pa.types.is_floating(array.type) or pa.types.is_struct(array.type)):
             raise MissingValues(repr(name))
         if pa.types.is_struct(array.type):

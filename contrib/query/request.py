@@ -4,6 +4,7 @@ import ast
 import inspect
 import os
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from contrib.errors import UserError, did_you_mean
@@ -59,7 +60,12 @@ class Request:
                 raise UserError(f"{operator} needs the name of a file to write.")
             return Request(self.steps, self.limit, operator.replace("Files", "File"), tuple(options.items()))
         if operator == "Take":
-            if named or len(arguments) != 1 or not isinstance(count := arguments[0], int) or count < 0:
+            if (
+                named
+                or len(arguments) != 1
+                or not isinstance(arguments[0], Integral)
+                or (count := int(arguments[0])) < 0
+            ):
                 raise UserError("Take needs a number of rows, 0 or more.")
             return Request(self.steps, count if self.limit is None else min(count, self.limit))
         if named or len(arguments) not in ((1,) if operator in STEPS else (0, 1)):
@@ -91,7 +97,8 @@ class Request:
 
     def into(self, path: str) -> "Request":
         """The same query, with its rows written to this file. Histograms and single values are left to the caller."""
-        if not self.filename and not path.lower().endswith(self.endings):
+        known = not self.filename or (path != self.filename and path.lower().endswith((".parquet", ".root", ".json")))
+        if known and not path.lower().endswith(self.endings):
             raise UserError(f"{path}: this result needs a name that ends in {' or '.join(self.endings)}.")
         if self.result in (*REDUCTIONS, "AsHist"):
             return self

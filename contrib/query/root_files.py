@@ -2,19 +2,18 @@
 
 import functools
 import gc
-import math
 import queue
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import uproot
 from uproot.source.chunk import Chunk, Source
 
 from contrib.errors import UserError, did_you_mean
-from contrib.query.arrays import Buffers, buffers_of, column_of_form
+from contrib.query.arrays import Buffers, buffers_of, column_of_form, field_of_form
 from contrib.query.baskets import Branches, Layout, layout_of, plain_numbers, read_branches
 from contrib.query.files import Bytes, NoTable, Table
+from contrib.query.ntuples import NTuple
 from contrib.query.schema import Column, Schema
 
 
@@ -79,7 +78,7 @@ def open_root(data: Bytes, tree: str | None) -> Table:
     finally:
         if collecting:
             gc.enable()
-    return _Tree(found, data, tree) if isinstance(found, uproot.TTree) else _NTuple(found, file, tree)
+    return _Tree(found, data, tree) if isinstance(found, uproot.TTree) else NTuple(found, data, tree)
 
 
 def _leaves(parent: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, str | None]]]:
@@ -95,10 +94,6 @@ def _leaves(parent: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, str
             yield name, (branch, None)
 
 
-def _field(form: Any, name: str) -> Any:
-    return form.content(name) if form.is_record else form.copy(content=_field(form.content, name))
-
-
 class _Tree(Table):
     def __init__(self, tree: Any, data: Bytes, name: str) -> None:
         self.file, self.tree, self.entries, self._data = data.location, name, int(tree.num_entries), data
@@ -112,7 +107,7 @@ class _Tree(Table):
             form = branch.interpretation.awkward_form(branch.file)
         except (uproot.interpretation.identify.UnknownInterpretation, uproot.interpretation.objects.CannotBeAwkward):
             return None
-        column = column_of_form(_field(form, field) if field else form)
+        column = column_of_form(field_of_form(form, field) if field else form)
         if column and column.dims[:1] == (None,) and not column.text and branch.count_branch is not None:
             return column._replace(counter=branch.count_branch.name) if plain_numbers(branch) else column
         return column
@@ -147,28 +142,3 @@ class _Tree(Table):
         branch, field = self._branches[name]
         array = branch.array(entry_start=start, entry_stop=stop, array_cache=None)
         return buffers_of(array[field] if field else array, self.schema.require(name), name)
-
-
-class _NTuple(Table):
-    def __init__(self, ntuple: Any, file: str, name: str) -> None:
-        self.file, self.tree, self.entries, self._ntuple = file, name, int(ntuple.num_entries), ntuple
-        self.schema = Schema(ntuple.keys(), self._describe, file)
-
-    def _describe(self, name: str) -> Column | None:
-        form, path = self._ntuple[name].to_akform()
-        return column_of_form(functools.reduce(_field, path, form))
-
-    def _boundaries(self) -> Iterable[int]:
-        return (cluster.num_first_entry for cluster in self._ntuple.cluster_summaries)
-
-    def row_bytes(self, name: str) -> float:
-        """A guess. Whole clusters are decompressed whatever it is, so it only sets the size of the chunks."""
-        column = self.schema.require(name)
-        return float(np.dtype(column.dtype).itemsize * math.prod(size or 2 for size in column.dims))
-
-    def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        whole = {name: self._ntuple[name].array(entry_start=start, entry_stop=stop) for name in names}
-        for first in range(0, stop - start, step):
-            yield {
-                name: buffers_of(whole[name][first : first + step], self.schema.require(name), name) for name in names
-            }

@@ -153,11 +153,12 @@ def invert(value: Node) -> Node:
 
 
 def compare(op: str, left: Node, right: Node) -> Node:
-    if left.type != right.type or left.type != "uint64":
-        if left.type == "uint64" and is_fixed(right) and right.type == INT and right.data >= 0:
-            right = make("cast", right, type="uint64")
-        else:
-            left, right = widened(left, right)
+    if all(x.type == "uint64" or (is_fixed(x) and x.type == INT and x.data >= 0) for x in (left, right)) and (
+        "uint64" in (left.type, right.type)
+    ):
+        left, right = (x if x.type == "uint64" else make("cast", x, type="uint64") for x in (left, right))
+    else:
+        left, right = widened(left, right)
     if is_fixed(left) and is_fixed(right):
         return const(COMPARISONS[op](left.data, right.data))
     return make(op, left, right, type=BOOL)

@@ -8,7 +8,7 @@ import numpy as np
 
 from contrib.errors import UserError
 from contrib.query import fields, scalars
-from contrib.query.arrays import Array, Block, cast_like, concatenate, outline, rows_of, to_awkward
+from contrib.query.arrays import Array, Block, cast_like, concatenate, leaves, outline, rows_of, to_awkward
 from contrib.query.cache import Cache
 from contrib.query.nodes import Mismatch, Node, describe, record
 
@@ -29,6 +29,10 @@ def common(shapes: Iterable[Shape]) -> Shape:
         if outline(other.empty) != outline(first.empty):
             cause = f"the query gives other columns here than for {first.file}. Select those that you need"
             raise UserError(f"{other.file}: {cause}.")
+        for own, earlier in zip(leaves(other.empty), leaves(first.empty), strict=True):
+            if {own.dtype.kind, earlier.dtype.kind} == {"i", "u"} and np.result_type(own, earlier).kind == "f":
+                cause = f"a column is {own.dtype} here and {earlier.dtype} in {first.file}, and no integer holds both"
+                raise UserError(f"{other.file}: {cause}. Select it with int(...).")
     counters = {name: own for name, own in first.counters.items() if all(x.counters.get(name) == own for x in others)}
     return Shape(concatenate([shape.empty for shape in (first, *others)]), counters, first.file)
 
@@ -67,17 +71,16 @@ class Checking(Sink):
 
 class Rows(Sink):
     def __init__(self, columns: str | Sequence[str] = ()) -> None:
-        self._columns = [columns] if isinstance(columns, str) else list(columns)
+        self._columns = [columns] if isinstance(columns, str) else list(columns or ())
         if not all(isinstance(name, str) for name in self._columns) or len({*self._columns}) < len(self._columns):
             raise UserError(f"Column names must be strings, each given once, but they are {columns!r}.")
 
     def output(self, element: Node) -> Node:
-        value, names = fields.plain(element), self._columns
-        if not names:
-            return value
-        if value.op == "record" and set(names) <= set(value.data or ()):
-            return record(names, (fields.attribute(value, name) for name in names))
-        parts = value.args if value.op == "record" else [value]
+        if not (names := self._columns):
+            return fields.plain(element)
+        if fields.has_names(element):
+            return record(names, (fields.plain(fields.attribute(element, name)) for name in names))
+        parts = fields.plain(element).args if element.op == "record" else [fields.plain(element)]
         if len(parts) != len(names):
             raise Mismatch(f"{len(names)} column name(s) are given, but each row holds {len(parts)} value(s).")
         return record(names, parts)

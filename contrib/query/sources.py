@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 from contrib.engine.config import load_config
 from contrib.errors import UserError, did_you_mean
-from contrib.query.settings import query
+from contrib.query.settings import catalogue_path
 from contrib.storage import access, urls
 from contrib.storage.store import Entry
 
 _DATASET_NAME = re.compile(r"(?:rucio://)?([\w.-]+:[^/\s]\S*)")
 _WITH_TREE = re.compile(r"(.+\.root):([^:]+)")
-_DATA_FILE = re.compile(r"[^.].*\.(root(\.\d+)?|parquet|parq|pq)", re.IGNORECASE)
+_DATA_FILE = re.compile(r".*\.(root(\.\d+)?|parquet|parq|pq)", re.IGNORECASE | re.DOTALL)
+_SET_ASIDE = re.compile(r"/(\.|(_temporary|__MACOSX)/)")
+"""Copies that Jupyter, Spark and macOS leave, whose events would count twice."""
 
 
 class DataFile(NamedTuple):
@@ -23,17 +25,17 @@ class DataFile(NamedTuple):
 
 
 def resolve(sources: list[str], tree: str | None, catalogue: str | None = None) -> list[DataFile]:
-    """The files in order. One that several patterns match is read once; one named twice is read twice."""
-    if not sources:
-        raise UserError("No files were given.")
-    files, seen = [], set()
+    """The files in order. Each is read once, unless it is named twice with no pattern."""
+    if not sources or not all(sources):
+        raise UserError("No files were given, or a name is empty.")
+    files, named = [], dict[tuple[str, str | None], bool]()
     for source in sources:
-        for pattern, own_tree in _patterns(source, catalogue):
+        for pattern, own_tree in _patterns(source, tree, catalogue):
             for entry in _entries(pattern):
-                identity = _identity(entry.location)
-                if (identity, tree or own_tree) not in seen or entry.location == pattern:
-                    files.append(DataFile(entry.location, tree or own_tree, entry.stamp))
-                seen.add((identity, tree or own_tree))
+                key, outright = (_identity(entry.location), own_tree), entry.location == pattern
+                if key not in named or (outright and named[key]):
+                    files.append(DataFile(entry.location, own_tree, entry.stamp))
+                named[key] = outright or named.get(key, False)
     return files
 
 
@@ -47,16 +49,16 @@ def _identity(location: str) -> str:
     return location if urls.is_remote(location) else os.path.realpath(location)
 
 
-def _patterns(source: str, catalogue: str | None) -> Iterator[tuple[str, str | None]]:
+def _patterns(source: str, tree: str | None, catalogue: str | None) -> Iterator[tuple[str, str | None]]:
     source = os.path.expanduser(source.removeprefix("file://"))
     if os.path.exists(source):
-        yield source, None
+        yield source, tree
     elif match := _WITH_TREE.fullmatch(source):
         yield match[1], match[2]
     elif match := _DATASET_NAME.fullmatch(source):
-        yield from _listed(match[1], catalogue or str(query().catalogue))
+        yield from ((pattern, tree or own) for pattern, own in _listed(match[1], catalogue or catalogue_path()))
     else:
-        yield source, None
+        yield source, tree
 
 
 def _listed(name: str, path: str) -> Iterator[tuple[str, str | None]]:
@@ -87,7 +89,8 @@ def _entries(pattern: str) -> list[Entry]:
             [os.path.join(folder, name) for name in os.listdir(folder or ".")] if os.path.isdir(folder or ".") else []
         )
         raise UserError(f"{pattern} does not exist.{did_you_mean(pattern, siblings)}")
-    found = [entry for entry in access.list_files(pattern) if _DATA_FILE.fullmatch(os.path.basename(entry.location))]
+    beneath = ((entry, "/" + os.path.relpath(entry.location, pattern)) for entry in access.list_files(pattern))
+    found = [entry for entry, name in beneath if _DATA_FILE.fullmatch(name) and not _SET_ASIDE.search(name)]
     if not found:
         raise UserError(f"{pattern} holds no .root or .parquet file.")
     return found

@@ -1,5 +1,7 @@
 """A query as Luigi tasks: one for each file, and one that merges their results."""
 
+import ast
+import re
 from typing import TYPE_CHECKING, Any
 
 import luigi
@@ -9,6 +11,7 @@ from contrib.engine.settings import folder
 from contrib.engine.targets import File, target
 from contrib.engine.task import Task
 from contrib.errors import UserError
+from contrib.query import settings  # noqa: F401  its keys are flags
 
 if TYPE_CHECKING:
     from contrib.query.request import Request
@@ -61,10 +64,10 @@ class Query(Task):
         from contrib.query.sources import refuse_input, resolve
 
         try:
-            several = str(self.source).lstrip().startswith('["')
-            sources = list(map(str, luigi.ListParameter().parse(self.source))) if several else [str(self.source)]
-        except ValueError as error:
-            raise UserError(f"--source is not a valid JSON list: {error}.") from None
+            text = str(self.source)
+            sources = list(map(str, ast.literal_eval(text.strip()))) if re.match(r"""\s*\[\s*["']""", text) else [text]
+        except (ValueError, SyntaxError):
+            raise UserError(f'--source {text} is not a list such as ["a.root", "b.root"].') from None
         refuse_input(self._destination(), files := resolve(sources, self.tree or None))
         return files
 

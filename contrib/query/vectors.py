@@ -16,6 +16,8 @@ SPELLINGS = {
     "pz": ("pz", "Pz", "PZ", "z"),
     "e": ("e", "E", "energy", "PE", "Energy", "t"),
 }
+NOT_MOMENTUM = ("x", "y", "z", "t", "rho", "tau")
+"""Among a file's branches these are a position, a time or a density."""
 _SYSTEMS = (
     *(("pt", "eta", "phi", "mass"), ("pt", "eta", "phi", "e")),
     *(("px", "py", "pz", "e"), ("px", "py", "pz", "mass")),

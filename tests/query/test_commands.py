@@ -82,11 +82,12 @@ def test_the_tasks_other_results_and_its_errors(project):
 
 @pytest.mark.server
 @pytest.mark.slow
-def test_the_task_on_slurm(service, tmp_path):
-    with cluster_project("slurm", service, tmp_path) as project:
+@pytest.mark.parametrize("cluster", ["slurm", "htcondor"])
+def test_the_task_on_a_cluster(cluster, service, tmp_path):
+    with cluster_project(cluster, service, tmp_path) as project:
         for name in "ab":
             write_events(project / f"{name}.root")
-        project.luigi("Query", "--source", "*.root", "--query", JETS, "--cluster", "slurm")
+        project.luigi("Query", "--source", "*.root", "--query", JETS, "--cluster", cluster)
         assert pq.read_table(project / "results/query.parquet")["value"].to_pylist() == [50, 45, 60] * 2
 
 
