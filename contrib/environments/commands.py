@@ -54,6 +54,12 @@ def _build(file: str) -> None:
     _conda_identity.cache_clear()
 
 
+@functools.lru_cache(maxsize=1)
+def _read_anew(snapshot: str) -> None:
+    """Once for each snapshot that a process runs with, since an environment may name a large folder of source."""
+    conda.environment.cache_clear()
+
+
 def forget(*, registries: bool) -> None:
     images.forget(registries=registries)
     for cached in (_conda_identity, conda.environment, _fetch, _build):
@@ -132,7 +138,7 @@ def command(task: Task) -> Iterator[list[str]]:
         prefix: list[str] = []
         with contextlib.chdir(running.folder if running else here):
             if running:
-                conda.environment.cache_clear()  # this process may have run with another snapshot
+                _read_anew(running.order.snapshot)
             image, environment = _image_of(task), _conda_of(task)
             if environment:
                 environment.build()

@@ -21,6 +21,22 @@ FORMAT = 1
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(?:file:)?(.+)").fullmatch
 _LOCAL = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?:[\w.-]+\s*@\s*)?(?:file:(?://)?)?([^\[]+).*").fullmatch
+_SOURCE = (
+    ".py",
+    ".pyx",
+    ".pxd",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cu",
+    ".h",
+    ".hpp",
+    ".f90",
+    ".rs",
+    "pyproject.toml",
+    "setup.cfg",
+)
+_BUILT = re.compile(r"\..*|build|dist|target|__pycache__|.*(\.egg-info|\.so|\.o|~)").fullmatch
 _ACTIVATE = """\
 export CONDA_PREFIX="$0" CONDA_DEFAULT_ENV="$0" PATH="$0/bin:$PATH" PYTHONNOUSERSITE=1; unset PYTHONHOME
 for script in "$0"/etc/conda/activate.d/*.sh; do [ ! -e "$script" ] || . "$script"; done; exec "$@"\
@@ -102,15 +118,21 @@ def _pip_requirements(lines: list[str], home: str, texts: list[str]) -> Iterator
 
 
 def _digests(path: str) -> Iterator[str]:
+    """A package's data counts too, unless its folder holds the project, whose results would be taken for that."""
     if os.path.isfile(path):
         yield stamps.hash_file(path)
-    cache = os.path.abspath(folder("cache"))
+    holds_project = (os.getcwd() + "/").startswith(os.path.join(os.path.realpath(path), ""))
+    ours = {os.path.abspath(folder(kind)) for kind in ("cache", "scratch", "results", "logs")}
     for top, folders, files in os.walk(path):
-        ours = (name for name in folders if name[0] != "." and name != "build")
-        folders[:] = sorted(name for name in ours if os.path.abspath(f"{top}/{name}") != cache)
+        folders[:] = sorted(
+            name for name in folders if not _BUILT(name) and os.path.abspath(f"{top}/{name}") not in ours
+        )
         for name in sorted(files):
-            if name.endswith((".py", ".pyx", ".c", ".cpp", ".h", ".rs", "pyproject.toml", "setup.cfg")):
-                yield digest(os.fsencode(name) + (sources.read(os.path.abspath(f"{top}/{name}")) or b""))
+            file, place = os.path.abspath(f"{top}/{name}"), os.fsencode(f"{top[len(path) :]}/{name}")
+            if name.endswith(_SOURCE):
+                yield digest(place + (sources.read(file) or b""))
+            elif not (holds_project or _BUILT(name)) and os.path.isfile(file):
+                yield digest(place + stamps.hash_file(file).encode())
 
 
 def _is_list_of_text(value: Any) -> bool:

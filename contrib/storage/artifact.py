@@ -39,6 +39,8 @@ class RemoteArtifact(Artifact):
         self._local = self._published = ""
         self._parts: list[str] = []
         self._sum: tuple[list[Entry], Entry] | None = None
+        if urls.is_web(url):
+            catalogue.expect(url)
 
     @property
     def is_looked_at_sparingly(self) -> bool:

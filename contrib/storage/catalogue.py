@@ -11,6 +11,9 @@ from contrib.storage.store import Entry, Missing, ServerError, folder_entry
 _ASKED_BEFORE_LISTING = 3
 _LEAST_SECONDS = 5
 _MOST_DOUBTED = 20
+_ASKED_TOGETHER = 64
+_unlistable: list[str] = []
+_positions: dict[str, int] = {}
 
 
 class _Folder:
@@ -64,9 +67,24 @@ class Catalogue:
         if doubted or (url not in self._entries and not any(folder.complete for _, folder in above)):
             with self._asking():
                 if not any(self._lists(name, folder, url) for name, folder in above):
-                    self._entries[url] = listing.settled_stat(url)
+                    self._ask_about(url, alone=doubted)
             self._doubted.discard(url)
         return self._entries.get(url)
+
+    def _ask_about(self, url: str, *, alone: bool) -> None:
+        """Where nothing can be listed, the inputs that come next are asked about at the same time."""
+
+        def ask(other: str) -> None:
+            try:
+                self._entries[other] = listing.settled_stat(other)
+            except UserError:
+                if other == url:  # another's is raised in its own turn
+                    raise
+
+        position = len(_unlistable) if alone else _positions.get(url, len(_unlistable))
+        following = _unlistable[position + 1 : position + _ASKED_TOGETHER]
+        wanted = [other for other in following if other.startswith(f"{self._server}/") and other not in self._entries]
+        list(servers.several_at_once(ask, [url, *wanted], servers.store_for(url).parallel))
 
     def _above(self, url: str) -> list[tuple[str, _Folder]]:
         """The folders whose listings would hold a URL, outermost first."""
@@ -142,6 +160,12 @@ def of(url: str) -> Catalogue:
     if server not in _catalogues or not _catalogues[server].is_current:
         _catalogues[server] = Catalogue(server)
     return _catalogues[server]
+
+
+def expect(url: str) -> None:
+    """A plan will ask about this file on a server that cannot be listed."""
+    if _positions.setdefault(url, len(_unlistable)) == len(_unlistable):
+        _unlistable.append(url)
 
 
 def forget() -> None:

@@ -98,8 +98,10 @@ class SFTPStore(RenamingStore):
             try:
                 ftp.mkdir(_path(url))
             except FileNotFoundError:
-                if not self._found(parent := url.rpartition("/")[0]):
+                if not (above := self._found(parent := url.rpartition("/")[0])):
                     self.make_folders(parent)
+                elif not above.is_folder:
+                    raise UserError(f"{parent} is a file, so nothing can be written beneath it.") from None
                 with contextlib.suppress(OSError):  # another task may be making it too
                     ftp.mkdir(_path(url))
             except OSError:

@@ -21,7 +21,7 @@ class RemoteTarget(luigi.Target):
     """While a task writes this output: the local path that is uploaded when `run()` returns. It is `path` too."""
 
     def __init__(self, url: str) -> None:
-        self.path = self.url = urls.tidy(url)
+        self.path = self.url = urls.normal(url)
 
     def __repr__(self) -> str:
         return self.url

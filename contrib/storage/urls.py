@@ -1,6 +1,7 @@
 """Taking URLs apart, and matching them against patterns."""
 
 import fnmatch
+import posixpath
 import re
 from collections.abc import Sequence
 from urllib.parse import unquote
@@ -60,6 +61,16 @@ def tidy(url: str) -> str:
     """One spelling for a place. On the web a final slash matters."""
     server, path = split(url)
     return server + (path if is_web(url) else path.rstrip("/"))
+
+
+def normal(url: str) -> str:
+    """A target's name. Where folders are real, `a//b` and `./a/b` must not pass for another file than `a/b`."""
+    server, path = split(tidy(url))
+    if not server.startswith(("root", "sftp")) or not path:
+        return server + path
+    place = without_query(path)
+    plain = posixpath.normpath("/" + place.lstrip("/"))
+    return server + "/" * server.startswith("root") + plain + path[len(place) :]
 
 
 def base_name(url: str) -> str:

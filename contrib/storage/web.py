@@ -19,6 +19,7 @@ from contrib.storage.settings import listed, storage
 from contrib.storage.store import Changed, Entry, Handle, Range, ServerError, Store, stat_entry
 
 T = TypeVar("T")
+_SMALL = 32 << 10
 
 
 class WebStore(Store):
@@ -66,29 +67,32 @@ class WebStore(Store):
             )
         return None if isinstance(error, aiohttp.ClientError | ConnectionError | TimeoutError) else error
 
-    def stat(self, url: str) -> Entry | None:
-        async def describe(response: aiohttp.ClientResponse) -> Entry | None:
+    def read_start(self, url: str, length: int) -> tuple[Entry, bytes]:
+        async def describe(response: aiohttp.ClientResponse) -> tuple[Entry, bytes] | None:
+            if response.status == 416:
+                return Entry(url, 0, "empty"), b""
             headers, partial = response.headers, response.status != 200
             size = headers.get("Content-Range", "").rpartition("/")[2] if partial else headers.get("Content-Length", "")
-            if partial:
-                await response.read()  # which leaves the connection fit for the next request
-            if response.status == 416:
-                return Entry(url, 0, "empty")
             if size.isdigit() and "ETag" in headers:
-                return Entry(url, int(size), f"etag:{size}:{headers['ETag']}")
-            if size.isdigit() and (date := email.utils.parsedate_tz(headers.get("Last-Modified", ""))):
-                return stat_entry(url, int(size), email.utils.mktime_tz(date))
-            return None if partial else await by_content(response)
+                entry = Entry(url, int(size), f"etag:{size}:{headers['ETag']}")
+            elif size.isdigit() and (date := email.utils.parsedate_tz(headers.get("Last-Modified", ""))):
+                entry = stat_entry(url, int(size), email.utils.mktime_tz(date))
+            else:
+                return None if partial else await by_content(response)
+            # An answer that is read to its end leaves the connection fit for the next request.
+            return entry, await response.read() if partial or entry.size <= max(length, _SMALL) else b""
 
-        async def by_content(response: aiohttp.ClientResponse) -> Entry:
+        async def by_content(response: aiohttp.ClientResponse) -> tuple[Entry, bytes]:
             hasher, size = blake3(), 0
             async for block in response.content.iter_any():
                 hasher.update(block)
                 size += len(block)
-            return Entry(url, size, f"content:{hasher.hexdigest(16)}")
+            return Entry(url, size, f"content:{hasher.hexdigest(16)}"), b""
 
-        # A signed URL allows GET only, so this asks for one byte.
-        return self.get(url, describe, {"Range": "bytes=0-0"}) or self.get(url, by_content, {})
+        return self.get(url, describe, {"Range": f"bytes=0-{length - 1}"}) or self.get(url, by_content, {})
+
+    def stat(self, url: str) -> Entry:
+        return self.read_start(url, 1)[0]  # a signed URL allows GET only
 
     def children(self, url: str) -> Iterable[Entry]:
         raise UserError(f"{url}: a web server cannot be listed. Name each file.")

@@ -12,6 +12,7 @@ from XRootD.client.file import File
 from XRootD.client.filesystem import FileSystem
 from XRootD.client.flags import AccessMode, OpenFlags
 
+from contrib.engine import staging
 from contrib.errors import UserError
 from contrib.storage import credentials, urls
 from contrib.storage.renaming import RenamingStore
@@ -118,6 +119,12 @@ class XRootDStore(RenamingStore):
         except OSError as error:
             if _code(error) != _EXISTS:
                 raise
+
+    def send(self, path: str, url: str, tag: str) -> Any:
+        inside = [file for file in staging.entries(path) if "?" in file[len(path) :]]
+        if inside or "?" in urls.without_query(url):
+            raise UserError(f"{url}{inside[0][len(path) :] if inside else ''}: XRootD ends a file's name at a `?`.")
+        return super().send(path, url, tag)
 
     def put(self, path: str, url: str) -> None:
         # With POSC the server itself removes a file whose writer has died.

@@ -146,6 +146,7 @@ def digest_of(tmp_path):
 
 def test_what_pip_reads_from_this_machine_counts(digest_of, tmp_path):
     files = {"list.txt": "-r more.txt  # further\n", "more.txt": "-r list.txt\n", "own/own.py": "", "a.whl": ""}
+    files["own/table.json"] = ""
     (tmp_path / "own").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
@@ -154,6 +155,9 @@ def test_what_pip_reads_from_this_machine_counts(digest_of, tmp_path):
     for name in files:
         (tmp_path / name).write_text(files[name] + "six\n")
         digests.add(digest_of(text))
+    (tmp_path / "own/own.egg-info").mkdir()
+    (tmp_path / "own/own.egg-info/PKG-INFO").touch()
+    digests.add(digest_of(text))
     assert len(digests) == 1 + len(files)
 
 

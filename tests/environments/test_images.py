@@ -6,7 +6,9 @@ import http.server
 import json
 import os
 import random
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 from support.project import BIN
@@ -70,6 +72,30 @@ def test_a_private_registry_and_then_none(tmp_path, monkeypatch, capsys):
     assert identity() == DIGEST
     assert "cannot be reached" in capsys.readouterr().err
     assert images.identity(f"docker://{host}/other@{DIGEST}") == DIGEST
+
+
+def test_a_folder_image_changes_with_a_link_to_one_of_its_folders(tmp_path):
+    identities = set()
+    for version in ("1", "2"):
+        (tmp_path / version).mkdir()
+    for version in ("1", "2"):
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(version)
+        images.forget(registries=True)
+        identities.add(images.identity(str(tmp_path)))
+    assert len(identities) == 2
+
+
+@pytest.mark.server
+def test_two_images_on_a_server_with_one_size_and_time_are_told_apart(service):
+    server = service("xrootd")
+    with tempfile.TemporaryDirectory(dir=server["XROOTD_DATA"]) as folder:
+        os.chmod(folder, 0o755)
+        for name in "ab":
+            Path(folder, name).write_text(name)
+            os.utime(f"{folder}/{name}", (1000, 1000))
+        url = f"{server['XROOTD_URL']}/{os.path.basename(folder)}"
+        assert images.identity(f"{url}/a") != images.identity(f"{url}/b")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from contrib.errors import UserError
 from contrib.storage import access, urls
+from contrib.storage.targets import RemoteTarget
 
 NAMES = ["a.root", "f_10.root", "f_2.root", ".hidden.root", "2016/up/x.root", "2016/y.txt", "2018/up/x y+%41.root"]
 PATTERNS = ["*.root", "f_?.root", "*/up/*.root", "**/*.root", "**", "201[68]/*", "2016/**/x*", "no/*", "a.root", ".h*"]
@@ -122,3 +123,29 @@ def test_an_object_replaced_under_its_reader_is_never_mixed_with_the_old_one(pla
 def test_bad_urls(url, message):
     with pytest.raises(UserError, match=message):
         access.glob(url)
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ("sftp://127.0.0.1/a//./b/../c/", "sftp://127.0.0.1/a/c"),
+        ("sftp://127.0.0.1/~/./c", "sftp://127.0.0.1/~/c"),
+        ("root://127.0.0.1/a//c", "root://127.0.0.1//a/c"),
+        ("ROOT://127.0.0.1//a/./c?pool=x//y", "root://127.0.0.1//a/c?pool=x//y"),
+        ("s3://bucket/a//c/", "s3://bucket/a//c"),
+    ],
+)
+def test_a_target_has_one_name_so_that_no_output_replaces_an_input(given, name):
+    assert RemoteTarget(given).path == name
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("scheme", "name", "message"), [("root", "why?.txt", "ends a file's name"), ("sftp", "a/b", "/a is a file")]
+)
+def test_names_that_a_server_cannot_hold(place_on, scheme, name, message):
+    place = place_on(scheme)
+    place.write("a", b"")
+    with pytest.raises(UserError, match=message):
+        access.upload(__file__, f"{place.url}/{name}")
+    assert place.everything() == ["a"]

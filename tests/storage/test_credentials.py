@@ -1,6 +1,7 @@
 """Kerberos against a real KDC and a real XRootD server, grid proxies, and bearer tokens."""
 
 import base64
+import contextlib
 import datetime
 import json
 import math
@@ -220,3 +221,41 @@ def test_damaged_tokens_and_proxies_never_crash(tmp_path):
             (tmp_path / "absent").write_bytes(damaged)
             found = KINDS[name].find()
             assert found is None or not math.isnan(found.expires)
+
+
+@pytest.mark.server
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", ["slurm", "htcondor"])
+def test_no_file_that_others_can_read_or_that_outlasts_the_run_holds_a_secret(cluster, place_on, service, tmp_path):
+    place, secret = place_on("s3"), token(time.time() + 3600)
+    secrets = [secret, base64.b64encode(secret), place.env["AWS_SECRET_ACCESS_KEY"].encode()]
+
+    def holders(folder, *, public):
+        for path in folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if public and not path.stat().st_mode & 0o055:
+                    continue
+                if path.is_dir():
+                    yield from holders(path, public=public)
+                elif path.is_file() and any(text in path.read_bytes() for text in secrets):
+                    yield path
+
+    with cluster_project(cluster, service, tmp_path / "other") as project:
+        project.env.update(place.env, PLACE=place.url, BEARER_TOKEN=secret.decode(), HERE=str(project.path))
+        flags = ["--storage-credentials", "token", *["--htcondor-transfer"] * (cluster == "htcondor")]
+        flow = Flow(project, "--cluster", cluster, *flags)
+        flow.define("""
+            class Work(Task):
+                def output(self):
+                    return contrib.target(os.environ["PLACE"] + "/out")
+
+                def run(self):
+                    gate(os.environ["HERE"] + "/begun")
+                    self.shell("false")
+        """)
+        running = flow.start_and_hold("begun", "Work")
+        assert list(holders(project.path, public=False))
+        assert not list(holders(project.path, public=True))
+        flow.release("begun")
+        running.wait(ok=False)
+        assert not list(holders(project.path, public=False))

@@ -42,6 +42,7 @@ def site():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.files, server.faults, server.logins, server.has_ranges, server.sent = {"/a": DATA}, [], [], True, 0
         server.url = f"http://127.0.0.1:{server.server_port}"
+        server.socket.listen(64)
         server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -52,7 +53,7 @@ def site():
 def test_reading_and_stamps_with_and_without_ranges_and_etags(site, has_ranges):
     site.has_ranges, ranges = has_ranges, [(200_000, 200_010), (5, 50)]
     assert access.read_ranges(f"{site.url}/a", ranges) == [DATA[start:stop] for start, stop in ranges]
-    assert (site.sent < 100) == has_ranges
+    assert (site.sent < 40_000) == has_ranges
     before = access.stat(f"{site.url}/a")
     site.files["/a"] = DATA[::-1]
     assert access.stat(f"{site.url}/a").stamp != before.stamp
@@ -118,3 +119,15 @@ def test_a_url_s_signature_is_kept_out_of_errors_and_the_journal(site, flow, pro
     assert "hunter2" not in project.read(".greenpipe/journal")
     with pytest.raises(UserError, match=r"/b\?sig=\*\*\* does not exist"):
         access.read_bytes(f"{site.url}/b?sig=hunter2")
+
+
+def test_many_inputs_are_checked_together(site, flow, project):
+    site.files = {f"/{index}": b"%d\n" % index for index in range(100)}
+    project.env["SITE"] = site.url
+    flow.define(FETCH.replace('("/x%20y.txt?v=1", "/x%20y.txt?v=2")', 'map("/{}".format, range(100))'))
+    flow.run("Fetch")
+    assert project.read("fetched").split() == [*map(str, range(100)), "0"]
+    site.files["/70"] = b"new\n"
+    assert "/70 changed" in flow.run("Fetch", "--dry-run").text
+    del site.files["/30"]
+    assert flow.run("Fetch", ok=False).text.count("/30 does not exist") == 1
