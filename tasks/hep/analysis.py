@@ -1,15 +1,15 @@
 """An analysis file, checked, with its variations."""
 
-import functools
+import contextlib
 import itertools
 import os
 import sys
 from typing import Any
 
 from contrib import Config, UserError, folder, load_config
-from contrib.engine import sources
+from contrib.engine import attempt, sources
 from tasks.hep import reading, validation
-from tasks.hep.recipe import Recipe, check_texts, varying_keys
+from tasks.hep.recipe import STAGES, Recipe, check_texts, varying_keys
 from tasks.hep.samples import SAMPLES, Listing, Matched, check_keys, values_of
 from tasks.hep.schema import TOY, Document
 
@@ -37,19 +37,19 @@ class Analysis:
         stem = os.path.splitext(os.path.basename(config.file))[0]
         self.home = "" if built_in else os.path.join("hep", self.nominal.name or stem)
         """Its folder in scratch. The built-in toy has the top."""
-        self.shared: dict[Any, str] = {}
-        """For a stage of a variation, the first variation in which that stage is the same."""
+        self.shared: dict[Any, dict[str, str]] = {}
+        """For a stage, and then for a variation, the first variation in which that stage is the same."""
         self._matched: Matched = {}
         self._run: object = None
         self._recipes: dict[tuple[str, str, str], Recipe] = {}
-        self.kindred, self.wanted_after = functools.cache(self._kindred), functools.cache(self._wanted_after)
+        self._kindred: dict[tuple[str, str], dict[str, list[Recipe]]] = {}
 
     def is_edited(self) -> bool:
         return self._config.peek() is not self._text
 
     def join(self, run: object) -> None:
-        """Files come and go, so what was found of them holds for one run. Any object of the run's own stands for it."""
-        if run is not self._run:
+        """Files come and go, so what was found of them holds for one run."""
+        if not (run == self._run if isinstance(run, str) else run is self._run):
             self._run, self.shared, self._matched = run, {}, {}
 
     def place(self, variation: str) -> str:
@@ -100,20 +100,26 @@ class Analysis:
             self._recipes[key] = Recipe(self.documents[variation], sample, category, self.place(variation))
         return self._recipes[key]
 
-    def _kindred(self, variation: str, sample: str, category: str) -> list[Recipe]:
-        """The recipes of the variations that read the same files. Skims keep the branches of all, and can be shared."""
-        own, patterns = self.recipe(variation, sample, category), self.listing(variation, sample).patterns_of(category)
-        others = [
-            self.recipe(name, sample, category)
-            for name, document in self.documents.items()
-            if sample in document.sample_names() and self.listing(name, sample).patterns_of(category) == patterns
-        ]
-        return [other for other in others if (other.tree, other.rename) == (own.tree, own.rename)]
+    def kindred(self, variation: str, sample: str, category: str) -> list[Recipe]:
+        """Of the variations that read the same files, a recipe for each set of branches that they want.
 
-    def _wanted_after(self, stage: str, variation: str, sample: str, category: str) -> list[str]:
-        return sorted(
-            set[str]().union(*(each.wanted_after(stage) for each in self.kindred(variation, sample, category)))
-        )
+        Skims keep the branches of them all, and so can be shared.
+        """
+        if (sample, category) not in self._kindred:
+            groups: dict[object, dict[object, Recipe]] = {}
+            wants = {}
+            for name in (name for name, document in self.documents.items() if sample in document.sample_names()):
+                with contextlib.suppress(UserError):  # it has no such year
+                    recipe, patterns = (
+                        self.recipe(name, sample, category),
+                        self.listing(name, sample).patterns_of(category),
+                    )
+                    wants[name] = groups.setdefault(
+                        (recipe.tree, *sorted(recipe.rename.items()), *sorted(patterns)), {}
+                    )
+                    wants[name].setdefault(tuple(map(recipe.wanted_after, STAGES[:-1])), recipe)
+            self._kindred[sample, category] = {name: list(group.values()) for name, group in wants.items()}
+        return self._kindred[sample, category].get(variation) or [self.recipe(variation, sample, category)]
 
     def scratch(self, variation: str, *parts: str) -> str:
         return folder("scratch", self.home, *(["variations", variation] if variation else []), *parts)
@@ -132,5 +138,6 @@ def load(path: str) -> Analysis:
         raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
     if (key := (os.getcwd(), path)) not in _loaded or _loaded[key].is_edited():
         _loaded[key] = Analysis(load_config(toy_file() if path == TOY else path), built_in=path == TOY)
-    _loaded[key].join(sources.pinned() or None)
+    # The driver pins the project's files anew for each run, and an attempt's tag starts with its run's.
+    _loaded[key].join(attempt.current.order.tag.rsplit("-", 1)[0] if attempt.current else sources.pinned() or None)
     return _loaded[key]

@@ -158,11 +158,11 @@ class Recipe:
         return [formula for other in STAGES[STAGES.index(stage) + 1 :] for formula in self.formulas(other)]
 
     @functools.cache  # noqa: B019  (a recipe lasts as long as its analysis)
-    def wanted_after(self, stage: str) -> set[str]:
+    def wanted_after(self, stage: str) -> frozenset[str]:
         """All that decides which branches later stages read. Their thresholds do not."""
         expressions = [formula.expression for formula in self.later(stage)]
         # Which fields of a collection are read cannot be told without the file, so there the text stands in.
         texts = [each.text for each in [*expressions, *self.needed_by(expressions).values()]]
         outlines = {_THRESHOLD.sub("", text) for text in texts if _LOOKS_INSIDE.search(text)}
         extras = {f"keep {pattern}" for pattern in self.keep} | {f"event_id {self.event_id}"}
-        return self._branches(expressions) | outlines | extras
+        return frozenset(self._branches(expressions) | outlines | extras)

@@ -82,6 +82,7 @@ def comparison(by_name: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, 
         row |= {
             key: parameters[key] for key in ("signal_yield", "background_yield", "mean", "sigma") if key in parameters
         }
+        row |= {"network_cut": found["network"]["cut"]} if "network" in found else {}
         row |= {"efficiency": efficiency} if efficiency else {}
         if signal := parameters.get("signal_yield"):
             row["yield_shift"] = signal["value"] - rows["nominal"]["signal_yield"]["value"]

@@ -98,7 +98,7 @@ class Skim(FileStage):
         return File(path=self.path)
 
     def derived_settings(self) -> dict[str, Any]:
-        recipe, wanted = self.recipe, self.analysis.wanted_after(self.key, self.variation, self.sample, self.category)
+        recipe, wanted = self.recipe, sorted({name for each in self.kindred for name in each.wanted_after(self.key)})
         reading = {"tree": recipe.tree, "rename": recipe.rename} if self.is_first else {}
         return recipe.settings(self.key) | reading | {"branches for later stages": wanted}
 

@@ -63,18 +63,15 @@ class Step(Task):
     def stage(self, cls: type[S], **values: Any) -> S:
         """A stage of this variation, or of an earlier one in which it has the same settings and inputs."""
         variation = values.pop("variation", self.variation)
-
-        def of(name: str) -> S:
-            return self.make(cls, variation=name, **values)
-
-        if variation == NOMINAL:
-            return of(NOMINAL)
-        # What holds for one file of a category holds for them all.
-        shared, key = self.analysis.shared, (cls, variation, *sorted((values | {"path": ""}).items()))
-        if key not in shared:
-            names = self.analysis.documents
-            shared[key] = next(name for name in names if name == variation or _same(of(variation), of(name)))
-        return of(shared[key])
+        if variation != NOMINAL:
+            # What holds for one file of a category holds for them all.
+            shared, key = self.analysis.shared, (cls, *sorted((values | {"path": ""}).items()))
+            if key not in shared:
+                firsts: dict[object, str] = {}
+                twins = {name: self.make(cls, variation=name, **values) for name in self.analysis.documents}
+                shared[key] = {name: firsts.setdefault(_signature(twin), name) for name, twin in twins.items()}
+            variation = shared[key][variation]
+        return self.make(cls, variation=variation, **values)
 
     def make(self, cls: Callable[..., S], **values: Any) -> S:
         return cls(config=self.config, **values)
@@ -113,8 +110,9 @@ def _existing_files(outputs: Any) -> Iterator[str]:
         yield from (os.path.join(top, name) for top, _, names in os.walk(target.path) for name in names)
 
 
-def _same(own: Step, twin: Step) -> bool:
+def _signature(task: Step) -> object:
+    """Equal for the stages that would make the same."""
     try:
-        return own.derived_settings() == twin.derived_settings() and own.requires() == twin.requires()
-    except UserError:  # the other variation has no such year, sample or network
-        return False
+        return repr(task.derived_settings()), *flatten(task.requires())
+    except UserError:  # its variation has no such year, sample or network
+        return task

@@ -94,6 +94,13 @@ def test_a_variation_may_use_a_branch_that_only_its_own_files_have(project):
     assert rows["new"]["events"] == (inside & given["trigger"]).sum()
 
 
+def test_simulation_that_the_datas_glob_also_matches_is_flagged(project):
+    hep.write_tree(project / "ntuples/a.root", hep.candidates())
+    hep.write_tree(project / "ntuples/mc.root", hep.candidates("mc"))
+    hep.run(project, hep.PLAIN | {"samples": {"data": "ntuples/*.root", "mc": "ntuples/mc.root"}})
+    assert "1 of the simulation's files are read as data too, such as ntuples/mc.root." in project.last.text
+
+
 def refusal(project, text):
     hep.run(project, text, ok=False)
     assert "Traceback" not in project.last.text
