@@ -16,7 +16,7 @@ from contrib.engine import attempt, freshness, stamps
 from contrib.engine.patterns import natural_order
 from contrib.errors import UserError
 from contrib.storage import catalogue, listing, servers, transfer, urls
-from contrib.storage.store import Entry, Missing, Range, folder_entry
+from contrib.storage.store import Entry, Missing, Range, folder_entry, refuse_dangling
 from contrib.storage.stream import RemoteFile
 from contrib.storage.urls import has_wildcards, is_remote
 
@@ -61,11 +61,19 @@ def _explained(path: str) -> Iterator[None]:
         raise UserError(f"{error.filename or path}: {error.strerror}.") from None
 
 
-def _local_statuses(paths: Iterable[str]) -> stamps.Listing:
+def _gone(path: str) -> None:
+    if os.path.islink(path):
+        refuse_dangling(path)
+
+
+def _local_statuses(paths: Iterable[str], absent: Callable[[str], object] = _gone) -> stamps.Listing:
     found = []
     for path in paths:
-        with _explained(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            found.append((path, os.stat(path)))
+        with _explained(path):
+            try:
+                found.append((path, os.stat(path)))
+            except (FileNotFoundError, NotADirectoryError):
+                absent(path)
     return found
 
 
@@ -78,7 +86,7 @@ def _local_files(found: stamps.Listing) -> list[Entry]:
 def stat(location: str) -> Entry | None:
     """A file or folder, or None if there is neither."""
     if not is_remote(location):
-        found = _local_statuses([location])
+        found = _local_statuses([location], absent=str)
         return (_local_files(found) or [folder_entry(location)])[0] if found else None
     url = urls.tidy(location)
     return catalogue.of(url).entry(url) if _is_planning() else listing.settled_stat(url)
@@ -90,6 +98,9 @@ def glob(pattern: str) -> list[Entry]:
         return [entry] if (entry := stat(pattern)) and not entry.is_folder else []
     if is_remote(pattern):
         return _in_order(_listed(urls.split(pattern)[0], pattern, lambda: listing.matching(pattern)))
+    above = pattern
+    while has_wildcards(above := os.path.dirname(above)):  # a link that leads nowhere may stand for a folder of matches
+        _local_statuses(local_glob.glob(above, recursive=True))
     return _local_files(_local_statuses(dict.fromkeys(local_glob.glob(pattern, recursive=True))))
 
 
@@ -100,7 +111,7 @@ def list_files(folder: str, *, recursive: bool = True) -> list[Entry]:
         return _in_order(_listed(url, kind, lambda: listing.files_in(url, recursive=recursive)))
     with _explained(folder):
         if recursive:
-            return _local_files(list(stamps.walk(folder)))
+            return _local_files(list(stamps.walk(folder, absent=_gone)))
         return _local_files(_local_statuses(os.path.join(folder, name) for name in os.listdir(folder)))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from contrib.errors import UserError
 from contrib.storage import listing, servers, urls
-from contrib.storage.store import Entry, Missing, ServerError, folder_entry
+from contrib.storage.store import DANGLING, Entry, Missing, ServerError, folder_entry
 
 _ASKED_BEFORE_LISTING = 3
 _LEAST_SECONDS = 5
@@ -122,7 +122,7 @@ class Catalogue:
     def _learn(self, entries: list[Entry]) -> None:
         for entry in entries:
             url = entry.location
-            self._entries[url] = entry
+            self._entries[url] = entry if entry.stamp != DANGLING else None
             while len(url := url.rpartition("/")[0]) > len(self._server) and not self._entries.get(url):
                 self._entries[url] = folder_entry(url)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from contrib.errors import UserError
 from contrib.storage import servers, urls
-from contrib.storage.store import UNFINISHED, Entry, Missing, Unfinished, is_staged
+from contrib.storage.store import DANGLING, UNFINISHED, Entry, Missing, Unfinished, is_staged, refuse_dangling
 
 _TICK = 1.1
 
@@ -58,7 +58,18 @@ def is_unfinished(folder: str) -> bool:
     return servers.store_for(folder).is_flat and bool(page(folder + UNFINISHED, "")[0])
 
 
+def _real(entries: list[Entry]) -> list[Entry]:
+    for entry in entries:
+        if entry.stamp == DANGLING:
+            refuse_dangling(entry.location)
+    return [entry for entry in entries if entry.stamp != DANGLING]
+
+
 def files_in(url: str, *, recursive: bool = True) -> list[Entry]:
+    return _real(_files_and_links(url, recursive=recursive))
+
+
+def _files_and_links(url: str, *, recursive: bool) -> list[Entry]:
     if not recursive:
         found = children(url)
     elif servers.store_for(url).is_flat:
@@ -89,20 +100,23 @@ def matching(pattern: str) -> list[Entry]:
             return urls.path_matches([*names[:-1], "any"], patterns if patterns[-1] == "**" else [*patterns[:-1], "*"])
         return urls.path_matches(names, patterns)
 
-    return _visible([entry for entry in found if bears_on_it(entry.location)])
+    return _real(_visible([entry for entry in found if bears_on_it(entry.location)]))
 
 
 def _descend(folder: str, patterns: list[str]) -> Iterator[Entry]:
     """The files that may match, listing only the folders that do."""
     first, *rest = patterns
     try:
-        if first == "**" or not rest:
-            yield from files_in(folder, recursive=first == "**")
+        if first == "**":
+            yield from files_in(folder)
+        elif not rest:
+            yield from _files_and_links(folder, recursive=False)
         elif not urls.WILDCARD.search(first):
             yield from _descend(f"{folder}/{first}", rest)
         else:
-            for entry in children(folder):
-                if entry.is_folder and urls.name_matches(entry.location.rpartition("/")[2], first):
+            named = [entry for entry in children(folder) if urls.name_matches(entry.location.rpartition("/")[2], first)]
+            for entry in _real(named):
+                if entry.is_folder:
                     yield from _descend(entry.location, rest)
     except Missing:
         return

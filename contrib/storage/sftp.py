@@ -13,7 +13,7 @@ from contrib.errors import UserError
 from contrib.storage import urls
 from contrib.storage.openssh import Session
 from contrib.storage.renaming import RenamingStore
-from contrib.storage.store import Entry, Handle, Range, folder_entry, in_pieces, stat_entry
+from contrib.storage.store import DANGLING, Entry, Handle, Range, folder_entry, in_pieces, stat_entry
 
 _PIECE = 32 << 10
 """The most that every server takes in one request."""
@@ -86,8 +86,8 @@ class SFTPStore(RenamingStore):
 
     def children(self, url: str) -> Iterator[Entry]:
         for child, status in self._listed(url):
-            if entry := self._found(child) if stat.S_ISLNK(status.st_mode or 0) else _entry(child, status):
-                yield entry
+            is_link = stat.S_ISLNK(status.st_mode or 0)
+            yield (self._found(child) or Entry(child, 0, DANGLING)) if is_link else _entry(child, status)
 
     def handle(self, entry: Entry) -> Handle:
         with self.session() as ftp:

@@ -1,5 +1,6 @@
 """What each kind of server provides. Retrying, globbing, buffering and caching live above it, once."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -8,6 +9,8 @@ from contrib.engine.stamps import STAGING_PREFIX
 from contrib.errors import UserError
 
 Range = tuple[int, int]
+DANGLING = "dangling"
+"""The stamp of a link that leads nowhere."""
 UNFINISHED = f"/{STAGING_PREFIX}unfinished"
 """On a flat store, a folder holds a file of this name while its files are being replaced."""
 
@@ -28,6 +31,12 @@ def folder_entry(location: str) -> Entry:
 
 def stat_entry(location: str, size: int, modified: float) -> Entry:
     return Entry(location, size, f"stat:{size}:{int(modified)}", False, modified)
+
+
+def refuse_dangling(link: str) -> None:
+    """Leaving it out would give a smaller result in silence. A hidden one is an editor's lock."""
+    if not os.path.basename(link).startswith("."):
+        raise UserError(f"{link} is a link to something that does not exist. Is a disk not mounted?")
 
 
 def in_pieces(ranges: Sequence[Range], most: int, fetch: Callable[[list[Range]], Iterator[bytes]]) -> list[bytes]:

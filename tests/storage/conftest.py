@@ -3,9 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
-import subprocess
-import tempfile
 import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -145,46 +142,6 @@ def relay_to(project, service):
             return relay
 
         yield make
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-class OwnServers:
-    """Instances of the services that only this test uses, and that it may therefore stop."""
-
-    def __init__(self):
-        self.home, self.spare_port = Path(tempfile.mkdtemp(dir="/var/tmp")), free_port()
-        self.home.chmod(0o755)
-        self.env = {"GREENPIPE_SERVICES": str(self.home)}
-        self.env |= {f"{name}_PORT": str(free_port()) for name in ("MINIO", "XROOTD")}
-        self.running = set()
-
-    def do(self, name, verb):
-        subprocess.run(
-            [Path(__file__).parents[2] / "scripts/services" / name, verb], env=os.environ | self.env, check=True
-        )
-        self.running.add(name) if verb == "start" else self.running.discard(name)
-
-    def __call__(self, name):
-        self.do(name, "start")
-        return dict(line.split("=", 1) for line in (self.home / name / "env").read_text().splitlines())
-
-
-@pytest.fixture
-def own_servers(service):
-    if os.geteuid():
-        pytest.skip("only root can start the servers")
-    service("xrootd")
-    own = OwnServers()
-    (own.home / "minio").mkdir()
-    (own.home / "minio/program").symlink_to(service("minio")["MINIO_PROGRAM"])
-    yield own
-    for name in list(own.running):
-        own.do(name, "stop")
-    shutil.rmtree(own.home)
 
 
 def _settings(**values):

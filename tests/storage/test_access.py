@@ -149,3 +149,22 @@ def test_names_that_a_server_cannot_hold(place_on, scheme, name, message):
     with pytest.raises(UserError, match=message):
         access.upload(__file__, f"{place.url}/{name}")
     assert place.everything() == ["a"]
+
+
+@pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.server)])
+def test_a_link_that_leads_nowhere_is_never_left_out_in_silence(place_on, tmp_path, remote):
+    place = place_on("sftp") if remote else None
+    folder, top = (place.folder, place.url) if remote else (tmp_path, tmp_path)
+    (folder / "d/2016").mkdir(parents=True)
+    (folder / "d/2016/a.txt").touch()
+    os.utime(folder / "d/2016/a.txt", (1000, 1000))
+    for name in ("2016/b.root", "2016/.#a.txt", "2018"):
+        (folder / "d" / name).symlink_to("unmounted")
+    assert _names(access.glob(f"{top}/d/2016/*.txt"), top) == ["d/2016/a.txt"]
+    assert access.stat(f"{top}/d/2018") is None
+    for pattern, link in [("2016/*.root", "b.root"), ("*/*.txt", "2018"), ("**/*.root", "(2018|b.root)")]:
+        with pytest.raises(UserError, match=f"/{link} is a link to something that does not exist"):
+            access.glob(f"{top}/d/{pattern}")
+    for recursive in (False, True):
+        with pytest.raises(UserError, match=r"/b\.root is a link"):
+            access.list_files(f"{top}/d/2016", recursive=recursive)

@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from support.clusters import cluster_project
 from support.flow import Flow
 from support.project import wait_for
+from support.servers import free_port
 
 from contrib.storage.credentials import KINDS
 
@@ -38,9 +39,10 @@ def proxy(expires):
 
 
 @pytest.fixture
-def kinit(own_servers, project):
+def kinit(own_servers, project, service):
     """A realm of the test's own. Its XRootD server takes nothing but Kerberos."""
-    home, address = own_servers.home, f"127.0.0.1:{own_servers.spare_port}"
+    service("xrootd")
+    home, address = own_servers.home, f"127.0.0.1:{free_port()}"
     config = f"""
         [libdefaults]
         default_realm = TEST

@@ -158,7 +158,8 @@ def test_an_input_replaced_while_its_task_runs(flow, place_on):
 @pytest.mark.server
 @pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "name"), [("s3", "minio"), ("root", "xrootd")])
-def test_a_server_that_stops_during_a_run(flow, project, own_servers, place_on, scheme, name):
+def test_a_server_that_stops_during_a_run(flow, project, own_servers, place_on, service, scheme, name):
+    service(name)
     place = place_on(scheme, own_servers)
     place.write("in", b"data")
     place.age()
