@@ -17,7 +17,7 @@ import luigi.retcodes
 from luigi.execution_summary import LuigiRunResult, LuigiStatusCode
 from luigi.setup_logging import InterfaceLogging
 
-from contrib import clusters
+from contrib import clusters, query_section  # noqa: F401
 from contrib.clusters import dask  # noqa: F401  its settings are flags of every run
 from contrib.engine import cfg_text, extensions, luigi_private
 from contrib.engine.central import Central, find_own

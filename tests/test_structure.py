@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    ["contrib.errors"],
+    ["contrib.errors", "contrib.query_section"],
     ["contrib.engine"],
     ["contrib.clusters"],
     ["contrib.storage"],

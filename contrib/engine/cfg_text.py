@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import luigi
 from luigi.configuration import LuigiConfigParser, get_config
+from luigi.task_register import Register
 
 from contrib.engine import resources
 from contrib.errors import UserError, did_you_mean
@@ -22,14 +23,14 @@ class ShellLines(luigi.Parameter[str]):
         return x.replace("\0", "")
 
 
-def tidy(sections: Iterable[type[luigi.Config]], namesake: str = "") -> None:
-    """Make the values of these sections, and each family's resources, what their writer meant.
-
-    `namesake` is a family whose name differs from a section's only in its capitals.
-    """
+def tidy(sections: Iterable[type[luigi.Config]]) -> None:
+    """Make the values of these sections, and each family's resources, what their writer meant."""
     config, ours = get_config(), {cls.get_task_family(): cls for cls in sections}
     for section in config.sections() if isinstance(config, LuigiConfigParser) else ():
-        home = section.strip().lower() if section.strip().lower() in ours and section != namesake else section
+        home = section.strip().lower()
+        keys = {key.lower() for key in config.options(section)} - config.defaults().keys()
+        if home not in ours or not keys.issubset(ours[home].get_param_names(True)):
+            home = section  # [Query] or [Notify] may well be a task's
         for key, text in config.items(section, raw=True):
             name = key.lower() if home in ours else key
             if (home in ours or key in resources.NAMES) and (match := _VALUE(text)):
@@ -65,7 +66,7 @@ def _check_keys(section: str, cls: type[luigi.Task], typed: set[str]) -> None:
     known = {*cls.get_param_names(True), *getattr(cls, "ignore_unconsumed", ())}
     known |= set() if issubclass(cls, luigi.Config) else set(resources.NAMES)
     if section != cls.get_task_family():
-        if typed & known:
+        if typed & known or (typed and issubclass(cls, luigi.Config) and section not in Register.task_names()):
             raise UserError(f"luigi.cfg: [{section}] has no effect. Did you mean [{cls.get_task_family()}]?")
     elif unknown := [key for key in sorted(typed) if key.replace("-", "_") not in known]:
         raise UserError(f"luigi.cfg: [{section}] has no key {unknown[0]!r}.{did_you_mean(unknown[0], known)}")

@@ -1,26 +1,15 @@
-"""The [query] section of luigi.cfg."""
+"""The values of the [query] section."""
 
 import os
 import re
-
-import luigi
 
 from contrib.engine import cfg_text
 from contrib.engine.resources import parse_memory
 from contrib.engine.settings import folder
 from contrib.errors import UserError
+from contrib.query_section import query
 
 _NOTHING = re.compile(r"0\s*[kmgt]?i?b?", re.IGNORECASE).fullmatch
-
-
-class query(luigi.Config):
-    """Each key is also a flag: `--query-cache-size`."""
-
-    cache_size = luigi.Parameter(default="10GB", description="The most that cached columns and compiled loops take")
-    catalogue = luigi.Parameter(default="datasets.yml", description="The file that lists scope:name datasets")
-
-
-cfg_text.tidy([query], namesake="Query")
 
 
 def catalogue_path() -> str:

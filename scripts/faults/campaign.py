@@ -17,6 +17,7 @@ from support.project import wait_for
 from contrib.engine.journal import Journal
 
 FILES = 6
+DRIVING = ".greenpipe/runs/*/progress"
 FLOW = """
 import os, time
 from pathlib import Path
@@ -102,8 +103,8 @@ class Campaign:
 
     @contextlib.contextmanager
     def midway(self, name: str, *, harmless: bool = False) -> Iterator[psutil.Popen]:
-        run = self.start()
-        while run.poll() is None and not list(self.folder.glob(".greenpipe/runs/*/progress")):
+        earlier, run = set(self.folder.glob(DRIVING)), self.start()
+        while run.poll() is None and earlier.issuperset(self.folder.glob(DRIVING)):
             time.sleep(0.005)
         time.sleep(self.random.uniform(0, self.seconds / 2))
         self.struck[name] += run.poll() is None

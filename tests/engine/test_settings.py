@@ -79,6 +79,7 @@ def test_luigi_cfg_as_people_type_it(flow):
         ("[One]\nCut = 3", "[One] has no key 'Cut'. Did you mean 'cut'"),
         ("[One]\nmemroy = 3GB", "Did you mean 'memory'"),
         ('[One]\ncut = "3"', "[One] cut cannot be read"),
+        ("[Slurm]\nacount = me", "Did you mean [slurm]"),
         ("[one]\ncut = 3", "Did you mean [One]"),
     ],
 )
@@ -96,6 +97,13 @@ def test_a_mistyped_flag_is_named(flow, flags, message):
     flow.define(ONE)
     (said,) = flow.run("One", *flags, ok=False).stderr.splitlines()
     assert message in said
+
+
+def test_a_task_named_like_a_section_keeps_its_own(flow):
+    flow.define(ONE.replace("One", "Notify").replace("self.threads", "self.cut"))
+    flow.project.write("luigi.cfg", "[Notify]\ncut = 7")
+    flow.run("Notify")
+    assert flow.project.read("results/one") == "7"
 
 
 def test_a_config_that_is_missing_at_import_is_one_line(flow):
