@@ -40,7 +40,9 @@ class RemotePool:
         batch = Batch(code, cloudpickle.dumps(function), [*map(cloudpickle.dumps, items)])
         with contextlib.closing(self._answers(batch)) as answers:
             for index, answer in answers:
-                result, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)
+                if isinstance(answer, Exception):
+                    raise answer
+                result, error = pickle.loads(answer)
                 if error:
                     raise error
                 take(index, result)

@@ -94,23 +94,30 @@ class ScanStations(DaskTask):
             self.announce(f"{count(len(empty), 'file')} of no bytes, such as {min(empty)}.")
 
 
+class _Text(luigi.Parameter):
+    """From Python it also takes a path, date, number or list of ids, and means what the flag would."""
+
+    def normalize(self, value: object) -> str:
+        return ",".join(value) if isinstance(value, list | tuple) else "" if value is None else str(value)
+
+
 class TemperatureRange(Task):
     """Each station's largest TMAX - TMIN in one day, as results/tdiff-NAME.parquet with a plot beside it."""
 
-    source = luigi.Parameter(default="", description="A folder, glob, file, archive or URL; without it, made-up data")
-    name = luigi.Parameter(default="", description="Names the result, and picks a set from --config")
-    config = luigi.Parameter(default="", description="A YAML file that names sets")
-    start = luigi.Parameter(default="", description="The first day, month or year that counts")
-    end = luigi.Parameter(default="", description="The last day, month or year that counts")
-    stations = luigi.Parameter(default="", description="Ids, their beginnings, or patterns: USW00094728,GM,US1*")
-    min_days = luigi.Parameter(default="", description="Leave out stations with fewer valid days")
-    stations_file = luigi.Parameter(default="", description="ghcnd-stations.txt, if not in or beside the source")
+    source = _Text(default="", description="A folder, glob, file, archive or URL; without it, made-up data")
+    name = _Text(default="", description="Names the result, and picks a set from --config")
+    config = _Text(default="", description="A YAML file that names sets")
+    start = _Text(default="", description="The first day, month or year that counts")
+    end = _Text(default="", description="The last day, month or year that counts")
+    stations = _Text(default="", description="Ids, their beginnings, or patterns: USW00094728,GM,US1*")
+    min_days = _Text(default="", description="Leave out stations with fewer valid days")
+    stations_file = _Text(default="", description="ghcnd-stations.txt, if not in or beside the source")
 
     cluster = "local"
 
     @property
     def sets(self) -> list[StationSet]:
-        return station_sets(self.config, self.name, {key: str(getattr(self, key) or "") for key in KEYS})
+        return station_sets(self.config, self.name, {key: getattr(self, key) for key in KEYS})
 
     @property
     def generated(self) -> bool:

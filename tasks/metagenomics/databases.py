@@ -59,10 +59,22 @@ def fasta_stem(path: str) -> str:
     return _FASTA.sub("", os.path.basename(path))
 
 
+def _check_dna(path: str) -> None:
+    """Bowtie 2 indexes proteins without complaint, and then no read is host."""
+    from tasks.metagenomics import fastq
+
+    with fastq.opened(path) as file:
+        start = file.read(1 << 16).lstrip()
+    letters = b"".join(line for line in start.upper().splitlines() if not line.startswith(b">"))
+    if not start.startswith(b">") or len(letters.translate(None, b"ACGTN")) >= len(letters) / 4:
+        raise UserError(f"{path}, the host's genome, is not a FASTA file of DNA.")
+
+
 def check_host(path: str) -> None:
     if is_fasta(path):
         if not os.path.isfile(path) or not os.path.getsize(path):
             raise UserError(f"{path}, the host's genome, is missing or empty.")
+        _check_dna(path)
         return
     _check_index(path, f"kneaddata_database --download human_genome bowtie2 {shlex.quote(path)}")
 

@@ -73,7 +73,7 @@ def fetch(lanes: Sequence[Sequence[str]], destinations: Sequence[str]) -> Fetche
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[BinaryIO]:
+def opened(path: str) -> Iterator[BinaryIO]:
     """A local or remote file, unpacked if it is gzipped, whatever its name says."""
     with access.open_binary(path) as raw:
         start = raw.read(8)
@@ -90,7 +90,7 @@ def _opened(path: str) -> Iterator[BinaryIO]:
 
 
 def _blocks(path: str) -> Generator[_Block, None, None]:
-    with _opened(path) as stream:
+    with opened(path) as stream:
         done = 0
         while lines := b"".join(itertools.islice(stream, 4 * _RECORDS)).splitlines():
             while lines and not lines[-1] and (len(lines) % 4 or not lines[-4]):
@@ -184,7 +184,7 @@ def unpack(sources: Iterable[str], destination: str) -> bool:
     """Join files of sequences into one plain file. False if they hold none."""
     with open(destination, "wb") as joined:
         for source in sources:
-            with _opened(source) as stream:
+            with opened(source) as stream:
                 last = b"\n"
                 while block := stream.read(_BUFFER):
                     joined.write(last := block)

@@ -69,7 +69,8 @@ class AbundanceTables(Task):
         paths = {name: file.path for name, file in self.output().items()}
         for remark in results.write_results(finished, excluded, source, paths, self.scratch()):
             self.announce(remark)
-        self.announce(f"The tables of {count(len(finished), 'sample')} are in {study.path(self.inside)}")
+        noun = "generated sample" if study.is_generated else "sample"
+        self.announce(f"The tables of {count(len(finished), noun)} are in {study.path(self.inside)}")
 
 
 class _Upload(Task):
@@ -122,7 +123,7 @@ class UploadTables(_Upload):
     inside = luigi.Parameter(default="")
 
     def requires(self) -> luigi.Task:
-        return self.clone(AbundanceTables)
+        return AbundanceTables(config=self.config, samples=self.samples, inside=self.inside)
 
 
 class Metagenomics(luigi.WrapperTask):
@@ -131,6 +132,11 @@ class Metagenomics(luigi.WrapperTask):
     config = luigi.Parameter(default="metagenomics.yml", description="The study's analysis file")
     read_name1 = luigi.Parameter(default="", description="Analyse just this FASTQ file, instead of `samples`")
     read_name2 = luigi.Parameter(default="", description="The mates of --read-name1")
+
+    @property
+    def generated(self) -> bool:
+        """`Rebuild` runs no such analysis beside one of real data."""
+        return Study(self.config).is_generated
 
     def _samples(self, study: Study) -> list[samples.Sample]:
         if self.read_name2 and not self.read_name1:

@@ -23,6 +23,7 @@ _FATES = {
 }
 _STEPS = ("raw", "trimmed", "decontaminated", "final")
 _REMARKS_SHOWN = 20
+_ENOUGH_TO_EXPECT_HOST = 100_000
 
 
 class Finished(NamedTuple):
@@ -74,6 +75,8 @@ def _status(counts: ReadCounts, species: Mapping[str, float]) -> str:
         return "all host, so its columns are zero" if counts.host else "no clean reads, so its columns are zero"
     if counts.trimmed > counts.raw / 2:
         return f"trimming removed {counts.trimmed / counts.raw:.0%} of its reads"
+    if not counts.host and counts.clean >= _ENOUGH_TO_EXPECT_HOST:
+        return "no read is host, so check that reference_db is the right one"
     return "ok" if species.keys() - {"unclassified"} else "no gene family was assigned to a species"
 
 

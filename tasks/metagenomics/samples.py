@@ -2,7 +2,6 @@
 
 import collections
 import csv
-import glob
 import io
 import os
 import posixpath
@@ -68,7 +67,7 @@ def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
         else:
             lanes += _read_sheet(source)
             continue
-        reads = list(filter(_is_raw, [*(entry.location for entry in entries), *_broken_links(source)]))
+        reads = [entry.location for entry in entries if _is_raw(entry.location)]
         if not reads:
             raise UserError(f"samples: {source} holds no .fastq or .fq files. For subfolders, write FOLDER/**/*.gz.")
         loose += reads
@@ -105,12 +104,6 @@ def composed(name: str) -> str:
 def _is_raw(location: str) -> bool:
     """A FASTQ file, unless it is hidden or is a run's own result, which `**` reaches."""
     return bool(_FASTQ.search(location)) and not (posixpath.basename(location)[0] == "." or _CLEANED.search(location))
-
-
-def _broken_links(source: str) -> list[str]:
-    """Listings pass over them, and their samples would vanish from the tables."""
-    pattern = os.path.join(glob.escape(source), "*") if os.path.isdir(source) else source
-    return sorted(path for path in glob.iglob(pattern, recursive=True) if not os.path.exists(path))
 
 
 def _joined(home: str, path: str) -> str:

@@ -42,6 +42,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w .+\u0300-\u1fff-]*$")] | int | None = None
     samples: list[str] | str | None = None
     single_end: bool = False
+    generated: bool = False
     exclude: list[str | int] | str | int | None = None
     tools: Literal["path", "containers"] = "path"
     kneaddata: _KneadData | None = None
@@ -150,6 +151,10 @@ class Study:
     @property
     def is_single_end(self) -> bool:
         return bool(self._config.get("single_end"))
+
+    @property
+    def is_generated(self) -> bool:
+        return bool(self._config.get("generated"))
 
     @property
     def excluded(self) -> list[str]:

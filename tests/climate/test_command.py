@@ -20,6 +20,8 @@ from climate.observations import (
     write,
 )
 
+from tasks.climate import TemperatureRange
+
 FOUND = random_observations(random.Random(3), months=30)
 
 
@@ -132,6 +134,17 @@ def test_the_manuals_notebook_example(project):
     manual = (Path(__file__).parents[2] / "docs/climate.md").read_text().partition("## From a notebook")[2]
     cell = manual.split("```")[1].removeprefix("python").replace("min_days=365", "min_days=2")
     write(project / "data/ghcnd_tiny", by_station(FOUND))
-    output = project.run("python", "-c", f"{cell}\nprint(ranges.t_range.tolist(), len(days))").stdout
+    output = project.run("python", "-c", f"{cell}\nprint(ranges.t_range.tolist(), len(days))")
+    assert "Warning" not in output.text
     ranges = [row[0] for _, row in sorted(expected(FOUND, datetime.date(1950, 1, 1)).items()) if row[2] >= 2]
-    assert output.splitlines()[-1] == f"{ranges} {sum(map(len, FOUND.values()))}"
+    assert output.stdout.splitlines()[-1] == f"{ranges} {sum(map(len, FOUND.values()))}"
+
+
+def test_python_s_values_mean_what_the_flags_do():
+    typed = TemperatureRange(source=Path("a b"), name=2020, end=None, stations=["GM", "US1*"], min_days=0)
+    assert typed is TemperatureRange(source="a b", name="2020", stations="GM,US1*", min_days="0")
+
+
+def test_a_folder_with_brackets_names_the_result(tmp_path):
+    (folder := tmp_path / "copy[1]").mkdir()
+    assert [TemperatureRange(source=source).sets[0].name for source in (folder, folder / "*.dly")] == ["copy_1_"] * 2

@@ -58,11 +58,13 @@ def test_the_reduction_comes_last_and_depends_on_no_physics(project):
     ("analyses", "source", "message"),
     [
         ("physics.Fit TemperatureRange", "", "TemperatureRange would run on generated data, beside Fit"),
+        ("Metagenomics TemperatureRange", "source = dly", "Metagenomics would run on generated data, beside Temp"),
         ("TemperatureRang", "source = dly", "Did you mean 'TemperatureRange'"),
     ],
 )
 def test_a_list_that_cannot_be_run(project, analyses, source, message):
     configure(project, analyses, source)
+    project.write("metagenomics.yml", "generated: true")
     assert message in project.luigi("Rebuild", ok=False).text
     assert not (project / "results").exists()
 

@@ -144,6 +144,9 @@ def test_names_on_the_command_line_and_exclusions():
 
 def test_no_sample_is_passed_over_and_no_result_is_taken_for_one(tmp_path):
     (tmp_path / "results/x/samples/a/reads").mkdir(parents=True)
-    (tmp_path / "gone.fq").symlink_to("/no/such/disk")
     found = from_files(tmp_path, "a.fq", "b.fastq.bz2", "results/x/samples/a/reads/single.fastq.gz")
-    assert list(found) == [sample.name for sample in find_samples(["."], single_end=False)] == ["a", "b", "gone"]
+    assert list(found) == [sample.name for sample in find_samples(["."], single_end=False)] == ["a", "b"]
+    (tmp_path / "gone.fq").symlink_to("/no/such/disk")
+    for source in (".", "*.fq"):
+        with pytest.raises(UserError, match=r"gone\.fq is a link"):
+            find_samples([source], single_end=False)

@@ -97,3 +97,10 @@ def test_half_downloaded_and_foreign_databases_are_refused(tmp_path):
     (tmp_path / "uniref90_201901b.dmnd").touch()
     with pytest.raises(UserError, match=r"holds hg\.fa\.1\.bt2, and HUMAnN 3\.9 refuses"):
         databases.check_humann("protein_database", str(tmp_path))
+
+
+@pytest.mark.parametrize("content", [">protein\nMKVLAAGIVGLLLAQWERT\n", "<html>ACGT</html>", ">only a name\n"])
+def test_a_host_that_no_read_could_match_is_refused(tmp_path, content):
+    (tmp_path / "host.fa").write_text(content)
+    with pytest.raises(UserError, match=r"host\.fa, the host's genome, is not a FASTA file of DNA"):
+        databases.check_host(str(tmp_path / "host.fa"))

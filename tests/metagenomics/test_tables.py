@@ -9,7 +9,7 @@ import pytest
 from metagenomics.lab import rows_of
 
 from contrib import UserError
-from tasks.metagenomics import accounting, joining, plots, profiles
+from tasks.metagenomics import accounting, joining, plots, profiles, results
 from tasks.metagenomics.humann_tables import KINDS
 from tasks.metagenomics.pipeline import RESULTS
 
@@ -131,3 +131,10 @@ def test_a_log_that_shows_no_host_removal_or_skipped_reads_is_refused():
         )
     with pytest.raises(UserError, match=r"of 9, .* kept 8\. This Bowtie 2 skips"):
         accounting.account("Unable to read file magic number", 9, 1, {"single": 8}, keeps_pairs=True)
+
+
+@pytest.mark.parametrize(("host", "clean", "status"), [(0, 10**6, "no read is host"), (1, 10**6, "ok"), (0, 50, "ok")])
+def test_a_large_sample_with_no_host_read_is_remarked_on(host, clean, status):
+    fates = {"raw": host + clean, "trimmed": 0, "repeats": 0, "host": host, "clean": clean}
+    counts = accounting.ReadCounts(format=1, paired=False, lanes=1, steps={}, **fates)
+    assert results._status(counts, {"g__G.s__S": 1}).startswith(status)

@@ -1,5 +1,6 @@
 # Made-up reads and databases: this needs KneadData and HUMAnN, and no download. metagenomics.yml is for real reads.
 name: toy                     # results go to results/toy
+generated: true
 samples: samples.csv
 
 kneaddata:
