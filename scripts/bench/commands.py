@@ -37,7 +37,7 @@ class Plots(luigi.WrapperTask):
         return [Plot(i) for i in range(200)]
 """
 """The report traces each of these results back through every task."""
-REMOVALS = [["clean", "B", "--yes"], ["clean", "--logs", "0", "--orphans", "--yes"]]
+REMOVAL = ["clean", "B", "--yes"]
 
 
 def _time_each(files: int, repeat: int) -> None:
@@ -45,8 +45,8 @@ def _time_each(files: int, repeat: int) -> None:
     (work.folder / "flow.py").write_text(STAGES + PLOTS)
     work.time(["luigi", "--module", "flow", "Plots"])
     work.edit()
-    for words in [*COMMANDS, *REMOVALS]:
-        times = 1 if words in REMOVALS else repeat
+    for words in [*COMMANDS, REMOVAL]:
+        times = 1 if words is REMOVAL else repeat
         timing = timed(["greenpipe", *words], work.folder, env={"N": str(files)}, repeat=times)
         print(
             f"{3 * files + 201:,} tasks, {' '.join(words)}: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB",
