@@ -1,6 +1,14 @@
 """The names that `contrib` offers. Importing this puts greenpipe's worker in the place of Luigi's."""
 
-from contrib import launch
+import configparser
+import sys
+
+try:
+    from contrib import launch
+except (configparser.Error, UnicodeDecodeError) as error:  # importing Luigi reads its configuration
+    sys.exit(
+        f"luigi.cfg cannot be read. It must be UTF-8 with no byte-order mark, and each section given once. {error}"
+    )
 from contrib.engine.config import Config, load_config
 from contrib.engine.hooks import RunReport, on_failure, on_success
 from contrib.engine.patterns import expand, matching, wildcards

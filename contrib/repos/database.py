@@ -59,7 +59,7 @@ CREATE TABLE jobs (
     total INTEGER DEFAULT 0, bytes_in INTEGER DEFAULT 0, bytes_out INTEGER DEFAULT 0
 );
 CREATE INDEX jobs_by_state ON jobs (state);
-CREATE INDEX jobs_by_pipeline ON jobs (pipeline);
+CREATE INDEX jobs_by_pipeline ON jobs (pipeline, state);
 CREATE TABLE attempted (
     job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, datum TEXT NOT NULL, state TEXT NOT NULL,
     files TEXT NOT NULL, log TEXT NOT NULL, PRIMARY KEY (job, datum)
@@ -141,6 +141,7 @@ class Database:
         # With a rollback journal, only EXTRA makes the journal's removal, and so the commit, outlast a power cut.
         self.rows("PRAGMA synchronous = EXTRA")
         self.rows("PRAGMA foreign_keys = ON")
+        self.rows("PRAGMA cache_size = -65536")  # KiB: the index of a million objects
         self.objects = StoredObjects(self)
         self.trees = Trees(self.objects)
 

@@ -115,6 +115,8 @@ class Objects:
     def __init__(self, store: str, drafts: str) -> None:
         self.store, self._drafts = store, drafts
         self._unsynced: set[str] = set()
+        self.is_abandoned = False
+        """Set, it ends the threads that are storing large files."""
 
     def path(self, digest: bytes) -> str:
         raise NotImplementedError
@@ -154,6 +156,8 @@ class Objects:
             ):
                 under_way: list[Future[None]] = []
                 for block in _aligned_blocks(source):
+                    if self.is_abandoned:
+                        raise InterruptedError
                     if under_way:
                         under_way.pop().result()
                     under_way.append(writer.submit(_write, file.fileno(), block))

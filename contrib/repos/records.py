@@ -165,7 +165,10 @@ def ancestry(db: Database, id: str | None) -> Iterator[Commit]:
 
 def readable(db: Database, id: str | None) -> Commit | None:
     """The commit, or the last one before it that is finished and did not fail."""
-    return next((found for found in ancestry(db, id) if found.is_readable), None)
+    query = """WITH RECURSIVE back(id) AS (
+        SELECT ? UNION ALL SELECT parent FROM back JOIN commits USING (id) WHERE finished IS NULL OR failure != '')
+        SELECT id FROM back"""
+    return next(iter(commits(db, f"id IN ({query}) AND finished IS NOT NULL AND failure = ''", id)), None)
 
 
 def head_at(db: Database, repo_name: str, name: str, moment: int = NOW) -> str | None:

@@ -11,7 +11,7 @@ import luigi
 
 import contrib.public  # noqa: F401  `greenpipe data` has started without the engine
 from contrib import clusters, launch
-from contrib.engine import extensions
+from contrib.engine import cfg_text, extensions
 from contrib.engine.journal import Forget, Journal
 from contrib.engine.settings import folder, greenpipe
 from contrib.errors import UserError
@@ -42,16 +42,19 @@ class _Gate(extensions.Extension):
 class Runner:
     def __init__(self, db: Database, options: dict[str, Any], *, nested: bool) -> None:
         """`options` are keywords of `luigi.build`. A `nested` runner leaves hooks and notifications to its run."""
+        cfg_text.check([greenpipe])
         self._db, self._options, self._nested = db, options, nested
         self.problems: list[str] = []
         self._stuck: set[str] = set()
         """Pipelines whose jobs cannot run now, through no fault of their datums."""
         self._rounds: collections.Counter[str] = collections.Counter()
+        self._last_wanted: dict[str, str] = {}
+        """The newest job of each pipeline that this command should run."""
         self._seen: dict[str, None] = {}
         self._ran: list[str] = []
 
     def _setting(self, name: str) -> Any:
-        return self._options.get(name, getattr(greenpipe(), name))
+        return self._options.get(name, getattr(greenpipe, name).task_value("greenpipe", name))
 
     def _say(self, text: str) -> None:
         if not self._setting("quiet"):
@@ -88,7 +91,7 @@ class Runner:
 
     def run_due(self) -> list[str]:
         """Run the jobs that this connection's changes gave, and those that they wait for. Gives what went wrong."""
-        while ready := self._ready():
+        while ready := self._ready() or self._survey():
             with contextlib.ExitStack() as held:
                 if jobs := [job for job in ready if self._lock(held, job)]:
                     self._round(jobs)
@@ -108,6 +111,14 @@ class Runner:
         return self.problems
 
     def _ready(self) -> list[Job]:
+        """Of each pipeline, the oldest job that can run and is wanted."""
+        where = """serial = (SELECT min(serial) FROM jobs WHERE pipeline = ? AND state IN ('starting', 'running'))
+            AND serial <= (SELECT serial FROM jobs WHERE id = ?)"""
+        wanted = (item for item in reversed(self._last_wanted.items()) if item[0] not in self._stuck)
+        return [job for item in wanted for job in records.jobs(self._db, where, *item)]
+
+    def _survey(self) -> list[Job]:
+        """Find out again which jobs are wanted, and give those that are ready."""
         db = self._db
         with db.reading():
             unfinished = records.jobs(db, UNFINISHED)
@@ -120,18 +131,14 @@ class Runner:
             if job.id in db.due or commits & inputs[job.id]:
                 db.due.add(job.id)
                 commits.add(job.output_commit)
-        pipelines: set[str] = set()
-        ready: dict[str, Job] = {}
-        wanted = []
+        self._last_wanted, wanted = {}, []
         for job in unfinished:  # newest first, and a job is newer than all that it waits for
-            if job.id in db.due or job.output_commit in commits or job.pipeline in pipelines:
+            if job.id in db.due or job.output_commit in commits or job.pipeline in self._last_wanted:
                 commits |= inputs[job.id]
-                pipelines.add(job.pipeline)
+                self._last_wanted.setdefault(job.pipeline, job.id)
                 wanted.append(job.id)
-                if job.state != "held" and job.pipeline not in self._stuck:
-                    ready[job.pipeline] = job
         self._seen.update(dict.fromkeys([*wanted[::-1], *sorted(db.due)]))
-        return list(ready.values())[::-1]
+        return self._ready()
 
     def _lock(self, held: contextlib.ExitStack, job: Job) -> bool:
         try:
@@ -180,7 +187,7 @@ class Runner:
         extensions.active.append(gate := _Gate())
         try:
             session = launch.run_part(tasks, dict(self._options), reported=not self._nested)
-        except (UserError, ValueError, luigi.parameter.ParameterException) as error:
+        except (UserError, ValueError) as error:
             self.problems.append(str(error))
             return {}, True
         finally:

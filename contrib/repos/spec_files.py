@@ -49,7 +49,8 @@ def _documents(data: bytes, file: str) -> Iterator[Any]:
         raise UserError(f"{file}: larger than {MAX_BYTES >> 20} MB, the limit for a spec.")
     try:
         text = data.decode(json.detect_encoding(data))
-        if not text.lstrip().startswith(("{", "[")) or file.endswith((".yml", ".yaml")):
+        ending = file.lower().rpartition(".")[2]
+        if ending in ("yml", "yaml") or (ending != "json" and not text.lstrip().startswith(("{", "["))):
             starts = [0, *(marker.start() for marker in re.finditer(r"(?m)^---\s*$", text))][:MAX_SECTIONS]
             for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
                 # The blank lines keep the line numbers of errors true.

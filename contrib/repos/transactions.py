@@ -12,7 +12,7 @@ from contrib.repos import changes
 from contrib.repos.database import Database
 from contrib.repos.propagation import changing
 
-MAX_REQUESTS = 10_000
+MAX_REQUESTS = 2000
 
 
 class Request(NamedTuple):

@@ -91,6 +91,21 @@ class Trees:
         for name, inner in self.children(entry).items():
             yield from self.files(inner, (*parts, name))
 
+    def _unshared(self, old: bytes, new: bytes) -> tuple[dict[str, Entry], dict[str, Entry]]:
+        """The entries of two folders, without those of the shards that both have."""
+        first, second = self.node(old), self.node(new)
+        if not (first.shards and second.shards):
+            return self._all(first), self._all(second)
+        before: dict[str, Entry] = {}
+        after: dict[str, Entry] = {}
+        for index in first.shards.keys() | second.shards.keys():
+            left, right = (node.shards.get(index, EMPTY).digest for node in (first, second))
+            if left != right:
+                was, now = self._unshared(left, right)
+                before |= was
+                after |= now
+        return before, after
+
     def differences(
         self, old: Entry | None, new: Entry | None, parts: Parts = (), *, shallow: bool = False
     ) -> Iterator[tuple[Parts, Entry | None, Entry | None]]:
@@ -103,7 +118,9 @@ class Trees:
         files = [entry if entry and not entry.is_folder else None for entry in (old, new)]
         if any(files):
             yield parts, files[0], files[1]
-        before, after = (self.children(entry) if entry and entry.is_folder else {} for entry in (old, new))
+        before, after = self._unshared(
+            *(entry.digest if entry and entry.is_folder else EMPTY.digest for entry in (old, new))
+        )
         for name in sorted(before.keys() | after.keys()):
             yield from self.differences(before.get(name), after.get(name), (*parts, name), shallow=shallow)
 

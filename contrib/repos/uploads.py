@@ -70,7 +70,9 @@ class Upload:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._objects.is_abandoned = True
         self._pool.shutdown(cancel_futures=True)
+        self._objects.is_abandoned = False
 
     def tree(self) -> Entry:
         self._collect()
@@ -187,7 +189,7 @@ class Upload:
             raise UserError(f"{path} is a symbolic link to a folder that contains it.")
         folder = folder_in(self._draft, parts)
         with os.scandir(path) as listing:
-            items = list(listing)
+            items = sorted(listing, key=os.DirEntry.inode)  # as they lie on the disk
         for item in items:
             check_file_name(item.name, item.path)
             check_depth(len(parts) + 1, item.path)

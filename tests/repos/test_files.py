@@ -1,11 +1,14 @@
 import io
+import itertools
 import os
 import random
+import time
 
 import pytest
 
 from contrib import UserError
-from contrib.repos.objects import SMALL, Objects
+from contrib.repos.objects import SMALL, Entry, Objects
+from contrib.repos.trees import EMPTY
 
 
 def test_put_replaces_unless_told_to_append(data):
@@ -105,6 +108,21 @@ def test_a_file_that_changes_while_it_is_stored_is_refused(store, project, monke
     assert store.list_commits("raw") == []
 
 
+def test_an_error_does_not_wait_for_other_sources(store, project, monkeypatch):
+    given = []
+
+    def slowly(source):
+        while len(given) < 6000:
+            given.append(time.sleep(0.01))
+            yield memoryview(b"x")
+
+    monkeypatch.setattr("contrib.repos.objects._aligned_blocks", slowly)
+    (project / "large").write_bytes(bytes(SMALL + 1))
+    with pytest.raises(UserError, match="absent"):
+        store.put_file("raw@master", "large", "absent")
+    assert len(given) < 6000 and os.listdir("repo-store/incoming") == []
+
+
 def test_what_is_no_source_is_refused(store):
     for source in (3, ["a"], io.StringIO("text")):
         with pytest.raises(UserError, match="bytes or a binary stream"):
@@ -164,6 +182,17 @@ def test_a_large_folder_has_one_digest_however_it_came_about(store):
             store.copy_file("raw@long:/", f"raw@fresh{count}:/")
             assert store.inspect_file(f"raw@fresh{count}:/").entry == store.inspect_file("raw@long:/").entry
             assert [file.path[1:] for file in store.list_files("raw@long")] == names
+
+
+def test_a_diff_of_large_folders_agrees_with_their_listings(store):
+    chance, states = random.Random(2), []
+    for count in (20_000, 19_990, 300, 200):
+        names = chance.sample(range(20_010 if count > 300 else 400), count)
+        states.append({str(name): Entry(bytes(32), int(chance.random() < 0.001)) for name in names})
+    trees = store.db.trees
+    for (old, first), (new, second) in itertools.pairwise((state, trees.changed(EMPTY, state)) for state in states):
+        expected = [((name,), old.get(name), new.get(name)) for name in sorted({*old, *new})]
+        assert list(trees.differences(first, second)) == [row for row in expected if row[1] != row[2]]
 
 
 def test_real_pipes(project, data):

@@ -34,7 +34,11 @@ def test_the_store_is_where_the_configuration_says(project, file):
     assert (project / "big disk/données/store.sqlite").exists()
 
 
-def test_a_misspelt_key_makes_no_second_store(project):
-    project.write("luigi.cfg", "[repos]\nstores = elsewhere\n")
-    assert "Did you mean 'store'" in project.greenpipe("data", "create", "repo", "raw", ok=False).text
+@pytest.mark.parametrize(
+    ("text", "cause"), [("[repos]\nstores = x\n", "Did you mean 'store'"), ("\ufeff[repos]\nstore = x\n", "byte-order")]
+)
+def test_a_faulty_section_makes_no_second_store(project, text, cause):
+    project.write("luigi.cfg", text)
+    message = project.greenpipe("data", "create", "repo", "raw", ok=False).text
+    assert cause in message and "Traceback" not in message
     assert not (project / "repo-store").exists()

@@ -73,6 +73,11 @@ def test_json_and_yaml_as_people_save_them():
             assert read_specs(text.replace("\n", "\r\n").encode(encoding), "file", []) == clean
 
 
+def test_a_broken_json_file_is_not_blamed_on_yaml():
+    with pytest.raises(UserError, match=r"not valid JSON.*line 1"):
+        read_specs(b"// a comment\n" + json.dumps(spec()).encode(), "up.JSON", [])
+
+
 def test_kubernetes_fields_are_ignored_with_a_notice(data):
     data.pipeline(spec(parallelism_spec={"constant": 4}, transform={"image_pull_secrets": ["x"]}))
     assert "parallelism_spec is ignored" in data.last.stderr
