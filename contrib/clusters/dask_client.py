@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import os
 import queue
 import sys
 from collections.abc import Callable
@@ -68,7 +69,7 @@ def _relay(address: str, pipe: Connection) -> None:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         pipe.send(UserError(f"[dask] scheduler = {address}: no Dask scheduler answers there ({error})."))
-        return
+        os._exit(1)  # a client that never started waits a minute when it is dropped
     with client, contextlib.suppress(EOFError, ConnectionError):
         pipe.send(sum(client.nthreads().values()))
         while True:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import deflate
+import distributed
 import psutil
 import pyarrow.parquet
 from harness import REFERENCE, WORK, Timing, compare, fresh_folder, limit, main, peer, timed
@@ -28,6 +29,7 @@ LUIGI = Path(sys.executable).with_name("luigi")
 COPY = b"@@@@"
 """Stands in an id for the number of the copy."""
 Files = Iterator[tuple[str, bytes]]
+Ranges = list[tuple[int, str]]
 
 DECOMPRESS = """
 import glob, sys
@@ -87,11 +89,18 @@ def from_nothing(source: Path, *flags: str, repeat: int = 3) -> tuple[Timing, Pa
     return timed(command(source, *flags), folder, repeat=repeat, before=lambda: fresh_folder("climate")), folder
 
 
-def check(folder: Path, copies: int) -> None:
+def published() -> Ranges:
     with open(REFERENCE / "data/ghcn/expected.csv") as file:
-        expected = [(int(row["t_range"]), row["date"]) for row in csv.DictReader(file)]
+        return [(int(row["t_range"]), row["date"]) for row in csv.DictReader(file)]
+
+
+def ranges(folder: Path) -> Ranges:
     rows = pyarrow.parquet.read_table(folder / "results/tdiff-bench.parquet").to_pylist()
-    if [(row["t_range"], str(row["date"])) for row in rows] != expected * copies:
+    return [(row["t_range"], str(row["date"])) for row in rows]
+
+
+def check(folder: Path, expected: Ranges) -> None:
+    if ranges(folder) != expected:
         sys.exit("The result is wrong.")
 
 
@@ -113,7 +122,7 @@ def memory(work: str, source: Path) -> None:
 def beside_polars(work: str, source: Path, copies: int, *, faster: float = 0, repeat: int = 1) -> None:
     python = peer("polars", "polars") / "python"
     ours, folder = from_nothing(source, repeat=5)
-    check(folder, copies)
+    check(folder, published() * copies)
     version = timed([python, "-c", "import polars; print(polars.__version__)"], folder).output.strip()
     theirs = timed([python, REFERENCE / "peers/ghcn_polars.py", source, "polars.parquet"], folder, repeat=repeat)
     compare(f"{work}, whole command", ours.seconds, f"Polars {version}", theirs.seconds, faster=faster)
@@ -159,10 +168,9 @@ def nightly() -> None:
     print(f"{work}, 1% changed: {update.seconds:.3g} s. {re.findall('Read .*', update.output)[0]}")
 
 
-def beside_decompression(work: str, source: Path, copies: int = 0) -> None:
+def beside_decompression(work: str, source: Path, expected: Ranges) -> None:
     ours, folder = from_nothing(source)
-    if copies:
-        check(folder, copies)
+    check(folder, expected)
     floor = timed([sys.executable, "-c", DECOMPRESS, source], folder, repeat=3)
     work = f"{work}, {sum(file.stat().st_size for file in source.iterdir()) / 1e6:.0f} MB compressed"
     print(f"{work}: {ours.seconds:.3g} s, of which the scan {re.findall(r'B in (.+? s)', ours.output)[0]}; ", end="")
@@ -180,18 +188,19 @@ def archive() -> None:
                 packed.addfile(member, io.BytesIO(content))
         yield "ghcnd_all.tar.gz", buffer.getvalue()
 
-    beside_decompression("ghcnd_all.tar.gz of 2 GB", data("archive", files), 95)
+    beside_decompression("ghcnd_all.tar.gz of 2 GB", data("archive", files), published() * 95)
 
 
 def gzipped() -> None:
-    beside_decompression("3,713 .dly.gz files of 1 GB", data("gzipped", lambda: copied(dly_texts(), 47, "dly.gz")), 47)
+    source = data("gzipped", lambda: copied(dly_texts(), 47, "dly.gz"))
+    beside_decompression("3,713 .dly.gz files of 1 GB", source, published() * 47)
 
 
 def by_station() -> None:
     def files() -> Files:
         return copied([b"".join(csv_rows(number)) for number in range(len(STATIONS))], 30, "csv.gz")
 
-    beside_decompression("2,370 by-station CSV files", data("by_station", files), 30)
+    beside_decompression("2,370 by-station CSV files", data("by_station", files), published() * 30)
 
 
 def by_year() -> None:
@@ -203,8 +212,36 @@ def by_year() -> None:
             texts = [b"".join(days[day]) for day in sorted(days) if int(day[:4]) == year]
             yield f"{year}.csv.gz", b"".join(text.replace(COPY, b"%04d" % n) for text in texts for n in range(400))
 
-    beside_decompression("4 by-year CSV files", data("by_year", files))
+    timed(command(STATIONS[0].parent, "--start", "1975", "--end", "1978"), folder := fresh_folder("climate"))
+    beside_decompression("4 by-year CSV files", data("by_year", files), ranges(folder) * 400)
+
+
+COMPILE = """
+from tasks.climate import native
+native._read = lambda path: None
+native.function("sweep", None)
+"""
+
+
+def ways_in() -> None:
+    """1 GB of .dly.gz files through each interface, and what the first run on a machine adds."""
+    source = data("gzipped", lambda: copied(dly_texts(), 47, "dly.gz"))
+    task = f"climate.TemperatureRange({str(source)!r}, 'bench')"
+    build = f"import luigi; from tasks import climate; assert luigi.build([{task}])"
+    private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **private) as cluster:
+        ways = {
+            "luigi": command(source),
+            "greenpipe run": [LUIGI.with_name("greenpipe"), "run", *command(source)[1:]],
+            "luigi.build": [sys.executable, "-c", build],
+            "a running Dask scheduler": command(source, "--dask-scheduler", cluster.scheduler_address),
+        }
+        for name, words in ways.items():
+            timing = timed(words, folder := fresh_folder("climate"), repeat=3, before=lambda: fresh_folder("climate"))
+            check(folder, published() * 47)
+            print(f"1 GB as .dly.gz, {name}: {timing.seconds:.3g} s")
+    print(f"compiling the kernel for .dly files: {timed([sys.executable, '-c', COMPILE], folder).seconds:.3g} s")
 
 
 if __name__ == "__main__":
-    main(small, large, scan, nightly, archive, gzipped, by_station, by_year)
+    main(small, large, scan, nightly, archive, gzipped, by_station, by_year, ways_in)

@@ -34,13 +34,14 @@ def test_a_running_scheduler(project):
     failure = project.luigi(*COMMAND, "--dask-scheduler", address, ok=False).text
     assert "my data/page.dly, line 1: this is an HTML" in failure
     assert "Traceback" not in failure
+    assert "no Dask scheduler answers" in project.luigi(*COMMAND, "--dask-scheduler", "pct://127.0.0.1", ok=False).text
 
 
 NOTEBOOK = """
 import distributed, luigi
 from tasks.climate import TemperatureRange
 
-private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 with distributed.LocalCluster(n_workers=1, processes=False, **private) as cluster, distributed.Client(cluster):
     luigi.configuration.get_config().set("dask", "scheduler", cluster.scheduler_address)
     # Any lock of Dask's may be held by one of its threads at the moment when a task is forked.
