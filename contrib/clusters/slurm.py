@@ -34,7 +34,10 @@ _NEVER = re.compile(
 )
 _AT_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|temporarily unavailable|temporarily unable|job queue full", re.IGNORECASE)
 _DOWN = re.compile(
-    r"Unable to contact|timed out|Connection re|Zero Bytes|standby mode|Transport endpoint", re.IGNORECASE
+    r"Unable to contact|timed out|Connection re|Zero Bytes|standby mode|Transport endpoint|Broken pipe|No route to"
+    r"|slurm_(msg_|send_|recv_|receive_)|socket error|(connection|send|receive|shutdown) failure|entire message"
+    r"|zero length message|Unable to create job record",
+    re.IGNORECASE,
 )
 _OVER_MEMORY = re.compile(r"Exceeded job memory limit|oom[-_]kill")
 _OVERRIDES = {"--time=": "TIMELIMIT", "--mem=": "MEM_PER_NODE", "--array": "ARRAY_INX", "--job-name": "JOB_NAME"}
@@ -102,7 +105,7 @@ class Slurm:
             f"--cpus-per-task={wanted.cpus}",
             f"--mem={wanted.megabytes}M" if not any("--mem" in option for option in wanted.options) else "",
             f"--time={math.ceil(submission.seconds / 60)}" if submission.seconds else "",
-            # A task that asks for all of the partition's limit must not be stuck for our extra minute.
+            # With this, a walltime over the partition's limit is refused at once, and does not wait in the queue.
             f"--time-min={math.ceil(wanted.walltime / 60)}" if wanted.walltime else "",
             f"--gres=gpu:{wanted.gpus}" if wanted.gpus else "",
             f"--partition={partition}" if partition else "",

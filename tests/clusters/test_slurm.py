@@ -115,7 +115,9 @@ def test_a_submit_limit_failed_queries_and_no_accounting_fail_nothing(on, interc
     flow = on("slurm")
     flow.define(MANY)
     limit = "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1"
-    intercept(flow.project, "sbatch", f'grep -qE -e "--array=0-[01]$" "${{@: -1}}" || {{ {limit}; }}')
+    cut = "echo 'sbatch: error: Batch job submission failed: Unexpected missing socket error' >&2; exit 1"
+    once = f"mkdir {tmp_path}/cut 2>/dev/null && {{ {cut}; }}"
+    intercept(flow.project, "sbatch", f'{once}\ngrep -qE -e "--array=0-[01]$" "${{@: -1}}" || {{ {limit}; }}')
     intercept(flow.project, "squeue", f"mkdir {tmp_path}/asked 2>/dev/null && {{ echo Socket timed out >&2; exit 1; }}")
     intercept(flow.project, "sacct", "echo Slurm accounting storage is disabled >&2; exit 1")
     running = flow.start_and_hold("tiny", "All", "--size", 6)
