@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import yaml
+
 from contrib.engine import sources, stamps
 from contrib.engine.artifacts import visible
 from contrib.engine.naming import digest, digest_of
@@ -144,7 +146,7 @@ def environment(file: str) -> Environment:
     if not file.endswith((".yml", ".yaml")):
         raise UserError(f"conda = {file!r}: name an environment file, such as the one that `conda env export` writes.")
     file, texts = os.path.expanduser(file), list[str]()
-    document = parse_yaml(_text(file, texts), file)
+    document = parse_yaml(data := _text(file, texts), file)
     for key in document if isinstance(document, dict) else ():
         if key not in _KEYS:  # conda would go on without it
             raise UserError(f"{file}: the key {key!r} is unknown.{did_you_mean(str(key), _KEYS)}")
@@ -162,5 +164,6 @@ def environment(file: str) -> Environment:
     channels, variables = document.get("channels") or [], document.get("variables") or {}
     if not _is_list_of_text(channels) or not isinstance(variables, dict):
         raise UserError(f"{file}: `channels:` takes a list of names, and `variables:` lines of `NAME: value`.")
-    variables = {str(name): str(value) for name, value in variables.items()}
+    as_typed = yaml.load(data, yaml.CBaseLoader)["variables"] if variables else {}  # 1.10 is not 1.1
+    variables = {name: str(value) for name, value in as_typed.items()}
     return Environment(file, digest_of([channels, sorted(packages), sorted(variables.items())]), variables, (*texts,))

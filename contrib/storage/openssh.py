@@ -1,6 +1,7 @@
 """paramiko's SFTP client over the `ssh` program, which logs in as usual and encrypts in its own process."""
 
 import collections
+import contextlib
 import os
 import shutil
 import signal
@@ -15,7 +16,8 @@ import paramiko
 from contrib.storage.settings import storage
 from contrib.storage.store import ServerError
 
-_IN_FLIGHT = 128
+_BYTES_IN_FLIGHT = 4 << 20
+_MOST_PIECE = 128 << 10
 _OPTIONS = (
     *("BatchMode=yes", "ControlMaster=no", "RequestTTY=no", "RemoteCommand=none", "PermitLocalCommand=no"),
     *("ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes"),
@@ -59,8 +61,13 @@ class _Channel:
 class Session(paramiko.SFTPClient):
     """`ssh` ends when this process does, however that ends, because its input closes."""
 
+    piece = 32 << 10
+    """The most to read or write in one request. Every server takes this much."""
+
     def __init__(self, server: str) -> None:
         command, (ours, theirs) = _command(server), socket.socketpair()
+        for end in (ours, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BYTES_IN_FLIGHT)
         self._channel = _Channel(ours)
         with tempfile.TemporaryFile() as errors:
             with theirs:
@@ -76,6 +83,10 @@ class Session(paramiko.SFTPClient):
                 if cause := next((_REFUSALS[sign] for sign in _REFUSALS if sign in said), None):
                     raise ServerError(f"{server}: {cause.format(host=command[-2], said=said)}") from None
                 raise ConnectionError(said) from None
+        with contextlib.suppress(OSError):  # only OpenSSH's server answers this
+            [limits] = self.in_flight([(paramiko.sftp.CMD_EXTENDED, "limits@openssh.com")])
+            _, reading, writing = (limits.get_int64() for _ in range(3))
+            self.piece = max(self.piece, min(reading, writing, _MOST_PIECE))
 
     def close(self) -> None:
         self._channel.close()
@@ -100,7 +111,7 @@ class Session(paramiko.SFTPClient):
 
         for request in requests:
             waiting.append(client._async_request(answers, *request))
-            if len(waiting) >= _IN_FLIGHT:
+            if len(waiting) * self.piece >= _BYTES_IN_FLIGHT:
                 yield first()
         while waiting:
             yield first()

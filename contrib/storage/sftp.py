@@ -15,8 +15,6 @@ from contrib.storage.openssh import Session
 from contrib.storage.renaming import RenamingStore
 from contrib.storage.store import DANGLING, Entry, Handle, Range, folder_entry, in_pieces, stat_entry
 
-_PIECE = 32 << 10
-"""The most that every server takes in one request."""
 _TO_READ = paramiko.sftp.SFTP_FLAG_READ
 _TO_WRITE = paramiko.sftp.SFTP_FLAG_WRITE | paramiko.sftp.SFTP_FLAG_CREATE | paramiko.sftp.SFTP_FLAG_TRUNC
 
@@ -43,7 +41,8 @@ def _close(ftp: Session, handle: bytes) -> None:
 
 
 class SFTPStore(RenamingStore):
-    parallel = 1
+    parallel = 2
+    """One thread uses the connection while the other uses the disk."""
 
     def __init__(self) -> None:
         self._session: Session | None = None
@@ -110,8 +109,8 @@ class SFTPStore(RenamingStore):
 
     def put(self, path: str, url: str) -> None:
         with self.session() as ftp, open(path, "rb") as file:
-            handle, starts = _opened(ftp, url, _TO_WRITE), range(0, os.path.getsize(path), _PIECE)
-            writes = ((CMD_WRITE, handle, int64(start), file.read(_PIECE)) for start in starts)
+            handle, starts = _opened(ftp, url, _TO_WRITE), range(0, os.path.getsize(path), ftp.piece)
+            writes = ((CMD_WRITE, handle, int64(start), file.read(ftp.piece)) for start in starts)
             try:
                 for _ in ftp.in_flight(writes):
                     pass
@@ -141,7 +140,7 @@ class _File(Handle):
             return (answer.get_binary() for answer in self._ftp.in_flight(reads))
 
         with self._store.session(self._ftp):
-            return in_pieces(ranges, _PIECE, fetch)
+            return in_pieces(ranges, self._ftp.piece, fetch)
 
     def close(self) -> None:
         with self._store.session(self._ftp):

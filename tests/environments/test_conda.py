@@ -197,3 +197,8 @@ def test_any_file_gives_a_digest_or_a_message(digest_of):
         except UserError:
             outcomes.add("message")
     assert outcomes == {32, "message"}
+
+
+def test_variables_stay_as_they_were_typed(tmp_path):
+    (tmp_path / "env.yml").write_text("dependencies: [a]\nvariables:\n  VERSION: 1.10\n  FAST: on\n  NONE:\n")
+    assert conda.environment(str(tmp_path / "env.yml")).variables == {"VERSION": "1.10", "FAST": "on", "NONE": ""}
