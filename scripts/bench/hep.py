@@ -159,15 +159,11 @@ def large_files() -> None:
 
 
 def large_scan() -> None:
-    """The default scan with ten times its constants, and with ten times its events."""
-    text = toy_analysis()
-    wide = text | {"scan": text["scan"] | {"lipschitz": list(range(1, 31))}}
-    deep = text | {
-        "toy": text["toy"] | {name: 10 * text["toy"][name] for name in ("signal", "background", "simulation")}
-    }
-    for work, changed in (("30 constants", wide), ("Ten times the events", deep)):
-        report(f"{work}, cold", folder := harness.fresh_folder("hep-scan"), changed, task="NetworkScan")
-        report("  nothing to do", folder, changed, task="NetworkScan")
+    """The default scan with ten times its constants."""
+    folder, text = harness.fresh_folder("hep-scan"), toy_analysis()
+    text["scan"]["lipschitz"] = list(range(1, 31))
+    report("30 constants, cold", folder, text, task="NetworkScan")
+    report("  nothing to do", folder, text, task="NetworkScan")
 
 
 def scan() -> None:
