@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from contrib.cli.data.printing import details, is_raw, printed, size, table
+from contrib.cli.data.printing import inspection, is_raw, printed, size, table
 from contrib.cli.data.verbs import changes, forward, ignored, reads, verb
 from contrib.repos.api import Store
 from contrib.repos.browsing import File
@@ -89,13 +89,12 @@ def glob_file(store: Store, address: str) -> None:
     table("NAME|TYPE|SIZE", store.glob_files(address), _row, _file)
 
 
-@verb("inspect file")
-@_address
-@printed
-@reads
-def inspect_file(store: Store, address: str) -> None:
-    """Show a file's size and BLAKE3 digest."""
-    details(_file(store.inspect_file(address)))
+inspection(
+    "file",
+    "REPO@REF:PATH",
+    "Show a file's size and BLAKE3 digest.",
+    lambda store, address: _file(store.inspect_file(address)),
+)
 
 
 def _lines(store: Store, file: File | None) -> list[bytes] | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from contrib.cli.data.printing import ago, details, printed, size, stamp, table
+from contrib.cli.data.printing import ago, inspection, printed, size, stamp, table
 from contrib.cli.data.verbs import changes, forward, reads, verb
 from contrib.repos.api import Store
 from contrib.repos.records import Branch, Commit, Repo
@@ -47,13 +47,7 @@ def list_repo(store: Store) -> None:
     )
 
 
-@verb("inspect repo")
-@_repo_name
-@printed
-@reads
-def inspect_repo(store: Store, repo: str) -> None:
-    """Show a repo."""
-    details(_repo(store, store.inspect_repo(repo)))
+inspection("repo", "REPO", "Show a repo.", lambda store, repo: _repo(store, store.inspect_repo(repo)))
 
 
 @verb("create branch")
@@ -90,13 +84,7 @@ def list_branch(store: Store, repo: str) -> None:
     table("BRANCH|HEAD|TRIGGER", store.list_branches(repo), lambda item: (item.name, item.head, item.trigger), _branch)
 
 
-@verb("inspect branch")
-@_branch_address
-@printed
-@reads
-def inspect_branch(store: Store, address: str) -> None:
-    """Show a branch."""
-    details(_branch(store.inspect_branch(address)))
+inspection("branch", "REPO@BRANCH", "Show a branch.", lambda store, address: _branch(store.inspect_branch(address)))
 
 
 @verb("start commit")
@@ -138,10 +126,9 @@ def list_commit(store: Store, address: str, since: str, number: int) -> None:
     )
 
 
-@verb("inspect commit")
-@_address
-@printed
-@reads
-def inspect_commit(store: Store, address: str) -> None:
-    """Show a commit, with every commit that it derives from."""
-    details(_commit(store, store.inspect_commit(address)))
+inspection(
+    "commit",
+    "REPO@REF",
+    "Show a commit, with every commit that it derives from.",
+    lambda store, address: _commit(store, store.inspect_commit(address)),
+)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 import msgspec
 
-from contrib.cli.data.printing import ago, as_json, details, duration, is_raw, printed, size, stamp, table
+from contrib.cli.data.printing import ago, as_json, duration, inspection, is_raw, printed, size, stamp, table
 from contrib.cli.data.verbs import changes, data, forward, ignored, reads, runs_jobs, verb
 from contrib.repos.api import Store
 from contrib.repos.browsing import Attempted
@@ -94,13 +94,12 @@ def list_pipeline(store: Store) -> None:
     table(header, store.list_pipelines(), row, functools.partial(_pipeline, store))
 
 
-@verb("inspect pipeline")
-@_name
-@printed
-@reads
-def inspect_pipeline(store: Store, name: str) -> None:
-    """Show a pipeline and its spec."""
-    details(_pipeline(store, store.inspect_pipeline(name)))
+inspection(
+    "pipeline",
+    "NAME",
+    "Show a pipeline and its spec.",
+    lambda store, name: _pipeline(store, store.inspect_pipeline(name)),
+)
 
 
 def _job(job: Job) -> dict[str, Any]:
@@ -130,13 +129,7 @@ def list_job(store: Store, pipeline: str, inputs: tuple[str, ...], output: str, 
     table("ID|PIPELINE|STARTED|DURATION|RESTART|PROGRESS|DL|UL|STATE", jobs, _job_row, _job)
 
 
-@verb("inspect job")
-@_id
-@printed
-@reads
-def inspect_job(store: Store, id: str) -> None:
-    """Show a job."""
-    details(_job(store.inspect_job(id)))
+inspection("job", "ID", "Show a job.", lambda store, id: _job(store.inspect_job(id)))
 
 
 def _files(datum: Attempted) -> list[str]:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from contrib.cli.data.verbs import Function, ignored
+from contrib.cli.data.verbs import Function, ignored, reads, verb
+from contrib.repos.api import Store
 
 T = TypeVar("T")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -83,7 +84,7 @@ def table(
         click.echo("\n".join(lines))
 
 
-def details(record: Mapping[str, Any]) -> None:
+def _details(record: Mapping[str, Any]) -> None:
     """One thing in full: the fields of --raw, for people."""
     if is_raw():
         click.echo(as_json(record))
@@ -97,3 +98,14 @@ def details(record: Mapping[str, Any]) -> None:
             value = as_json(value) if isinstance(value, dict) else ", ".join(value)
         if value != "":
             click.echo(f"{key.removesuffix('_bytes').replace('_', ' ').capitalize()}: {_plain(value)}")
+
+
+def inspection(noun: str, argument: str, text: str, record: Callable[[Store, str], Mapping[str, Any]]) -> None:
+    """Add the command `inspect NOUN`. An argument in brackets may be left out."""
+
+    def command(store: Store, name: str) -> None:
+        _details(record(store, name))
+
+    command.__doc__ = text
+    named = click.argument("name", metavar=argument, required=not argument.startswith("["))
+    verb(f"inspect {noun}")(named(printed(reads(command))))

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from contrib.cli.data.printing import ago, details, printed, stamp, table
+from contrib.cli.data.printing import ago, inspection, printed, stamp, table
 from contrib.cli.data.verbs import reads, runs_jobs, verb
 from contrib.repos import transactions
 from contrib.repos.api import Store
@@ -80,10 +80,9 @@ def list_transaction(store: Store) -> None:
     )
 
 
-@verb("inspect transaction")
-@_id
-@printed
-@reads
-def inspect_transaction(store: Store, id: str | None) -> None:
-    """Show a transaction, by default the active one."""
-    details(_transaction(transactions.get(store.db, id)))
+inspection(
+    "transaction",
+    "[ID]",
+    "Show a transaction, by default the active one.",
+    lambda store, id: _transaction(transactions.get(store.db, id)),
+)
