@@ -90,7 +90,11 @@ class Campaign:
 
     def end(self, run: psutil.Popen) -> str:
         """Wait for a run. If it says that it succeeded, its result must be the right one."""
-        said = run.communicate(timeout=300)[0]
+        try:
+            said = run.communicate(timeout=300)[0]
+        except subprocess.TimeoutExpired:
+            run.terminate()
+            raise AssertionError(f"The run did not end.\n{run.communicate()[0]}") from None
         assert "\nTraceback" not in "\n" + said or "KeyboardInterrupt" in said, said
         if run.returncode == 0:
             words = [(self.folder / f"in/{index}").read_text().upper().strip() for index in range(FILES) for _ in "ab"]

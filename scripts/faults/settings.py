@@ -41,7 +41,7 @@ class _Service(Setting):
         self.servers = cleanup.enter_context(contextlib.closing(OwnServers()))
         if self.cluster:
             self.project = cleanup.enter_context(cluster_project(self.cluster, self.servers, home))
-            self.flags = "--cluster", self.cluster
+            self.flags += "--cluster", self.cluster
         else:
             super().__init__(home, cleanup)
             self.project.env.update(self.servers(self.service))
@@ -68,6 +68,7 @@ class Slurm(_Service):
 
 class HTCondor(_Service):
     service, cluster = "htcondor", "htcondor"
+    flags = "--htcondor-options", "job_lease_duration = 20"  # or it takes a vanished job for running for 40 minutes
 
     def daemons(self) -> list[psutil.Process]:
         """The schedd, which its master starts again."""
