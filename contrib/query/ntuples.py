@@ -91,9 +91,19 @@ class _Pages:
         return found
 
 
+def _link_fields(ntuple: Any) -> None:
+    """uproot finds each field's members by looking at every field, which takes seconds for a NanoAOD."""
+    members: dict[int, list[Any]] = {field.field_id: [] for field in ntuple.all_fields}
+    for field in reversed(ntuple.all_fields):  # a field comes after the one that holds it
+        field._fields = members[field.field_id]
+        if not field.top_level:
+            members[field.record.parent_field_id][:0] = field.fields if field.is_anonymous else [field]
+
+
 class NTuple(Table):
     def __init__(self, ntuple: Any, data: Bytes, name: str) -> None:
         self.file, self.tree, self.entries, self._ntuple = data.location, name, int(ntuple.num_entries), ntuple
+        _link_fields(ntuple)
         self.schema = Schema(ntuple.keys(), self._describe, self.file)
         self._forms: dict[str, Any] = {}
         ntuple.read_page = functools.partial(_read_page, data, ntuple)

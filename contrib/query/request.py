@@ -132,16 +132,21 @@ def parse_query(query: str, place: str = "") -> Request:
         except (ValueError, TypeError):
             raise whole.error(f"{operator} takes only constants.", item) from None
 
-    def chain(item: ast.expr) -> Request | None:
+    def chain(item: ast.expr, *, implied: bool) -> Request | None:
+        """With `implied`, it may leave out the dataset. In `Select(Sum(x))`, the Sum is not the dataset's."""
         match item:
             case ast.Name(id="ds" | "dataset") | ast.Call(func=ast.Name(id="EventDataset"), args=[]):
                 return Request()
-            case ast.Call(func=ast.Attribute(value=source, attr=name), args=given) if before := chain(source):
+            case ast.Call(func=ast.Attribute(value=source, attr=name), args=given) if before := chain(
+                source, implied=implied
+            ):
                 if name == "value":
                     return before
-            case ast.Call(func=ast.Name(id=name), args=[source, *given]) if before := chain(source):
+            case ast.Call(func=ast.Name(id=name), args=[source, *given]) if before := chain(source, implied=False):
                 pass
-            case ast.Call(func=ast.Name(id=name), args=given) if name in known or not given or _is_function(given[0]):
+            case ast.Call(func=ast.Name(id=name), args=given) if implied and (
+                name in known or _is_operator_call(given)
+            ):
                 before = Request()
             case _:
                 return None
@@ -150,8 +155,11 @@ def parse_query(query: str, place: str = "") -> Request:
         named = {str(keyword.arg): argument(keyword.value, name) for keyword in item.keywords}
         return before.then(name, *(argument(part, name) for part in given), **named)
 
-    return chain(whole.tree()) or Request().then("Select", whole)
+    return chain(whole.tree(), implied=True) or Request().then("Select", whole)
 
 
-def _is_function(item: ast.expr) -> bool:
-    return isinstance(item, ast.Lambda) or (isinstance(item, ast.Constant) and isinstance(item.value, str))
+def _is_operator_call(arguments: list[ast.expr]) -> bool:
+    match arguments:
+        case [] | [ast.Lambda() | ast.Constant(value=str()), *_]:
+            return True
+    return False

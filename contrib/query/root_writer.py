@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+import imagecodecs
 import uproot
 
 _DATE = datetime.datetime(2000, 1, 1)
@@ -16,12 +17,22 @@ _date_code = uproot._util.datetime_to_code
 uproot._util.datetime_to_code = lambda date: _date_code(_DATE if _writing.get() else date)
 
 
+class _Zlib(uproot.ZLIB):  # type: ignore[misc]
+    """The same format from libdeflate, in a third of the time."""
+
+    code_pair = uproot.ZLIB(1).code_pair
+
+    def compress(self, data: bytes) -> bytes:
+        return bytes(imagecodecs.deflate_encode(data, self.level))
+
+
 @contextlib.contextmanager
 def create(path: str | os.PathLike[str]) -> Iterator[Any]:
     """`uproot.recreate(path)`."""
     token = _writing.set(True)
     try:
-        with open(path, "w+b") as stream, uproot.recreate(stream, uuid_function=lambda: uuid.UUID(int=1)) as file:
+        options = {"compression": _Zlib(1), "uuid_function": lambda: uuid.UUID(int=1)}
+        with open(path, "w+b") as stream, uproot.recreate(stream, **options) as file:
             yield file
     finally:
         _writing.reset(token)

@@ -11,7 +11,6 @@ from contrib.engine.settings import folder
 from contrib.engine.targets import File, target
 from contrib.engine.task import Task
 from contrib.errors import UserError
-from contrib.query import settings  # noqa: F401  its keys are flags
 
 if TYPE_CHECKING:
     from contrib.query.request import Request
@@ -50,6 +49,8 @@ class Query(Task):
     query = luigi.Parameter(description="For example: Where(lambda e: e.nJet > 1).Select(lambda e: e.MET_pt)")
     tree = luigi.Parameter(default="", description="Needed if a file holds several")
     to = luigi.Parameter(default="", description="The result's file; results/query.parquet, .root or .json by default")
+    cluster = "local"
+    """It lists the source, which a job that is sent only its inputs cannot."""
 
     def _request(self) -> "Request":
         from contrib.query.request import parse_query

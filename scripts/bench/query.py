@@ -4,6 +4,7 @@ The events are drawn from the CMS sample in the reference data, and written by R
 how many files the zlib cases read. Times are within the process, after imports and compiling; `start` has those.
 """
 
+import itertools
 import json
 import os
 import shlex
@@ -139,6 +140,25 @@ def start() -> None:
     print(f"query 4 in PyROOT's RDataFrame, whole process: {theirs.seconds:.2f} s")
 
 
+def ways_in() -> None:
+    """Whole commands with an empty cache, on one file and on ten: a histogram, and a skim of every branch."""
+    binary, folder = Path(sys.executable).parent, harness.fresh_folder("query")
+    histogram, skim = "SelectMany(Jet_pt).AsHist(100, 15, 60)", "Where(nJet >= 4)"
+    work = {
+        "histogram": (histogram, "h.root"),
+        "skim to Parquet": (skim, "s.parquet"),
+        "skim to ROOT": (skim, "s.root"),
+    }
+    for count, (title, (query, output)) in itertools.product((1, 10), work.items()):
+        inputs = list(map(str, files("zlib", count)))
+        task = ["--module", "tasks", "Query", "--source", json.dumps(inputs), "--query", query, "--to", output]
+        for command in ([binary / "greenpipe", "query", query, *inputs, "-o", output], [binary / "luigi", *task]):
+            timing = harness.timed(command, folder, before=lambda: harness.fresh_folder("query"))
+            shown = f"{timing.seconds:.2f} s, {timing.megabytes:.0f} MB"
+            print(f"{title}, {count * EVENTS:,} events, {command[0].name}: {shown}", flush=True)
+    harness.fresh_folder("query")
+
+
 def prepare() -> None:
     """Makes all that the other cases need, and times nothing."""
     rdataframe()
@@ -147,4 +167,4 @@ def prepare() -> None:
 
 
 if __name__ == "__main__":
-    harness.main(prepare, zlib, func_adl_uproot, lzma, rntuple, parquet, start)
+    harness.main(prepare, zlib, func_adl_uproot, lzma, rntuple, parquet, start, ways_in)

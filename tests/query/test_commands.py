@@ -26,6 +26,10 @@ def test_query_texts_in_each_style_mean_the_same():
     assert steps("Sum(Select(Where(EventDataset(), 'lambda e: e.flag'), 'x ? 1 : 2'))") == expected
     assert steps("Count(x > 1)") == ([("Where", "x > 1")], "Count")
     assert steps("Sum(Jet_pt) / 2") == ([("Select", "Sum(Jet_pt) / 2")], "")
+    assert steps("Select(Sum(Jet_pt)).Max(Count(x))") == ([("Select", "Sum(Jet_pt)"), ("Select", "Count(x)")], "Max")
+    assert steps("Where(Any(Jet_pt > 4))") == ([("Where", "Any(Jet_pt > 4)")], "")
+    with pytest.raises(UserError, match=r"b\.root: this result needs a name that ends in \.parquet"):
+        parse_query("AsParquetFile('a.parquet')").into("b.root")
     with pytest.raises(UserError, match=r"no operator 'Selet' on a dataset. Did you mean 'Select'"):
         parse_query("Where(flag).Selet(x)")
 
@@ -42,6 +46,8 @@ def test_the_command(project):
     assert pq.read_table(project / "out/jets.parquet")["value"].to_pylist() == [50, 45, 60] * 6
     bars = project.greenpipe("query", f"{JETS}.AsHist(1, 40, 55)", "*.root").stdout
     assert [line.split()[:3] for line in bars.splitlines()] == [["40", "55", "12"], ["55", "inf", "6"]]
+    project.greenpipe("query", f"{JETS}.AsHist(1, 40, 55)", "*.root", "-o", "h.json")
+    assert json.loads(project.read("h.json"))["result"] == {"edges": [[40, 55]], "values": [12], "variances": [12]}
     assert "Jet_pt float64[]" in " ".join(project.greenpipe("query", "--branches", "a é.root").stdout.split())
     refused = project.greenpipe("query", "Jet_PT", "a é.root", ok=False)
     assert refused.text == "step 1, Select: no branch 'Jet_PT' in a é.root. Did you mean 'Jet_pt'?\n"
@@ -69,10 +75,11 @@ def test_the_task_reads_only_the_files_that_changed(project):
 def test_the_tasks_other_results_and_its_errors(project):
     for name in "ab":
         write_events(project / f"{name}.root")
-    project.write("datasets.yml", "data:all: [a.root, b.root]")
+    project.write("my sets.yml", "data:all: [a.root, b.root]")
+    project.write("luigi.cfg", '[query]\nCatalogue = "my sets.yml"\ncache_size = 0 GB # none\n[Query]\ntree = Events\n')
     project.luigi("Query", "--source", "data:all", "--query", f"{JETS}.AsHist(2, 40, 70)", "--to", "out/h.root")
     assert uproot.open(project / "out/h.root")["hist"].values().tolist() == [4, 2]
-    project.luigi("Query", "--source", '["b.root", "a.root"]', "--query", f"{JETS}.Take(4).Sum()")
+    project.luigi("Query", "--source", "[ 'b.root', 'a.root' ]", "--query", f"{JETS}.Take(4).Sum()")
     assert json.loads(project.read("results/query.json"))["result"] == 205
     project.luigi("Query", "--source", "data:all", "--query", "Where(flag).AsROOTTTree('out/skim.root', 'T')")
     assert uproot.open(project / "out/skim.root")["T"]["Jet_pt"].array().tolist() == [[50, 20, 35], [45]] * 2
@@ -87,6 +94,7 @@ def test_the_task_on_a_cluster(cluster, service, tmp_path):
     with cluster_project(cluster, service, tmp_path) as project:
         for name in "ab":
             write_events(project / f"{name}.root")
+        project.write("luigi.cfg", "[htcondor]\ntransfer = true\n")
         project.luigi("Query", "--source", "*.root", "--query", JETS, "--cluster", cluster)
         assert pq.read_table(project / "results/query.parquet")["value"].to_pylist() == [50, 45, 60] * 2
 

@@ -1,20 +1,25 @@
 """Finding files, reading them, and the cache."""
 
+import lzma
 import os
 import random
 import shutil
+import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import awkward as ak
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import uproot
 from support.queries import EVENTS, random_events, write_events
 
 from contrib import UserError
 from contrib.query import Dataset, kernels
 from contrib.query.cache import Cache
+from contrib.query.compression import all_but
 from contrib.query.files import Table
 
 
@@ -31,10 +36,14 @@ def order(source, **options):
 def test_paths_globs_folders_and_lists():
     numbered("d é/f10.root", "d é/f2.root", "d é/sub/[x].parquet")
     Path("d é/notes.txt").write_text("not data")
+    for copy in ("d é/.ipynb_checkpoints", "d é/_temporary"):
+        shutil.copytree("d é/sub", copy)
     assert order("d é/*.root") == [1, 0]
     assert order(Path("d é")) == [1, 0, 2]
     assert order(["d é/sub/[x].parquet", "d é/f2.root:Events", "d é/f2.root"]) == [2, 1, 1]
     assert order(["d é/f1*", "d é/*.root"]) == [0, 1]
+    assert order(["d é/*.root", "d é/f2.root"]) == [1, 0]
+    assert order("d é/f2.root:Events", tree="Other") == [1]
 
 
 def test_dataset_names():
@@ -54,6 +63,7 @@ def test_dataset_names():
         ("a.rot", r"a\.rot does not exist\. Did you mean 'a\.root'"),
         ("*.parquet", "No file matches"),
         ([], "No files"),
+        ({"a.root": "Other"}, "not a dict"),
         ("mc:x", r"no catalogue datasets\.yml"),
         ("a.root:Event", "no tree 'Event'. Did you mean 'Events'"),
         ("page.root", "not a ROOT or Parquet file"),
@@ -89,6 +99,58 @@ def test_parquet_structs_and_nulls():
     assert repr(found.tolist()) == "[([1.0, nan], 5), ([], 6)]"
     with pytest.raises(UserError, match="column 'n' has missing values"):
         order("a.parquet")
+    pq.write_table(pa.table({"n": [[], []]}), "b.parquet")
+    assert order("b.parquet") == [[], []]
+
+
+@pytest.mark.parametrize("codec", [uproot.ZLIB(1), uproot.LZMA(1), uproot.ZSTD(1), None], ids=str)
+def test_jagged_baskets_are_read_by_their_counter_or_else_their_own_offsets(codec, small_parts):
+    lists = ak.Array([[float(n)] * (n % 4) for n in range(400)])
+    with uproot.recreate("a.root", compression=codec) as file:
+        file.mktree("Events", {"x": lists.type.content})
+        for half in (lists[:200], lists[200:]):
+            file["Events"].extend({"x": half})
+    assert Dataset("a.root").Select("(x, nx)").value().tolist() == [(x, len(x)) for x in lists.tolist()]
+    if codec is None:
+        counts = np.arange(200, dtype=">i4") % 4
+        other = Path("a.root").read_bytes().replace(*(x.astype(">i4").tobytes() for x in (counts, counts[::-1])))
+        Path("b.root").write_bytes(other)
+        assert Dataset("b.root").Select("(x, nx)").value().tolist() == [(x, 3 - len(x)) for x in lists.tolist()]
+
+
+@pytest.mark.parametrize("kind", [b"ZL", b"XZ"])
+def test_a_block_that_is_cut_short_is_still_checked(kind):
+    draw = np.random.default_rng(1)
+    data, ending = draw.integers(9, size=(2, 3000), dtype=np.uint8)
+    whole = data.tobytes() + ending.tobytes()
+    packed = zlib.compress(whole) if kind == b"ZL" else lzma.compress(whole, check=lzma.CHECK_CRC32)
+    block = kind + bytes(7) + packed
+    assert all_but(ending, memoryview(block), 6000).tolist() == data.tolist()
+    assert all_but(ending[::-1].copy(), memoryview(block), 6000) is None
+    for at in draw.integers(len(block), size=200):
+        damaged = bytearray(block)
+        damaged[at] ^= 1 << int(draw.integers(8))
+        found = all_but(ending, memoryview(damaged), 6000)
+        assert found is None or found.tolist() == data.tolist()
+
+
+def test_a_damaged_rntuple_page_is_refused(hep):
+    source = hep / "Run2012BC_DoubleMuParked_Muons_1000evts_rntuple_v1-0-0-0.root"
+    with uproot.open(source) as file:
+        page, expected = file["Events"].page_link_list[0][1].pages[0], file["Events"]["Muon_pt"].array().tolist()
+    assert Dataset(source).Select("Muon_pt").value().tolist() == expected
+    damaged = bytearray(source.read_bytes())
+    damaged[page.locator.offset + 500] ^= 1
+    Path("a.root").write_bytes(damaged)
+    with pytest.raises(UserError, match="a page's checksum does not match"):
+        Dataset("a.root").Select("Muon_pt").value()
+
+
+def test_cached_integers_and_long_lists_keep_their_values_and_types():
+    columns = {"x": [[-128] * 127, [127] * 128], "y": [[128] * 300, []], "z": np.array([0, 127], "u8")}
+    rows = Dataset(write_events("a.root", columns)).AsAwkwardArray(list(columns))
+    read, cached = rows.value(), rows.value()
+    assert (cached.tolist(), cached.type) == (ak.Array(columns).tolist(), read.type)
 
 
 @pytest.mark.parametrize("kind", ["tree", "parquet"])
@@ -155,6 +217,16 @@ def test_the_cache_stays_within_its_size_and_keeps_what_is_new():
         cache.put([number], [np.full(50_000, number, np.uint8)])
         assert sum(file.stat().st_size for file in Path("cache").glob("*/*/*")) <= cache.limit
     assert (cache.get([0]), cache.get([99])[0][0]) == (None, 99)
+
+
+def test_the_cache_does_not_fill_the_disk(monkeypatch):
+    def used():
+        return sum(file.stat().st_size for file in Path("cache").glob("*/*/*"))
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=(2 << 20) - used()))
+    for number in range(60):
+        Cache(os.path.abspath("cache"), 1 << 30).put([number], [np.zeros(50_000, np.uint8)])
+    assert 1 << 19 < used() <= 1.05 * (1 << 20)
 
 
 @pytest.mark.server

@@ -74,6 +74,13 @@ def test_four_vectors(events):
     assert found.First().value() == pytest.approx((*expected, math.hypot(apart, 0.5 - math.asinh(12 / 5))))
 
 
+def test_roots_delta_phi_has_roots_sign_and_a_position_is_no_momentum(events):
+    assert events.Select("(DeltaPhi(1.0, 0.25), deltaPhi(1.0, 0.25))").First().value() == (-0.75, 0.75)
+    vertices = Dataset(write_events("a.root", [{"PV_x": 3.0, "PV_y": 4.0, "PV_z": 1.0}]))
+    with pytest.raises(UserError, match="a four-vector needs"):
+        vertices.Select("PV.pt").value()
+
+
 def test_missing_momentum_needs_no_eta_or_mass(events):
     met = events.Select(lambda e: {"pt": e.MET_pt, "phi": 0.5}.ToFourMomentum())
     assert met.First().value() == {"pt": 10, "phi": 0.5}
@@ -156,6 +163,8 @@ REFUSALS = {
     "lambda e: e.MET_pt + 'a'": "expected a number, but this is text",
     "lambda e: (1, 2)[2]": "out of range for 2 elements",
     "lambda e: {'pt': e.MET_pt, 'phi': 0}.ToFourMomentum().mass": "this needs mass",
+    "MET_pt / (nJet or 1)": "give True or False",
+    "Jet_pt.Take(-2)": "the number of elements is negative",
     "lambda e: cut": "the name 'cut' is not defined",
     "lambda e, f: e": "must take 1 argument",
     "lambda e: e.id = 1": "To compare, write ==",

@@ -26,6 +26,8 @@ def test_columns_are_named(events):
     assert events.Where("id > 9").AsPandasDF(["flag", "id"]).value().dtypes.to_dict() == {"flag": bool, "id": int}
     with pytest.raises(UserError, match=r"AsPandasDF: 1 column name.* 2 value"):
         pairs.AsPandasDF("n").value()
+    with pytest.raises(UserError, match="a dict has no 'MET'"):
+        events.Select("{'id': id, 'met': MET_pt}").AsPandasDF(["MET", "id"]).value()
 
 
 ROW = "lambda e: {'id': e.id, 'flag': e.flag, 'Jet': e.Jet.Where(lambda j: j.pt > 2), 'kind': 'a' if e.flag else 'é'}"
@@ -82,6 +84,10 @@ def test_files_with_other_types_are_joined_and_with_other_columns_refused():
     assert pq.read_table(both.Select("x").AsParquetFile("c.pq", "x").value())["x"].to_pylist() == [1.5, 0.1]
     with pytest.raises(UserError, match=r"b\.root: the query gives other columns here than for a\.parquet"):
         both.value()
+    mixed = Dataset([write_events(f"{kind}.root", {"x": np.array([2**60 + 1], kind)}) for kind in ("i8", "u8")])
+    assert mixed.Where("0 < x").Select("int(x)").value().tolist() == [2**60 + 1] * 2
+    with pytest.raises(UserError, match="no integer holds both"):
+        mixed.value()
 
 
 def test_histograms(events):
@@ -94,6 +100,13 @@ def test_histograms(events):
     assert rows.AsHist(*axes).value().values().tolist() == [[2, 1], [1, 2]]
     with pytest.raises(UserError, match="1 axes, but each row holds 3"):
         rows.AsHist(2, 0, 1).value()
+    one_named = events.Select("{'pt': Jet_pt, 'met': MET_pt}").AsHist(axes[0], [0, 40, 100]).value()
+    assert one_named.values().tolist() == one_named.variances().tolist() == [[2, 1], [1, 2]]
+    assert events.Select("id").AsHist(np.int64(2), 0, np.float32(4)).value().values().tolist() == [2, 2]
+    with pytest.raises(UserError, match="takes integers"):
+        events.Select("MET_pt").AsHist(hist.axis.Integer(0, 3)).value()
+    with pytest.raises(UserError, match="only an axis of integers can grow"):
+        events.Select("MET_pt").AsHist(hist.axis.Regular(3, 0, 3, growth=True)).value()
 
 
 def test_large_histograms_have_the_bins_that_hist_gives():
