@@ -92,12 +92,30 @@ class Environment:
             building.run_tool(command, f"{self.file} could not be built", lock=lock, variables=variables)
             if any(sources.on_disk(path) != sources.read(path) for path in self.texts):
                 raise UserError(f"{self.file} changed while it was being built. Run again.")
+            _mend_scripts(os.fsencode(self.prefix) + b"/bin/")
             with open(self._marker, "wb") as marker:
                 marker.write(os.fsencode(self.prefix))
 
     def activation(self) -> list[str]:
         settings = [f"{name}={value}" for name, value in self.variables.items()]
         return ["bash", "-c", _ACTIVATE, self.prefix, *(["env", *settings] if settings else [])]
+
+
+def _mend_scripts(programs: bytes) -> None:
+    """Linux cannot start `#!/a b/perl`, nor the `#!/usr/bin/env perl -w` that micromamba writes for a long path."""
+    ending = re.escape(b"/".join(programs.split(b"/")[-3:]))  # of a long path with a space, it keeps only the end
+    in_environment = re.compile(rb"#!(?:.*/%b|/usr/bin/env )(\w\S*)( +\S.*)?\n" % ending).fullmatch
+    for path in filter(os.path.isfile, map(os.path.realpath, glob.glob(glob.escape(programs) + b"*"))):
+        with open(path, "rb") as file:
+            line = in_environment(file.readline(4096))
+            works = line and (line[0].startswith(b"#!" + programs) and b" " not in programs)
+            if not line or works or b" " not in line[0].removeprefix(b"#!/usr/bin/env "):
+                continue
+            with open(path + b".new", "wb") as mended:
+                mended.write(b"#!/usr/bin/env %b%b%b\n" % (b"-S " * bool(line[2]), line[1], line[2] or b""))
+                shutil.copyfileobj(file, mended)
+        shutil.copymode(path, mended.name)
+        os.replace(mended.name, path)
 
 
 def _text(path: str, texts: list[str]) -> bytes:

@@ -5,6 +5,7 @@ import io
 import json
 import random
 import shutil
+import subprocess
 import tarfile
 
 import pytest
@@ -32,9 +33,11 @@ def publish(channel, version):
     index = {"name": "greet", "version": version, "build": "0", "build_number": 0, "depends": [], "noarch": "generic"}
     files = {
         "bin/greet": f'#!/bin/sh\necho {version} "$ACTIVATED" "$MOOD"\n',
+        "bin/scripted": "#!/opt/placeholder/bin/greet -w\n",
         "etc/conda/activate.d/greet.sh": "export ACTIVATED=${NEVER_SET}active\n",
     }
     paths = [{"_path": name, "path_type": "hardlink", "size_in_bytes": len(text)} for name, text in files.items()]
+    paths[1] |= {"prefix_placeholder": "/opt/placeholder", "file_mode": "text"}
     files |= {"info/index.json": json.dumps(index), "info/paths.json": json.dumps({"paths": paths, "paths_version": 1})}
     package, listing = channel / f"noarch/greet-{version}-0.tar.bz2", channel / "noarch/repodata.json"
     package.parent.mkdir(parents=True, exist_ok=True)
@@ -75,6 +78,8 @@ def test_an_environment_is_built_once_and_counts_by_its_packages(tmp_path):
     assert not (project / "scratch").exists()
     assert "Building" in flow.run("Greet").text
     assert project.read("out/Greet-0") == "1 active it's $fine\n"
+    [script] = project.path.glob("scratch/cache/conda/*/bin/scripted")
+    assert subprocess.check_output([script], env={"PATH": str(script.parent)}).split() == [b"1"]
     project.edit("envs/env.yml", "name: tools", "name: renamed  # and a comment")
     assert not flow.ran("Greet")
     assert "Building" not in flow.run("Greet", "--index", 1).text
@@ -202,3 +207,13 @@ def test_any_file_gives_a_digest_or_a_message(digest_of):
 def test_variables_stay_as_they_were_typed(tmp_path):
     (tmp_path / "env.yml").write_text("dependencies: [a]\nvariables:\n  VERSION: 1.10\n  FAST: on\n  NONE:\n")
     assert conda.environment(str(tmp_path / "env.yml")).variables == {"VERSION": "1.10", "FAST": "on", "NONE": ""}
+
+
+@pytest.mark.parametrize("line", ["{bin}/own-sh", "{bin}/own-sh -e", "/usr/bin/env own-sh -e", "/usr/bin/env -S sh -e"])
+def test_scripts_start_from_a_path_with_a_space(tmp_path, line):
+    (programs := tmp_path / "mes données/bin").mkdir(parents=True)
+    (programs / "own-sh").symlink_to(shutil.which("sh"))
+    (programs / "tool").write_text(f"#!{line.format(bin=programs)}\necho started\n")
+    (programs / "tool").chmod(0o555)
+    conda._mend_scripts(bytes(programs) + b"/")
+    assert subprocess.check_output([programs / "tool"], env={"PATH": f"{programs}:/bin"}) == b"started\n"
