@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 SMALL = 256 << 10
 """The largest object that is kept in the database."""
+THREADS = 16
+"""Syncs that wait at the same time share one write of the file system's journal."""
 _BLOCK = 1 << 20
 _DIRECT_BLOCK = 4 << 20
 _BATCH_BYTES = 32 << 20
@@ -87,13 +89,18 @@ class _Checked(io.FileIO):
         return count
 
 
+def _buffers() -> Iterator[memoryview]:
+    yield memoryview(mmap.mmap(-1, _DIRECT_BLOCK, mmap.MAP_PRIVATE))
+    memory = mmap.mmap(-1, 2 * _DIRECT_BLOCK, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # large pages are slow to clear, but make for fewer requests to the disk
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    yield from itertools.cycle((memoryview(memory)[:_DIRECT_BLOCK], memoryview(memory)[_DIRECT_BLOCK:]))
+
+
 def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
     """Page-aligned blocks, each of them full but the last. Each is overwritten when the next but one is asked for."""
-    memory = mmap.mmap(-1, 2 * _DIRECT_BLOCK, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # large pages make for fewer requests to the disk
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    for start in itertools.cycle((0, _DIRECT_BLOCK)):
-        block, filled = memoryview(memory)[start : start + _DIRECT_BLOCK], 0
+    for block in _buffers():
+        filled = 0
         while filled < _DIRECT_BLOCK and (count := source.readinto(block[filled:])):
             filled += count
         yield block[:filled]
@@ -160,10 +167,12 @@ class Objects:
                         raise InterruptedError
                     if under_way:
                         under_way.pop().result()
-                    under_way.append(writer.submit(_write, file.fileno(), block))
+                    if len(block) == _DIRECT_BLOCK:
+                        under_way.append(writer.submit(_write, file.fileno(), block))
+                    else:  # the last
+                        _write(file.fileno(), block)
                     hasher.update(block)
                     size += len(block)
-                under_way.pop().result()
                 os.fsync(file.fileno())
             self.adopt(draft, hasher.digest())
         finally:
@@ -207,8 +216,9 @@ class StoredObjects(Objects):
 
     def flush(self) -> None:
         """Inside a transaction."""
-        while self._unsynced:
-            sync_folder(self._unsynced.pop())
+        if self._unsynced:
+            with ThreadPoolExecutor(THREADS) as pool:
+                list(pool.map(sync_folder, [self._unsynced.pop() for _ in range(len(self._unsynced))]))
         if self._pending:
             # Putting a file again mends a damaged copy of it.
             statement = """INSERT INTO objects VALUES (?, ?)

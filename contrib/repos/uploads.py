@@ -14,11 +14,10 @@ from urllib.parse import unquote, urlsplit
 
 from contrib.errors import UserError
 from contrib.repos.addresses import Parts, check_depth, check_file_name, joined, split_path
-from contrib.repos.objects import SMALL, Entry, Objects
+from contrib.repos.objects import SMALL, THREADS, Entry, Objects
 from contrib.repos.trees import Draft, Trees, folder_in
 
 Source = str | os.PathLike[str] | bytes | BinaryIO
-_THREADS = 8
 _MOST_UNDER_WAY = 256
 
 
@@ -63,7 +62,7 @@ class Upload:
         self._objects, self._trees, self._append = objects, Trees(objects), append
         self._store = os.path.realpath(objects.store)
         self._draft: Draft = {}
-        self._pool = ThreadPoolExecutor(_THREADS)
+        self._pool = ThreadPoolExecutor(THREADS)
         self._under_way: list[tuple[Draft, str, Future[Entry | bytes]]] = []
 
     def __enter__(self) -> "Upload":
