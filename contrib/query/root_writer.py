@@ -18,12 +18,12 @@ uproot._util.datetime_to_code = lambda date: _date_code(_DATE if _writing.get() 
 
 
 class _Zlib(uproot.ZLIB):  # type: ignore[misc]
-    """The same format from libdeflate, in a third of the time."""
+    """The same format from libdeflate, in half the time. Its level 1 would make files a tenth larger."""
 
     code_pair = uproot.ZLIB(1).code_pair
 
     def compress(self, data: bytes) -> bytes:
-        return bytes(imagecodecs.deflate_encode(data, self.level))
+        return bytes(imagecodecs.deflate_encode(data, 2))
 
 
 @contextlib.contextmanager
