@@ -55,8 +55,7 @@ def _check_settings() -> None:
 def _sections() -> list[type[luigi.Config]]:
     """Our own sections of luigi.cfg."""
     configs = (cls for cls in luigi_private.registered_classes() if issubclass(cls, luigi.Config))
-    ours = (cls for cls in configs if cls.__module__.startswith("contrib.") or issubclass(cls, clusters.settings.Batch))
-    return [cls for cls in ours if cls.__name__.islower()]
+    return [cls for cls in configs if cls.__module__.startswith("contrib.") and cls.__name__.islower()]
 
 
 def refuse_shadowed(name: str) -> None:
@@ -122,6 +121,7 @@ def _as_config(options: dict[str, Any]) -> Iterator[None]:
 
 def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any]]:
     """A session, its settings, and those of `options` that are settings of greenpipe's."""
+    _check_settings()
     our_names, core_names = greenpipe.get_param_names(True), luigi.interface.core.get_param_names(True)
     for name in options.keys() - {*our_names, *core_names}:
         raise UserError(f"luigi.build has no keyword {name!r}.{did_you_mean(name, [*our_names, *core_names])}")
@@ -132,9 +132,9 @@ def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any
     InterfaceLogging.setup(core)
     workers = core.workers if "workers" in given else usable_cores()
     if settings.cluster != "local":
-        clusters.settings_of(settings.cluster)  # a misspelt name must not wait for the night when there is work
+        # A misspelt name must not wait for the night when there is work. A plugin's section is known only now.
+        cfg_text.check([type(clusters.settings_of(settings.cluster))])
         workers = workers if "workers" in given else min(workers, _CORES_ON_A_LOGIN_NODE)
-    _check_settings()
     if min(workers, settings.jobs) < 1 or core.assistant:
         raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
     if settings.detach and not settings.dry_run:

@@ -75,6 +75,8 @@ class Supply:
             file.write(job_script.environment_script(self.config))
         for submitted in spool.ledger():
             self._enlist(submitted)
+        self._inherited = set(self._ever)
+        """A dead run's jobs, until their state has first been asked."""
 
     def group(self, name: str, resources: Resources) -> Group:
         if name not in self.groups:
@@ -229,9 +231,11 @@ class Supply:
                     del group.jobs[job]
                     if state.phase in (Phase.STUCK, Phase.OUT_OF_MEMORY, Phase.OUT_OF_TIME):  # it may only be held
                         self._to_cancel.add(job)
-                    self._listener.job_ended(
-                        job, group, state, started=os.path.exists(self._spool.path("started", job))
-                    )
+                    if job in self._inherited and state.phase in (Phase.CANCELLED, Phase.STUCK):
+                        state = replace(state, phase=Phase.LOST)  # that was meant for the dead run, and not this one
+                    started = os.path.exists(self._spool.path("started", job))
+                    self._listener.job_ended(job, group, state, started=started)
+        self._inherited -= asked
 
     def _cancelled(self, ids: set[JobId], future: Future[None]) -> None:
         future.result()

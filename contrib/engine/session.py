@@ -227,7 +227,7 @@ class Session:
         if self._driver.halted:
             raise UserError(self._driver.halted)
         changed = publisher.recheck_folders()
-        return self._driver.unsettled or ("An input folder changed" if changed else "")
+        return self._driver.unsettled or ("An input changed" if changed else "")
 
     def _may_want(self, key: str, cluster: str) -> bool:
         node = self._plan.graph.nodes.get(key)

@@ -123,6 +123,20 @@ def test_the_next_run_adopts_and_collects_the_jobs_of_a_killed_driver(on, way):
     assert not flow.staged()
 
 
+@pytest.mark.parametrize(("way", "command"), [("slurm", "scancel"), ("htcondor", "condor_rm")])
+def test_clearing_a_killed_drivers_jobs_by_hand_does_not_fail_the_next_run(on, way, command):
+    flow = on(way)
+    flow.define(SLOW)
+    running = flow.start_and_hold("slow", "Slow")
+    running.process.kill()
+    running.wait(ok=False)
+    flow.project.run(command, flow.job_at("slow"))
+    wait_for(lambda: not flow.queue())
+    flow.release("slow")
+    flow.run("Slow")
+    assert flow.trace() == ["slow", "slow"]
+
+
 @pytest.mark.parametrize("way", SHARED)
 def test_a_job_whose_code_has_changed_is_cancelled_before_its_task_starts_again(on, way):
     flow = on(way)
