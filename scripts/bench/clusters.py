@@ -174,7 +174,8 @@ def snakemake_arrays() -> None:
 
 
 def snakemake_groups() -> None:
-    theirs = with_snakemake("--groups", "tiny=g", "--group-components", "g=25")
+    # Eight jobs of two CPUs fill the test node. Left to itself, each would ask for 25 and never start.
+    theirs = with_snakemake("--groups", "tiny=g", "--group-components", "g=25", "--cores", 2)
     compare("200 tiny jobs on Slurm", ours("slurm"), "Snakemake", theirs, faster=8)
 
 
