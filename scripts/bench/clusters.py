@@ -2,6 +2,8 @@
 
 import os
 import pwd
+import shlex
+import shutil
 import signal
 import statistics
 import subprocess
@@ -159,7 +161,13 @@ def with_law(cluster: str) -> float:
 
 
 def with_snakemake(*tuning: object) -> float:
-    command = ["snakemake", "--executor", "slurm", "--jobs", JOBS, "--scheduler", "greedy", "--slurm-no-account"]
+    # Snakemake drops SLURM_CONF, and Slurm's commands would then look for a controller through DNS.
+    wrappers, settings = fresh_folder("slurm-commands"), shlex.quote(service("slurm")["SLURM_CONF"])
+    for name in ("srun", "sbatch", "sacct", "sacctmgr", "squeue", "scancel", "scontrol", "sinfo", "sshare"):
+        (wrappers / name).write_text(f'#!/bin/sh\nSLURM_CONF={settings} exec {shutil.which(name)} "$@"\n')
+        (wrappers / name).chmod(0o755)
+    command = ["env", f"PATH={wrappers}:{os.environ['PATH']}:{peers()}"]
+    command += ["snakemake", "--executor", "slurm", "--jobs", JOBS, "--scheduler", "greedy", "--slurm-no-account"]
     command += ["--default-resources", "slurm_partition=submit", "mem_mb=1000", "runtime=10"]
     command += ["--slurm-init-seconds-before-status-checks", 1, "--seconds-between-status-checks", 1]
     return merged("slurm", {"Snakefile": SNAKEFILE}, [*command, "--max-jobs-per-timespan", "100000/1s", *tuning])
