@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import signal
 
 import numpy as np
 import pytest
@@ -96,7 +95,7 @@ def test_the_scan_resumes_grows_protects_and_feeds_the_fit(project):
     project.write("sitecustomize.py", HOLD_AFTER_THE_FIRST_TRIAL)
     running = project.start("luigi", "--module", "tasks", "NetworkScan", "--config", "analysis.yml")
     wait_for(lambda: list(project.path.glob("scratch/**/unfinished-*/fold_0.json")), 300)
-    running.process.send_signal(signal.SIGINT)
+    running.process.terminate()  # a test run in the background inherits an ignored SIGINT
     running.wait(ok=False)
     (project / "sitecustomize.py").unlink()
     hep.run(project, task="NetworkScan")
