@@ -17,26 +17,33 @@ import luigi.retcodes
 from luigi.execution_summary import LuigiRunResult, LuigiStatusCode
 from luigi.setup_logging import InterfaceLogging
 
-from contrib import clusters, query_section  # noqa: F401
-from contrib.clusters import dask  # noqa: F401  its settings are flags of every run
-from contrib.engine import cfg_text, extensions, luigi_private
-from contrib.engine.central import Central, find_own
-from contrib.engine.session import Session, paused_collector
-from contrib.engine.settings import folder, greenpipe, usable_cores
+from contrib import sections  # noqa: F401  its settings are flags of every run
+from contrib.clusters import registry
+from contrib.engine.base import extensions, luigi_cfg, luigi_patches
+from contrib.engine.base.settings import folder, greenpipe, usable_cores
+from contrib.engine.planning.plan import paused_collector
+from contrib.engine.run.session import Session
+from contrib.engine.scheduler.client import SchedulerClient, find_own
 from contrib.engine.task import Task
 from contrib.errors import UserError, did_you_mean
 
 _CORES_ON_A_LOGIN_NODE = 2
-_clusters = clusters.Clusters()
+_clusters = registry.Clusters()
+
+
+class _ShippedCode(extensions.Extension):
+    """The analyses and the query engine decide what a result is, so a change to their code reruns it."""
+
+    counted_packages = ("tasks", "contrib.query")
 
 
 def install() -> None:
-    extensions.active.append(_clusters)
+    extensions.active += [_clusters, _ShippedCode()]
     for package in ("storage", "environments", "repos", "watch"):
         extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)
-    cfg_text.tidy(_sections())
-    luigi_private.install(run, greenpipe, refuse_shadowed, _check_settings)
-    if luigi_private.is_command():  # which is now importing the user's module
+    luigi_cfg.tidy(_sections())
+    luigi_patches.install(run, greenpipe, refuse_shadowed, _check_settings)
+    if luigi_patches.is_command():  # which is now importing the user's module
         sys.excepthook = partial(_end_with_message, sys.excepthook)
 
 
@@ -48,13 +55,13 @@ def _end_with_message(otherwise: Callable[..., object], kind: object, error: Bas
 
 
 def _check_settings() -> None:
-    families = (cls for cls in luigi_private.registered_classes() if issubclass(cls, Task))
-    cfg_text.check([*families, *_sections()])
+    families = (cls for cls in luigi_patches.registered_classes() if issubclass(cls, Task))
+    luigi_cfg.check([*families, *_sections()])
 
 
 def _sections() -> list[type[luigi.Config]]:
     """Our own sections of luigi.cfg."""
-    configs = (cls for cls in luigi_private.registered_classes() if issubclass(cls, luigi.Config))
+    configs = (cls for cls in luigi_patches.registered_classes() if issubclass(cls, luigi.Config))
     return [cls for cls in configs if cls.__module__.startswith("contrib.") and cls.__name__.islower()]
 
 
@@ -78,11 +85,11 @@ def _texts(module: str) -> dict[Path, bytes] | bytes:
     return {file.relative_to(path.parent): file.read_bytes() for file in path.parent.rglob("*.py")}
 
 
-def _central(core: Any, given: set[str]) -> Central | None:
+def _central(core: Any, given: set[str]) -> SchedulerClient | None:
     if core.local_scheduler:
         return None
     if core.scheduler_url or {"scheduler_host", "scheduler_port"} & given:
-        central = Central(core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/")
+        central = SchedulerClient(core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/")
         central.check()
         return central
     return find_own()
@@ -123,18 +130,20 @@ def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any
     """A session, its settings, and those of `options` that are settings of greenpipe's."""
     _check_settings()
     our_names, core_names = greenpipe.get_param_names(True), luigi.interface.core.get_param_names(True)
-    for name in options.keys() - {*our_names, *core_names}:
+    if unknown := options.keys() - {*our_names, *core_names}:
+        name = min(unknown)
         raise UserError(f"luigi.build has no keyword {name!r}.{did_you_mean(name, [*our_names, *core_names])}")
     ours = {name: options.pop(name) for name in our_names if name in options}
-    given = {*options, *filter(luigi_private.core_option_given, core_names)}
+    given = {*options, *filter(luigi_patches.core_option_given, core_names)}
     core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)
     settings = greenpipe(**ours)
     InterfaceLogging.setup(core)
     workers = core.workers if "workers" in given else usable_cores()
     if settings.cluster != "local":
         # A misspelt name must not wait for the night when there is work. A plugin's section is known only now.
-        cfg_text.check([type(clusters.settings_of(settings.cluster))])
-        workers = workers if "workers" in given else min(workers, _CORES_ON_A_LOGIN_NODE)
+        luigi_cfg.check([type(registry.settings_of(settings.cluster))])
+        if "workers" not in given:
+            workers = min(workers, _CORES_ON_A_LOGIN_NODE)
     if min(workers, settings.jobs) < 1 or core.assistant:
         raise UserError("--workers and --jobs must be 1 or more, and --assistant is not supported.")
     if settings.detach and not settings.dry_run:
@@ -152,8 +161,10 @@ def run_part(tasks: list[luigi.Task], options: dict[str, Any], *, reported: bool
     return session
 
 
-def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -> tuple[LuigiRunResult, int]:
+def run(tasks: list[luigi.Task], options: dict[str, Any], factory: object = None) -> tuple[LuigiRunResult, int]:
     try:
+        if factory is not None:
+            raise UserError("greenpipe has its own worker, so `worker_scheduler_factory` cannot be used. Leave it out.")
         session, settings, ours = _session(options)
     except (UserError, ValueError) as error:
         print(error, file=sys.stderr)
@@ -169,11 +180,15 @@ def run(tasks: list[luigi.Task], options: dict[str, Any], factory: Any = None) -
             logger.info(result.summary_text)
         else:
             print(result.summary_text, file=sys.stderr)
-    return result, 0 if succeeded else 130 if session.interrupted else _failure_code(result.status)
+    if succeeded:
+        return result, 0
+    if session.interrupted:
+        return result, 130
+    return result, _failure_code(result.status)
 
 
-def _result(history: luigi_private.History, *, succeeded: bool) -> LuigiRunResult:
-    result = luigi_private.run_result(history, succeeded)
+def _result(history: luigi_patches.History, *, succeeded: bool) -> LuigiRunResult:
+    result = luigi_patches.run_result(history, succeeded)
     if not succeeded and result.status is LuigiStatusCode.SUCCESS:
         result.status = LuigiStatusCode.SCHEDULING_FAILED
     return result

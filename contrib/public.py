@@ -9,13 +9,17 @@ except (configparser.Error, UnicodeDecodeError) as error:  # importing Luigi rea
     sys.exit(
         f"luigi.cfg cannot be read. It must be UTF-8 with no byte-order mark, and each section given once. {error}"
     )
-from contrib.engine.config import Config, load_config
-from contrib.engine.hooks import RunReport, on_failure, on_success
+from contrib.digests import digest_of
+from contrib.engine.base.hooks import RunReport, on_failure, on_success
+from contrib.engine.base.naming import file_name
+from contrib.engine.base.settings import folder
+from contrib.engine.history import current_run, made_by
 from contrib.engine.patterns import expand, matching, wildcards
-from contrib.engine.settings import folder
-from contrib.engine.targets import File, directory, marker, protected, target, temporary
+from contrib.engine.targets import File, StampedTarget, directory, marker, protected, target, temporary
 from contrib.engine.task import HTCondorTask, SlurmTask, Task, run_after
-from contrib.errors import UserError
+from contrib.engine.tracking.config import Config, load_config
+from contrib.errors import UserError, did_you_mean
+from contrib.text import count, natural_order
 
 __all__ = [
     "Config",
@@ -23,14 +27,22 @@ __all__ = [
     "HTCondorTask",
     "RunReport",
     "SlurmTask",
+    "StampedTarget",
     "Task",
     "UserError",
+    "count",
+    "current_run",
+    "did_you_mean",
+    "digest_of",
     "directory",
     "expand",
+    "file_name",
     "folder",
     "load_config",
+    "made_by",
     "marker",
     "matching",
+    "natural_order",
     "on_failure",
     "on_success",
     "protected",

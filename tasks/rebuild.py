@@ -8,8 +8,7 @@ import luigi
 from luigi.parameter import ParameterException
 from luigi.task_register import Register
 
-from contrib import UserError, run_after
-from contrib.errors import did_you_mean
+from contrib import UserError, did_you_mean, run_after
 
 DEMONSTRATIONS = ("FitResults", "TemperatureRange")
 LAST = "TemperatureRange"

@@ -21,6 +21,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every server, tool and reference file, so there a test that skips has failed."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"With CI set, no test may skip. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """No test finds the developer's own scheduler or settings, or asks a cloud for credentials."""
@@ -55,13 +64,12 @@ def reference_data():
 
 @pytest.fixture(scope="session")
 def service():
-    """service("slurm") gives the variables for reaching that server. Without it a test skips, or in CI fails."""
+    """service("slurm") gives the variables for reaching that server. Without it a test skips."""
 
     def variables(name):
         file = SHARED / name / "env"
         if not file.exists():
-            required = os.environ.get("GREENPIPE_REQUIRE_SERVICES")
-            (pytest.fail if required else pytest.skip)(f"needs a server: run `scripts/services/{name} start`")
+            pytest.skip(f"needs a server: run `scripts/services/{name} start`")
         return variables_in(file)
 
     return variables

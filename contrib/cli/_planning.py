@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from contrib.engine import luigi_private, sources
-from contrib.engine.freshness import Plan
-from contrib.engine.goals import Goals
-from contrib.engine.session import open_plan, paused_collector
-from contrib.engine.settings import greenpipe
+from contrib.engine.base import luigi_patches, pinned_files
+from contrib.engine.base.settings import greenpipe
+from contrib.engine.planning.goals import Goals
+from contrib.engine.planning.plan import Plan, open_plan, paused_collector
 from contrib.errors import UserError
 
 LUIGI_ARGUMENTS = {"ignore_unknown_options": True}
@@ -38,7 +37,11 @@ def luigi_arguments(module: str, arguments: Sequence[str]) -> list[str]:
 @contextlib.contextmanager
 def planned(module: str, arguments: Sequence[str]) -> Iterator[tuple[Plan, Goals]]:
     """The plan that a run with these arguments would make."""
-    with luigi_private.command_line(luigi_arguments(module, arguments)) as task, sources.pinning(), paused_collector():
+    with (
+        luigi_patches.command_line(luigi_arguments(module, arguments)) as task,
+        pinned_files.pinning(),
+        paused_collector(),
+    ):
         plan = open_plan()
         goals = Goals(plan, [task], greenpipe())
         goals.judge()

@@ -3,12 +3,12 @@ import time
 
 import click
 
-from contrib.clusters import Clusters
-from contrib.engine import progress
-from contrib.engine.claims import Claim, command_line, runs_in
-from contrib.engine.fleet import Site
-from contrib.engine.journal import Journal
-from contrib.engine.settings import folder, greenpipe
+from contrib.clusters.registry import Clusters
+from contrib.engine.base.settings import folder, greenpipe
+from contrib.engine.run.executors import RunContext
+from contrib.engine.state import progress
+from contrib.engine.state.journal import Journal
+from contrib.engine.state.run_locks import RunLock, command_line, runs_in
 from contrib.errors import UserError
 
 _PATIENCE = 120
@@ -37,14 +37,14 @@ def cancel(processes: tuple[int, ...]) -> None:
         click.echo(f"Stopped the run in process {pid}.")
     left = []
     if not processes and runs_in(journal.folder):
-        claim = Claim(journal, f"cancel-{os.getpid()}", command_line())
-        claim.extend([], [])
+        lock = RunLock(journal, f"cancel-{os.getpid()}", command_line())
+        lock.extend([], [])
         left = Clusters().inherit(
-            Site(f"cancel{os.getpid()}", claim, greenpipe(), 1, click.echo, lambda *_: False), None
+            RunContext(f"cancel{os.getpid()}", lock, greenpipe(), 1, click.echo, lambda *_: False), None
         )
         for cluster, executor in left:
             executor.close()
             click.echo(f"Cancelled the jobs that a dead run left on {cluster}.")
-        claim.release()
+        lock.release()
     if not chosen and not left:
         click.echo("Nothing to cancel.")

@@ -2,10 +2,10 @@ import sys
 
 import click
 
-from contrib.engine.cleaning import Cleaning
-from contrib.engine.display import count
-from contrib.engine.journal import Journal
-from contrib.engine.settings import folder
+from contrib.engine.base.settings import folder
+from contrib.engine.run.cleaning import Cleaning
+from contrib.engine.state.journal import Journal
+from contrib.text import count
 
 
 @click.command()

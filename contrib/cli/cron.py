@@ -5,9 +5,9 @@ import shlex
 import click
 
 from contrib.cli._planning import LUIGI_ARGUMENTS, luigi_arguments, module_option, task_and_flags
-from contrib.engine import luigi_private
-from contrib.engine.secrecy import masked_arguments
-from contrib.engine.settings import folder, greenpipe
+from contrib.engine.base import luigi_patches
+from contrib.engine.base.masking import masked_arguments
+from contrib.engine.base.settings import folder, greenpipe
 from contrib.errors import UserError
 from contrib.watch import cron_entries, crontab, notify
 from contrib.watch.cron_entries import Entry
@@ -38,7 +38,7 @@ def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], a
     if (notifications := notify.settings_from(section)).mistake:
         raise UserError(notifications.mistake)
     variables, left_out = cron_entries.environment({*keep, *notifications.variables})
-    with luigi_private.command_line(luigi_arguments(module, arguments)) as task:
+    with luigi_patches.command_line(luigi_arguments(module, arguments)) as task:
         if greenpipe().detach or greenpipe().debug or greenpipe().dry_run:
             raise UserError("--detach, --debug and --dry-run are for a run from a terminal, and not for cron.")
         name = cron_entries.name_for(task.get_task_family(), module, list(arguments))

@@ -4,7 +4,7 @@ from typing import TextIO
 import click
 
 from contrib.cli._planning import LUIGI_ARGUMENTS, module_option, planned, task_and_flags
-from contrib.engine import drawing, explain
+from contrib.engine.display import drawing, explain
 from contrib.errors import UserError
 
 _FORMATS = {"dot": drawing.dot, "mermaid": drawing.mermaid, "svg": drawing.svg}

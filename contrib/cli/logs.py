@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from contrib.engine import progress
-from contrib.engine.claims import runs_in
-from contrib.engine.display import log_tail
-from contrib.engine.journal import Journal
-from contrib.engine.naming import log_name, split_key
-from contrib.engine.settings import folder
+from contrib.engine.base.naming import log_name, split_key
+from contrib.engine.base.settings import folder
+from contrib.engine.display.logs import log_tail
+from contrib.engine.state import progress
+from contrib.engine.state.journal import Journal
+from contrib.engine.state.run_locks import runs_in
 from contrib.errors import UserError, did_you_mean
 
 _MOST_SHOWN = 20

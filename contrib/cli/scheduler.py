@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from contrib.engine.central import Address, own_address
+from contrib.engine.scheduler.client import Address, own_address
 from contrib.errors import UserError
 from contrib.watch import luigid
 

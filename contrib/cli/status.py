@@ -3,15 +3,15 @@ import time
 
 import click
 
-from contrib.clusters import inheritance
-from contrib.clusters.spool import Spool
-from contrib.engine import progress
-from contrib.engine.aftermath import replaced_runs
-from contrib.engine.claims import OtherRun, runs_in
-from contrib.engine.display import count, duration, printable
-from contrib.engine.journal import Journal, Run
-from contrib.engine.naming import log_name
-from contrib.engine.settings import folder
+from contrib.clusters.batch import adoption
+from contrib.clusters.batch.spool import Spool
+from contrib.engine.base.naming import log_name
+from contrib.engine.base.settings import folder
+from contrib.engine.run.run_record import replaced_runs
+from contrib.engine.state import progress
+from contrib.engine.state.journal import Journal, Run
+from contrib.engine.state.run_locks import OtherRun, runs_in
+from contrib.text import count, duration, printable
 
 
 def _live_lines(run: OtherRun) -> list[str]:
@@ -52,10 +52,10 @@ def status(everything: bool) -> None:
     journal = Journal(folder("state"))
     live = [run for run in runs_in(journal.folder) if run.is_alive()]
     lines = [line for run in live for line in _live_lines(run)] or ["No run is active."]
-    for spool in inheritance.abandoned(journal.folder):
+    for spool in adoption.abandoned(journal.folder):
         tasks = count(len({ticket.order.key for ticket, _ in Spool(spool).tickets()}), "task")
         advice = "Run it again to take them over, or use `greenpipe cancel`."
-        lines.append(f"A run that died left {tasks} on {inheritance.cluster_of(spool)}. {advice}")
+        lines.append(f"A run that died left {tasks} on {adoption.cluster_of(spool)}. {advice}")
     for last in list(journal.runs.values())[-1:]:
         lines += _last_run_lines(last)
     lines += _failure_lines(journal, {os.path.basename(run.folder) for run in live}, everything=everything)

@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from contrib.engine.journal import Failure, Journal, Record
-from contrib.engine.settings import folder
+from contrib.engine.base.settings import folder
+from contrib.engine.state.journal import Failure, Journal, Record
 from contrib.errors import UserError, did_you_mean
 
 _MB = 1 << 20

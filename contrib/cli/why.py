@@ -3,7 +3,7 @@ import sys
 import click
 
 from contrib.cli._planning import LUIGI_ARGUMENTS, module_option, planned, task_and_flags
-from contrib.engine import explain
+from contrib.engine.display import explain
 
 
 @click.command(context_settings=LUIGI_ARGUMENTS)

@@ -7,7 +7,7 @@ from typing import Any
 
 from contrib.clusters import settings
 from contrib.clusters.plugin import Full, JobId, JobState, Phase, Submission, Unreachable
-from contrib.engine.resources import parse_lines
+from contrib.engine.base.resources import parse_lines
 from contrib.errors import UserError
 
 _OUR_TIME_LIMIT = 4242

@@ -64,6 +64,15 @@ class JobState:
     reason: str = ""
     """In the cluster's own words."""
 
+    @property
+    def has_ended(self) -> bool:
+        return self.phase not in (Phase.QUEUED, Phase.RUNNING)
+
+    def __str__(self) -> str:
+        if self.reason:
+            return f"{self.phase.value} ({self.reason})"
+        return self.phase.value
+
 
 class Unreachable(Exception):
     """The cluster did not answer. The call is made again later."""

@@ -1,14 +1,13 @@
-"""The [slurm], [htcondor] and [ssh] sections of luigi.cfg. Each key is also a flag: `--slurm-account`."""
+"""The [slurm], [htcondor], [ssh] and [dask] sections of luigi.cfg. Each key is also a flag: `--slurm-account`."""
 
 import luigi
 
-from contrib.engine.cfg_text import ShellLines
+from contrib.engine.base.luigi_cfg import ShellLines
+from contrib.engine.base.luigi_patches import UnlistedConfig
 
 
-class Batch(luigi.Config):
+class Batch(UnlistedConfig):
     """The keys that every cluster's section has."""
-
-    _visible_in_registry = False
 
     memory = luigi.Parameter(default="2GB", description="For a task that does not say")
     walltime = luigi.Parameter(default="", description="For a task that does not say; by default, the cluster's limit")
@@ -25,8 +24,6 @@ class Batch(luigi.Config):
 
 
 class slurm(Batch):
-    _visible_in_registry = True
-
     account = luigi.Parameter(default="")
     partition = luigi.Parameter(default="")
     gpu_partition = luigi.Parameter(default="", description="The partition for tasks that ask for GPUs")
@@ -34,8 +31,6 @@ class slurm(Batch):
 
 
 class htcondor(Batch):
-    _visible_in_registry = True
-
     account = luigi.Parameter(default="", description="The accounting group")
     universe = luigi.Parameter(default="vanilla")
     requirements = luigi.Parameter(default="")
@@ -46,7 +41,11 @@ class htcondor(Batch):
 
 
 class ssh(Batch):
-    _visible_in_registry = True
-
     hosts = luigi.Parameter(default="", description="Hosts with their slots: node1:8 node2:4")
     config_file = luigi.Parameter(default="~/.ssh/config")
+
+
+class dask(luigi.Config):
+    scheduler = luigi.Parameter(default="", description="The address of a running Dask scheduler to use")
+    workers = luigi.IntParameter(default=4, description="With --cluster, the most worker jobs")
+    host = luigi.Parameter(default="", description="This machine's name or address, as the cluster's nodes reach it")

@@ -148,10 +148,9 @@ class Slurm:
         # For a job in both, believe squeue: sacct shows a requeued job as failed.
         if forgotten := {job.partition("_")[0] for job in ids if job not in states}:
             ran = self._shell.run(["sacct", "-nPX", "-o", "JobID,State", "-j", ",".join(forgotten)])
-            known = parse_states(ran.output) if ran.code == 0 else {}  # accounting may be off
-            states |= {
-                job: state for job, state in known.items() if state.phase not in (Phase.QUEUED, Phase.RUNNING)
-            } | states
+            if ran.code == 0:  # accounting may be off
+                ended = {job: state for job, state in parse_states(ran.output).items() if state.has_ended}
+                states = ended | states
         return {job: self._refined(job, states[job]) for job in ids if job in states}
 
     def _refined(self, job: JobId, state: JobState) -> JobState:
@@ -167,7 +166,9 @@ class Slurm:
         arrays: dict[str, list[int]] = {}
         for job in ids:
             number, _, index = job.partition("_")
-            arrays.setdefault(number, []).extend([int(index)] if index else [])
+            indices = arrays.setdefault(number, [])
+            if index:
+                indices.append(int(index))
         names = [
             f"{number}_[{','.join(map(str, sorted(some)))}]" if some else number for number, some in arrays.items()
         ]

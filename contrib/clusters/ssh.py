@@ -62,13 +62,11 @@ class Ssh:
                 free[host], counts[host] = free[host] - cpus, counts[host] + 1
         started: list[JobId] = []
         for host, count in counts.items():
-            start = f"setsid bash {name} {host} </dev/null >/dev/null 2>&1 & echo $!\n" * count
+            if not count:
+                continue
+            start = f"setsid bash {name} {host} </dev/null >/dev/null 2>&1 & echo $!\n"
             try:
-                pids = (
-                    self._shell(host).script(f"cd {shlex.quote(submission.folder)} || exit\n{start}").output
-                    if count
-                    else ""
-                )
+                pids = self._shell(host).script(f"cd {shlex.quote(submission.folder)} || exit\n{start * count}").output
             except Unreachable:
                 self._silent_since.setdefault(host, time.monotonic())
                 if len(self._silent_since) == len(self._slots):
@@ -95,9 +93,10 @@ class Ssh:
                 states.update(dict.fromkeys(jobs, JobState(Phase.LOST if lost else Phase.RUNNING, str(error))))
                 continue
             for job in jobs:
-                states[job] = (
-                    JobState(Phase.RUNNING) if _parts(job)[1] in running else JobState(Phase.LOST, "it is gone")
-                )
+                if _parts(job)[1] in running:
+                    states[job] = JobState(Phase.RUNNING)
+                else:
+                    states[job] = JobState(Phase.LOST, "it is gone")
         self._alive = (self._alive - set(ids)) | {job for job, state in states.items() if state.phase is Phase.RUNNING}
         return states
 

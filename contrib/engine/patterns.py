@@ -9,8 +9,10 @@ from typing import Any, TypeVar, overload
 
 import luigi
 
-from contrib.engine import attempt, listing
+from contrib.engine.base import globbing
+from contrib.engine.worker import attempt
 from contrib.errors import UserError, did_you_mean
+from contrib.text import natural_order
 
 T = TypeVar("T", bound=luigi.Task)
 
@@ -28,13 +30,8 @@ def expand(what: Any, /, **values: Any) -> list[Any]:
     return [make(**dict(zip(values, chosen, strict=True))) for chosen in itertools.product(*choices)]
 
 
-def natural_order(text: str) -> list[Any]:
-    """A sort key that puts file_2 before file_10."""
-    return [[int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text]
-
-
 def _paths(search: str) -> list[str]:
-    found = listing.paths(search)
+    found = globbing.paths(search)
     if attempt.current:
         attempt.current.witness.listed(search, found)
     return found
@@ -52,7 +49,8 @@ def wildcards(pattern: str, /, **constraints: str) -> list[dict[str, str]]:
         if name:
             expression += f"(?P={name})" if name in names else f"(?P<{name}>{constraints.get(name, '[^/]+')})"
             names.add(name)
-    for name in constraints.keys() - names:
+    if unknown := constraints.keys() - names:
+        name = min(unknown)
         raise UserError(f"{pattern} has no wildcard {name!r}.{did_you_mean(name, names)}")
     matches = (re.fullmatch(expression, path) for path in sorted(_paths(search), key=natural_order))
     return [{name: match[name] for name in sorted(names)} for match in matches if match]
@@ -65,17 +63,17 @@ def matching(cls: type[T], pattern: str, /, **fixed: Any) -> list[T]:
     """
     known = dict(cls.get_params())
     fields = {name for _, name, _, _ in string.Formatter().parse(pattern) if name}
-    for name in sorted(fields - known.keys()):
+    if unknown := fields - known.keys():
+        name = min(unknown)
         raise UserError(f"{pattern}: {cls.get_task_family()} has no parameter {name!r}.{did_you_mean(name, known)}")
     constraints = {name: r"-?\d+" for name in fields if isinstance(known[name], luigi.IntParameter)}
     constraints |= {name: re.escape(str(fixed[name])) for name in fields & fixed.keys()}
     tasks = []
     for found in wildcards(pattern, **constraints):
         values = {name: known[name].parse(text) for name, text in found.items()}
-        for name in (name for name, text in found.items() if known[name].serialize(values[name]) != text):
-            raise UserError(
-                f"{pattern}: {name} is {found[name]}, which would be read as {values[name]}. Use a Parameter."
-            )
+        for name, text in found.items():
+            if known[name].serialize(values[name]) != text:
+                raise UserError(f"{pattern}: {name} is {text}, which would be read as {values[name]}. Use a Parameter.")
         tasks.append(cls(**values | fixed))
     if not tasks:
         raise UserError(f"No file matches {pattern}.")

@@ -5,7 +5,9 @@ from typing import Any, TypeVar, overload
 
 import luigi
 
-from contrib.engine import extensions
+from contrib.engine.base import extensions
+from contrib.engine.outputs.artifacts import Artifact, Look
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
 
 T = TypeVar("T", bound=luigi.Target)
@@ -57,6 +59,30 @@ def marker(path: PathText) -> luigi.LocalTarget:
     """An empty file that appears when the task succeeds, with no need for `run()` to write it."""
     flagged: luigi.LocalTarget = _flagged(path, "marker")
     return flagged
+
+
+class StampedTarget(luigi.Target):
+    """An input that is not simply a file, such as a database table. Its readers rerun when its stamp changes."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def stamp(self) -> str | None:
+        """Return a text that changes whenever the input does, or None if the input does not exist."""
+        raise NotImplementedError
+
+    def exists(self) -> bool:
+        return self.stamp() is not None
+
+    def artifact(self, *, external: bool) -> Artifact:
+        return _StampedArtifact(self.name, self)
+
+
+class _StampedArtifact(Artifact):
+    tracked = True
+
+    def look(self, journal: Journal) -> Look:
+        return self._sparingly(lambda: (self.target.stamp(), None))
 
 
 class File(luigi.ExternalTask):

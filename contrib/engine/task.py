@@ -9,13 +9,16 @@ from typing import Any, ClassVar, TypeVar
 import luigi
 from luigi.task import MixinNaiveBulkComplete, flatten
 
-from contrib.engine import attempt, command_text, extensions, items, luigi_private, resources, shell
-from contrib.engine.artifacts import artifact_of
-from contrib.engine.code.witness import Witness
-from contrib.engine.messages import Order
-from contrib.engine.naming import key_of
-from contrib.engine.secrecy import masked_text
-from contrib.engine.settings import usable_cores
+from contrib.engine.base import extensions, luigi_patches, resources
+from contrib.engine.base.masking import masked_text
+from contrib.engine.base.naming import key_of
+from contrib.engine.base.settings import usable_cores
+from contrib.engine.outputs.artifacts import artifact_of
+from contrib.engine.planning.plan import is_complete
+from contrib.engine.planning.tracked_task import TrackedTask
+from contrib.engine.worker import attempt, memoise, shell, shell_template
+from contrib.engine.worker.messages import Order
+from contrib.engine.worker.used_files import Witness
 from contrib.errors import UserError, did_you_mean
 
 T = TypeVar("T", bound=luigi.Task)
@@ -25,12 +28,13 @@ _many_outputs: dict[tuple[str, str | None], Any] = {}
 
 
 def _planned_output(task: luigi.Task, planned: dict[str, str | None]) -> Any:
-    """A glob in requires() may match otherwise by now, and the fingerprint would then describe other files."""
+    """Return a required task's output, if it is the planned one. A glob in requires() may match other files by now."""
     key = key_of(task)
     if (key, planned.get(key)) in _many_outputs:
         return copy.copy(_many_outputs[key, planned[key]])
     output = task.output()
-    output = list(output) if isinstance(output, Iterator) else output
+    if isinstance(output, Iterator):
+        output = list(output)
     if key not in planned:
         for artifact in map(artifact_of, flatten(output)):
             if artifact.tracked and artifact.name not in planned:
@@ -40,7 +44,7 @@ def _planned_output(task: luigi.Task, planned: dict[str, str | None]) -> Any:
     return output
 
 
-class Task(MixinNaiveBulkComplete, luigi.Task):
+class Task(MixinNaiveBulkComplete, TrackedTask):
     """A Luigi task with a fingerprint, staged outputs, a log and `shell`.
 
     Each setting below may be a class attribute or a property. Those up to `retries` can also be set in the family's
@@ -58,41 +62,30 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
     cluster_options: ClassVar[Any] = None
     """Lines passed to the cluster as they are."""
     retries: ClassVar[Any] = None
-    after: ClassVar[Any] = ()
-    """Tasks that end before this one starts. They do not make it stale, and it runs even if they fail."""
     container: ClassVar[Any] = None
     """An image in which its commands run: "docker://..." or a SIF file."""
     conda: ClassVar[Any] = None
     """An environment file, for the conda environment in which its commands run."""
-    code: ClassVar[Any] = ()
-    """Paths, globs, modules or functions that count as its code, where parsing cannot find them."""
 
     ignore_unconsumed = set(resources.NAMES)
 
     def __repr__(self) -> str:
         return vars(self).get("_key") or key_of(self)
 
-    def check(self) -> None:
-        """Raise `UserError` to stop a run before any work. Called in the driver if this task may have to run."""
-
-    def derived_settings(self) -> Mapping[str, object]:
-        """Plain values, by name, that count in the fingerprint: for what is worked out from `Config.peek()`."""
-        return {}
-
-    def complete(self) -> bool:
-        from contrib.engine.freshness import is_complete
-
+    def _is_up_to_date(self) -> bool:
         return is_complete(self)
 
     def input(self) -> Any:
         if "_input" in vars(self):
             return copy.copy(vars(self)["_input"])
-        if (order := self._order()) is None or super().input.__qualname__ != luigi.Task.input.__qualname__:
+        order = self._order()
+        if order is None or super().input.__qualname__ != luigi.Task.input.__qualname__:
             return super().input()
         planned, required = dict(order.inputs), self.requires()
-        required = list(required) if isinstance(required, Iterator) else required
+        if isinstance(required, Iterator):
+            required = list(required)
         tasks = flatten(required)
-        if len(tasks) < order.required and luigi_private.needs_only_what_it_requires(self):
+        if len(tasks) < order.required and luigi_patches.needs_only_what_it_requires(self):
             raise UserError(f"requires() now gives {len(tasks):,} tasks, and gave {order.required:,} when planned.")
         targets = attempt.rebuilt(required, (_planned_output(task, planned) for task in tasks))
         vars(self)["_input"] = copy.copy(targets)
@@ -113,32 +106,40 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
         `{input}`, `{output}`, `{cpus}`, `{log}`, the task's parameters and attributes, and `values` can be named, with
         `{input[0]}` or `{input.data}` for a part. A list gives a word for each item.
         """
-
-        def lookup(name: str) -> Any:
-            if name in values:
-                return values[name]
-            if name in ("input", "output"):
-                method = "requires" if name == "input" else name
-                if getattr(type(self), method) is getattr(luigi.Task, method) and getattr(type(self), name) is getattr(
-                    Task, name
-                ):
-                    raise UserError(f"its command names {{{name}}}, and the task has no {method}().")
-                return getattr(self, name)()
-            if name in ("self", "cpus", "log") and name not in self.param_kwargs:
-                return {"self": self, "cpus": self.threads, "log": _Logs(self)}[name]
-            if not name or not hasattr(self, name):
-                advice = did_you_mean(name, ["input", "output", "cpus", *self.param_kwargs, *values]).strip()
-                raise KeyError(name) if not advice else _UnknownName(advice)
-            return getattr(self, name)
-
-        filled, running = command_text.fill(command, lookup), attempt.current
+        filled = shell_template.fill(command, lambda name: self._field(name, values))
         filled = filled._replace(shown=masked_text(filled.shown, self))
         print("$", filled.shown, flush=True)
+        running = attempt.current
         if running and running.order.print_commands:
             running.tell("command", filled.shown)
         with contextlib.ExitStack() as wrappers:
-            prefix = [word for item in extensions.active for word in wrappers.enter_context(item.command(self))]
-            shell.run(filled, prefix, *((running.witness, running.order.tag) if running else (Witness(), "")))
+            prefix: list[str] = []
+            for extension in extensions.active:
+                prefix += wrappers.enter_context(extension.command(self))
+            if running:
+                shell.run(filled, prefix, running.witness, running.order.tag)
+            else:
+                shell.run(filled, prefix, Witness())
+
+    def _field(self, name: str, values: dict[str, Any]) -> Any:
+        """Return the value of `{name}` in a command."""
+        if name in values:
+            return values[name]
+        if name in ("input", "output"):
+            method = "requires" if name == "input" else "output"
+            if not self._overrides(method) and not self._overrides(name):
+                raise UserError(f"its command names {{{name}}}, and the task has no {method}().")
+            return getattr(self, name)()
+        if name in ("self", "cpus", "log") and name not in self.param_kwargs:
+            return {"self": self, "cpus": self.threads, "log": _Logs(self)}[name]
+        if name and hasattr(self, name):
+            return getattr(self, name)
+        if advice := did_you_mean(name, ["input", "output", "cpus", *self.param_kwargs, *values]):
+            raise _UnknownName(advice.strip())
+        raise KeyError(name)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Task, method)
 
     def log_path(self, name: str | None = None) -> str:
         """This task's log, or a further one with a name. Logs are kept when a task fails."""
@@ -159,7 +160,7 @@ class Task(MixinNaiveBulkComplete, luigi.Task):
         if attempt.current:
             attempt.current.tell("announce", text)
 
-    def memoise(self, stamps: Mapping[str, str], compute: items.Compute) -> dict[str, bytes]:
+    def memoise(self, stamps: Mapping[str, str], compute: memoise.Compute) -> dict[str, bytes]:
         """A result for each key of `stamps`. `compute(keys)` yields (key, result) for the stale keys only.
 
         An item is stale when its stamp, or this task's code, parameters or config, changed since the last success.

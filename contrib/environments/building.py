@@ -7,8 +7,8 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
-from contrib.engine import attempt
-from contrib.engine.settings import greenpipe
+from contrib.engine.base.settings import greenpipe
+from contrib.engine.worker import attempt
 from contrib.errors import UserError
 
 _LINES_SHOWN = 12

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 import luigi
 from luigi.task import flatten
 
-from contrib.engine import attempt, resources
-from contrib.engine.naming import file_name
-from contrib.engine.settings import folder, greenpipe
+from contrib.engine.base import resources
+from contrib.engine.base.naming import file_name
+from contrib.engine.base.settings import folder, greenpipe
 from contrib.engine.task import Task
+from contrib.engine.worker import attempt
 from contrib.environments import conda, containers, engines, images, mounts
 from contrib.environments.settings import environments
 from contrib.errors import UserError

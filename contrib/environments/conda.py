@@ -11,13 +11,15 @@ from typing import Any
 
 import yaml
 
-from contrib.engine import sources, stamps
-from contrib.engine.artifacts import visible
-from contrib.engine.naming import digest, digest_of
-from contrib.engine.settings import folder
-from contrib.engine.yaml_text import parse_yaml
-from contrib.environments import building, memory
+from contrib.digests import digest, digest_of
+from contrib.engine.base import pinned_files
+from contrib.engine.base.settings import folder
+from contrib.engine.base.yaml_loader import parse_yaml
+from contrib.engine.outputs.artifacts import visible
+from contrib.engine.state import stamps
+from contrib.environments import building, last_seen
 from contrib.errors import UserError, did_you_mean
+from contrib.files import whole_file
 
 FORMAT = 1
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables")
@@ -65,15 +67,15 @@ class Environment:
 
     def is_built(self) -> bool:
         """It holds its own path in many files, so one that was moved or copied is of no use."""
-        return visible(self._marker) and sources.on_disk(self._marker) == os.fsencode(self.prefix)
+        return visible(self._marker) and pinned_files.on_disk(self._marker) == os.fsencode(self.prefix)
 
     def identity(self) -> str:
         """With the cache gone, results stand until the environment is next built, and then only if it is the same."""
         if not self.is_built():
-            return memory.recall(self.digest).identity or self.digest
+            return last_seen.recall(self.digest).identity or self.digest
         patterns = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
         packages = sorted(name for pattern in patterns for name in glob.glob(pattern, root_dir=self.prefix))
-        return memory.remember(memory.Sighting(self.digest, digest_of([self.digest, packages])))
+        return last_seen.remember(last_seen.Sighting(self.digest, digest_of([self.digest, packages])))
 
     def build(self) -> None:
         if self.is_built():
@@ -90,7 +92,7 @@ class Environment:
             # pip would take a package in ~/.local for installed.
             variables = {"CONDA_ALWAYS_YES": "true", "MAMBA_ALWAYS_YES": "true", "PYTHONNOUSERSITE": "1"}
             building.run_tool(command, f"{self.file} could not be built", lock=lock, variables=variables)
-            if any(sources.on_disk(path) != sources.read(path) for path in self.texts):
+            if any(pinned_files.on_disk(path) != pinned_files.read(path) for path in self.texts):
                 raise UserError(f"{self.file} changed while it was being built. Run again.")
             _mend_scripts(os.fsencode(self.prefix) + b"/bin/")
             with open(self._marker, "wb") as marker:
@@ -111,16 +113,14 @@ def _mend_scripts(programs: bytes) -> None:
             works = line and (line[0].startswith(b"#!" + programs) and b" " not in programs)
             if not line or works or b" " not in line[0].removeprefix(b"#!/usr/bin/env "):
                 continue
-            with open(path + b".new", "wb") as mended:
+            with whole_file(os.fsdecode(path), os.stat(path).st_mode) as mended:
                 mended.write(b"#!/usr/bin/env %b%b%b\n" % (b"-S " * bool(line[2]), line[1], line[2] or b""))
                 shutil.copyfileobj(file, mended)
-        shutil.copymode(path, mended.name)
-        os.replace(mended.name, path)
 
 
 def _text(path: str, texts: list[str]) -> bytes:
     texts.append(os.path.abspath(path))
-    if (content := sources.read(texts[-1])) is None:
+    if (content := pinned_files.read(texts[-1])) is None:
         raise UserError(f"{path}: no such file, and a conda environment needs it.")
     return content
 
@@ -150,7 +150,7 @@ def _digests(path: str) -> Iterator[str]:
         for name in sorted(files):
             file, place = os.path.abspath(f"{top}/{name}"), os.fsencode(f"{top[len(path) :]}/{name}")
             if name.endswith(_SOURCE):
-                yield digest(place + (sources.read(file) or b""))
+                yield digest(place + (pinned_files.read(file) or b""))
             elif not (holds_project or _BUILT(name)) and os.path.isfile(file):
                 yield digest(place + stamps.hash_file(file).encode())
 

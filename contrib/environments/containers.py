@@ -7,7 +7,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 
-from contrib.engine.scratch import scratch_folder
+from contrib.engine.worker.scratch import scratch_folder
 from contrib.environments import engines, images
 from contrib.environments.mounts import Mount, in_place
 from contrib.errors import UserError

@@ -11,8 +11,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from contrib.engine.artifacts import visible
-from contrib.engine.settings import folder
+from contrib.engine.base.settings import folder
+from contrib.engine.outputs.artifacts import visible
 from contrib.environments import building, registry
 from contrib.environments.mounts import Mount
 from contrib.environments.settings import environments

@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 import luigi
 
-from contrib.engine.extensions import Extension
+from contrib.engine.base.extensions import Extension
 from contrib.engine.task import Task
 from contrib.environments import settings  # noqa: F401  (its flags must exist before the command line is read)
 

@@ -4,9 +4,10 @@ import functools
 import os
 from stat import S_ISDIR
 
-from contrib.engine import staging, stamps
-from contrib.engine.naming import digest_of
-from contrib.environments import building, engines, memory, registry
+from contrib.digests import digest_of
+from contrib.engine.outputs import staging
+from contrib.engine.state import stamps
+from contrib.environments import building, engines, last_seen, registry
 from contrib.errors import UserError
 
 ABSENT = "absent"
@@ -43,9 +44,11 @@ def _of_path(path: str) -> str:
 
 @functools.cache
 def _of_file(path: str, stat: str) -> str:
-    known = memory.recall(path)
+    known = last_seen.recall(path)
     return (
-        known.identity if known.stat == stat else memory.remember(memory.Sighting(path, stamps.hash_file(path), stat))
+        known.identity
+        if known.stat == stat
+        else last_seen.remember(last_seen.Sighting(path, stamps.hash_file(path), stat))
     )
 
 
@@ -77,9 +80,9 @@ def _named(image: str) -> str | UserError:
 def _of_tag(image: str) -> str | UserError:
     reference = registry.parse(image)
     try:
-        return reference.digest or memory.remember(memory.Sighting(image, registry.digest_now(reference)))
+        return reference.digest or last_seen.remember(last_seen.Sighting(image, registry.digest_now(reference)))
     except registry.Unanswered as cause:
-        if last := memory.recall(image).identity:
+        if last := last_seen.recall(image).identity:
             building.say(f"{image}: {cause}, so this run keeps to {last[:19]}, which the tag last stood for.")
             return last
         advice = "Check the name and your login, or name a SIF file."

@@ -10,21 +10,20 @@ import os
 import shutil
 import struct
 import threading
-import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from blake3 import blake3
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_128_hexdigest
 
+from contrib.digests import digest_of
+from contrib.files import read_checked, write_checked
 from contrib.query.arrays import Array
 
-FORMAT = 1
-_HEADER = struct.Struct("<QQ")
-"""The checksum of the rest, and the number of arrays. An `_ARRAY` for each follows, then each, padded to 8 bytes."""
+FORMAT = 2
+_HEADER = struct.Struct("<Q")
+"""The number of arrays. An `_ARRAY` for each follows, then each, padded to 8 bytes."""
 _ARRAY = np.dtype([("size", "<u8"), ("type", "S8")])
 _lock = threading.Lock()
 _room: dict[tuple[str, int], int] = {}
@@ -38,27 +37,21 @@ class Cache:
     """Bytes. 0 stores nothing."""
 
     def _path(self, key: Sequence[object]) -> str:
-        name = blake3(repr(key).encode(errors="backslashreplace")).hexdigest(16)
+        name = digest_of(key)
         return os.path.join(self.folder, f"v{FORMAT}", name[0], name)
 
     def get(self, key: Sequence[object]) -> list[Array] | None:
         """The arrays stored under the key."""
         if not self.limit:
             return None
-        try:
-            with open(path := self._path(key), "rb", buffering=0) as file:
-                status = os.fstat(file.fileno())
-                data = np.empty(status.st_size, np.uint8)
-                file.readinto(data.data)
-        except OSError:
+        path = self._path(key)
+        content = read_checked(path, xxh3_128_hexdigest)
+        if content is None:
             return None
         with contextlib.suppress(OSError):
-            if time.time() - status.st_mtime > 60:
-                os.utime(path)
-        # Nothing is synced, so after a crash an entry can have its full size and hold zeros.
-        if len(data) < _HEADER.size or _HEADER.unpack_from(data.data)[0] != xxh3_64_intdigest(data[8:].data):
-            return None
-        position, arrays = _HEADER.size + _ARRAY.itemsize * _HEADER.unpack_from(data.data)[1], []
+            os.utime(path)
+        data = np.frombuffer(content, np.uint8)
+        position, arrays = _HEADER.size + _ARRAY.itemsize * _HEADER.unpack_from(content)[0], []
         for size, type in data[_HEADER.size : position].view(_ARRAY).tolist():
             arrays.append(data[position : position + size].view(type.decode()))
             position += size + -size % 8
@@ -71,21 +64,9 @@ class Cache:
         pieces: list[Any] = [len(arrays).to_bytes(8, "little"), listing.tobytes()]
         for array in arrays:
             pieces += [np.ascontiguousarray(array).view(np.uint8), bytes(-array.nbytes % 8)]
-        total = xxh3_64()
-        for piece in pieces:
-            total.update(piece)
-        pieces.insert(0, total.intdigest().to_bytes(8, "little"))
-        path = self._path(key)
-        partial = f"{path}.{uuid.uuid4().hex}"
-        try:
+        with contextlib.suppress(OSError):
             if self._reserve(_on_disk(sum(map(len, pieces)))):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(partial, "wb", buffering=0) as file:
-                    os.writev(file.fileno(), pieces)
-                os.replace(partial, path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
+                write_checked(self._path(key), b"".join(pieces), xxh3_128_hexdigest)
 
     def get_json(self, key: Sequence[object]) -> Any:
         return None if (found := self.get(key)) is None else json.loads(found[0].tobytes())

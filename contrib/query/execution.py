@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from contrib.clusters.dask import DaskTask, Pool, Threads
-from contrib.engine.settings import usable_cores
+from contrib.clusters.dask.pool import Pool, Threads
+from contrib.engine.base.settings import usable_cores
 from contrib.errors import UserError
 from contrib.query import events, scalars, sequences
 from contrib.query.arrays import Block, head, rows_of
@@ -186,11 +186,11 @@ def _pool(client: Any) -> Iterator[Pool]:
     if hasattr(client, "each"):
         yield client
         return
-    from contrib.clusters.dask_client import pool_on
-    from contrib.clusters.dask_remote import connect
+    from contrib.clusters.dask.client import pool_on
+    from contrib.clusters.dask.remote import connect
 
     if isinstance(client, str):
-        with connect(client, DaskTask()) as pool:
+        with connect(client, _cores(), lambda *_: None) as pool:
             yield pool
     else:
         yield pool_on(client, sum(client.nthreads().values()) or usable_cores())

@@ -94,7 +94,7 @@ class Table:
 
     def narrowed(self, names: Sequence[str]) -> "Table | None":
         """If there is one, a small table that can `read` these columns, be pickled, and outlive this one."""
-        with _as_user_error(self.file):
+        with as_user_error(self.file):
             return self._narrowed(names)
 
     def parts(self) -> list[tuple[int, int]]:
@@ -110,7 +110,7 @@ class Table:
         if not names:
             yield from ({} for _ in range(start, stop, step))
             return
-        with _as_user_error(self.file):
+        with as_user_error(self.file):
             yield from self._read(names, start, stop, step)
 
     def chunks(self, names: Iterable[str]) -> Iterator[Chunk]:
@@ -138,7 +138,7 @@ def step_for(rows: int, row_bytes: float) -> int:
 
 
 @contextlib.contextmanager
-def _as_user_error(file: str) -> Iterator[None]:
+def as_user_error(file: str) -> Iterator[None]:
     try:
         yield
     except (UserError, MemoryError, ImportError):
@@ -148,28 +148,3 @@ def _as_user_error(file: str) -> Iterator[None]:
     except Exception as error:  # a damaged file makes the readers raise anything at all
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".:")
         raise UserError(f"{file}: the file is damaged or cannot be read: {cause}.") from error
-
-
-@contextlib.contextmanager
-def open_table(path_or_url: str | os.PathLike[str], tree: str | None = None, shown: str = "") -> Iterator[Table]:
-    """The named tree, or with None the only one. Parquet files hold one table, and ignore the name."""
-    source = Bytes(os.fspath(path_or_url), shown or os.fspath(path_or_url))
-    with source.stream:
-        with _as_user_error(source.location):
-            table = _table(source, tree)
-        yield table
-
-
-def _table(source: Bytes, tree: str | None) -> Table:
-    magic = source.read(0, 4)
-    if magic == b"root":
-        from contrib.query.root_files import open_root
-
-        return open_root(source, tree)
-    if magic == b"PAR1":
-        from contrib.query.parquet_files import ParquetTable
-
-        return ParquetTable(source)
-    if not magic:
-        raise NoTable(f"{source.location}: the file is empty (0 bytes).")
-    raise UserError(f"{source.location}: not a ROOT or Parquet file.")

@@ -4,17 +4,15 @@ The cache holds object code, which llvmlite alone can load: importing numba woul
 """
 
 import ctypes
-import functools
-import importlib.metadata
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
+from contrib import machine_code
 from contrib.query import loops
 from contrib.query.arrays import Array, Block, Lists, Records
 from contrib.query.cache import Cache
@@ -25,19 +23,7 @@ BLOCK_BYTES = 16 << 20
 MAX_EVENT_BYTES = 256 << 20
 _ENTRY = "greenpipe_kernel"
 _lock = threading.Lock()
-_loaded: dict[str, tuple[Any, Any]] = {}
-
-
-@functools.cache
-def _processor() -> tuple[str, str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
-def _machine() -> Any:
-    triple, name, features = _processor()
-    return llvm.Target.from_triple(triple).create_target_machine(name, features, opt=2, jit=True)
+_loaded: dict[str, machine_code.Function] = {}
 
 
 def _compile(source: str, types: Sequence[str]) -> bytes:
@@ -50,18 +36,9 @@ def _compile(source: str, types: Sequence[str]) -> bytes:
     signature = numba.int64(*[numba.int64] * 4, *pointers)
     # Inlined, the loop is seen to raise nothing, and the wrapper's calls into numba's runtime fall away.
     compiled = numba.cfunc(signature, error_model="numpy", forceinline=True)(FunctionType(body, names))
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    for function in module.functions:
-        if function.name == compiled.native_name:
-            function.name = _ENTRY
-        elif not function.is_declaration:
-            function.linkage = "internal"
-    machine, passes = _machine(), llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    for name in (function.name for function in module.functions if function.is_declaration):
-        assert name.startswith("llvm.") or hasattr(ctypes.CDLL(None), name), f"the compiled loop needs {name}"
-    code: bytes = machine.emit_object(module)
+    code, needs = machine_code.emit(compiled, _ENTRY)
+    for name in needs:
+        assert hasattr(ctypes.CDLL(None), name), f"the compiled loop needs {name}"
     return code
 
 
@@ -70,16 +47,11 @@ def compiled(source: str, types: Sequence[str], cache: Cache) -> Callable[[Seque
     identity = f"{types}\n{source}"
     with _lock:
         if identity not in _loaded:
-            key = ("kernel", identity, _processor(), *map(importlib.metadata.version, ("numba", "llvmlite")))
+            key = ("kernel", identity, machine_code.toolchain())
             if (found := cache.get(key)) is None:
                 cache.put(key, found := [np.frombuffer(_compile(source, types), np.uint8)])
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-            engine.add_object_file(llvm.ObjectFileRef.from_data(found[0].tobytes()))
-            engine.finalize_object()
-            # ctypes releases the interpreter's lock for the call.
-            prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4, *[ctypes.c_void_p] * (1 + len(types)))
-            _loaded[identity] = prototype(engine.get_function_address(_ENTRY)), engine
-        function = _loaded[identity][0]
+            _loaded[identity] = machine_code.load(found[0].tobytes(), _ENTRY, 5 + len(types))
+        function = _loaded[identity]
     return lambda numbers, arrays: int(function(*numbers, *(array.ctypes.data for array in arrays)))
 
 

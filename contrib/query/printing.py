@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from contrib.query.arrays import Block, Lists, Records, head, rows_of
-from contrib.query.files import open_table
 from contrib.query.sinks import Rows, Shape
 from contrib.query.sources import DataFile
+from contrib.query.tables import open_table
 
 _BAR = 50
 

@@ -13,9 +13,10 @@ from xxhash import xxh3_128_digest
 from contrib.errors import UserError
 from contrib.query.arrays import OFFSET, Array, Buffers, offsets_of
 from contrib.query.cache import Cache
-from contrib.query.files import Table, open_table, step_for
+from contrib.query.files import Table, step_for
 from contrib.query.schema import Column, Schema
 from contrib.query.sources import DataFile
+from contrib.query.tables import open_table
 from contrib.storage import access, urls
 
 

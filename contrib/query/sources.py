@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from contrib.engine.config import load_config
+from contrib.engine.tracking.config import load_config
 from contrib.errors import UserError, did_you_mean
 from contrib.query.settings import catalogue_path
 from contrib.storage import access, urls

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import luigi
 
-from contrib.engine.naming import digest_of
-from contrib.engine.settings import folder
+from contrib.digests import digest_of
+from contrib.engine.base.settings import folder
 from contrib.engine.targets import File, target
 from contrib.engine.task import Task
 from contrib.errors import UserError

@@ -2,15 +2,14 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from contrib.engine.scratch import scratch_folder
-from contrib.engine.stamps import STAGING_PREFIX
+from contrib.engine.worker.scratch import scratch_folder
 from contrib.errors import UserError
+from contrib.files import make_parent, whole_path
 from contrib.query.arrays import Block, Lists, Records, cast_like, concatenate, leaves, rows_of, to_awkward
 from contrib.query.nodes import Mismatch, Node, record
 from contrib.query.sinks import Rows, Shape
@@ -31,10 +30,9 @@ def replacing(target: str) -> Iterator[str]:
     if os.path.isdir(target):
         raise UserError(f"{target} is a folder. Name a file.")
     try:
-        os.makedirs(parent := os.path.dirname(target) or ".", exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=parent) as folder:
-            yield (path := os.path.join(folder, "result"))
-            os.replace(path, target)
+        make_parent(target)
+        with whole_path(target) as path:
+            yield path
     except OSError as error:
         raise UserError(f"{target} cannot be written: {error.strerror or error}.") from None
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from contrib.errors import UserError
+from contrib.files import make_parent, whole_file
 from contrib.repos import records
 from contrib.repos.addresses import Address, Parts, joined
 from contrib.repos.database import Database, locked, pipeline_lock
@@ -259,13 +260,6 @@ def _write(path: str, blocks: Iterator[bytes]) -> None:
         return
     if os.path.islink(path):  # /dev/stdout is one
         path = os.path.realpath(path)
-    os.makedirs(folder := os.path.dirname(path) or ".", exist_ok=True)
-    draft = os.path.join(folder, f".{os.urandom(8).hex()}.part")
-    try:
-        with open(draft, "xb") as file:
-            file.writelines(blocks)
-        os.replace(draft, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
+    make_parent(path)
+    with whole_file(path) as file:
+        file.writelines(blocks)

@@ -13,10 +13,10 @@ import luigi
 import msgspec
 from luigi.parameter import ParameterVisibility
 
-from contrib.engine import attempt
-from contrib.engine.artifacts import visible
-from contrib.engine.shell import CommandFailed
+from contrib.engine.outputs.artifacts import visible
 from contrib.engine.task import Task
+from contrib.engine.worker import attempt
+from contrib.engine.worker.shell import CommandFailed
 from contrib.errors import UserError
 from contrib.repos import parcels, sandbox
 from contrib.repos.addresses import Parts, joined

@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from contrib.engine.display import count
-from contrib.engine.naming import digest, log_name
-from contrib.engine.settings import folder
+from contrib.digests import digest
+from contrib.engine.base.naming import log_name
+from contrib.engine.base.settings import folder
 from contrib.errors import UserError
 from contrib.repos import parcels, records
 from contrib.repos.addresses import joined
@@ -27,6 +27,7 @@ from contrib.repos.records import Job
 from contrib.repos.spec import encoded, seconds
 from contrib.repos.transforms import code_of
 from contrib.repos.trees import EMPTY
+from contrib.text import count
 
 _SAVE_SECONDS = 1
 _IS_READY = "id = ? AND state IN ('starting', 'running')"

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 import luigi
 from luigi.task import flatten
 
-from contrib.engine.extensions import Extension
-from contrib.engine.settings import greenpipe
-from contrib.repos import section  # noqa: F401  its settings are flags of every run
+from contrib.engine.base.extensions import Extension
+from contrib.engine.base.settings import greenpipe
 from contrib.repos.settings import PIN, has_store, store_folder
 
 

@@ -8,15 +8,12 @@ import mmap
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import msgspec
 from blake3 import blake3
 
 from contrib.errors import UserError
-
-if TYPE_CHECKING:
-    from contrib.repos.database import Database
 
 SMALL = 256 << 10
 """The largest object that is kept in the database."""
@@ -192,10 +189,20 @@ class Objects:
         return self.add(lambda _: next(blocks, b""))
 
 
+class ObjectTable(Protocol):
+    """What stored objects need from the store's database."""
+
+    folder: str
+
+    def writing(self) -> contextlib.AbstractContextManager[object]: ...
+    def for_each(self, statement: str, rows: Any, /) -> None: ...
+    def value(self, statement: str, /, *arguments: Any) -> Any: ...
+
+
 class StoredObjects(Objects):
     """What is added becomes durable with the next transaction."""
 
-    def __init__(self, database: "Database") -> None:
+    def __init__(self, database: ObjectTable) -> None:
         super().__init__(database.folder, os.path.join(database.folder, "incoming"))
         self._database = database
         self._pending: dict[bytes, bytes] = {}

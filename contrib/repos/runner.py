@@ -10,10 +10,11 @@ from typing import Any
 import luigi
 
 import contrib.public  # noqa: F401  `greenpipe data` has started without the engine
-from contrib import clusters, launch
-from contrib.engine import cfg_text, extensions
-from contrib.engine.journal import Forget, Journal
-from contrib.engine.settings import folder, greenpipe
+from contrib import launch
+from contrib.clusters import registry
+from contrib.engine.base import extensions, luigi_cfg
+from contrib.engine.base.settings import folder, greenpipe
+from contrib.engine.state.journal import Forget, Journal
 from contrib.errors import UserError
 from contrib.repos import changes, records
 from contrib.repos.browsing import to_stderr
@@ -42,7 +43,7 @@ class _Gate(extensions.Extension):
 class Runner:
     def __init__(self, db: Database, options: dict[str, Any], *, nested: bool) -> None:
         """`options` are keywords of `luigi.build`. A `nested` runner leaves hooks and notifications to its run."""
-        cfg_text.check([greenpipe])
+        luigi_cfg.check([greenpipe])
         self._db, self._options, self._nested = db, options, nested
         self.problems: list[str] = []
         self._stuck: set[str] = set()
@@ -61,7 +62,7 @@ class Runner:
             to_stderr(text)
 
     def _setup(self) -> dict[str, str]:
-        return clusters.setup_of(Datum, self._setting("cluster"))
+        return registry.setup_of(Datum, self._setting("cluster"))
 
     def outdated(self) -> Iterator[tuple[str, str]]:
         """The pipelines that need a job although their inputs have not moved, each with the reason."""

@@ -31,12 +31,12 @@ def configured() -> Settings:
     if not _may_be_configured():
         return Settings()
     import contrib.public  # noqa: F401  it tidies the configuration
-    from contrib.engine import cfg_text
-    from contrib.engine.settings import expanded
-    from contrib.repos.section import repos
+    from contrib.engine.base import luigi_cfg
+    from contrib.engine.base.settings import expanded
+    from contrib.sections import repos
 
-    cfg_text.check([repos])
-    return Settings(expanded(str(repos().store), "[repos] store"), bool(repos().defer))
+    luigi_cfg.check([repos])
+    return Settings(expanded(str(repos().store) or DEFAULT_STORE, "[repos] store"), bool(repos().defer))
 
 
 def store_folder(given: str | os.PathLike[str] | None = None) -> str:

@@ -25,7 +25,7 @@ def parse_size(text: str) -> int:
 def seconds(text: str) -> int | None:
     if not text:
         return None
-    from contrib.engine.resources import parse_duration  # it loads Luigi
+    from contrib.engine.base.resources import parse_duration  # it loads Luigi
 
     if text.strip().isdigit():
         raise ValueError("it needs a unit")

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from contrib.engine.yaml_text import MAX_BYTES, parse_yaml
+from contrib.engine.base.yaml_loader import MAX_BYTES, parse_yaml
 from contrib.errors import UserError, did_you_mean
 from contrib.repos import spec
 

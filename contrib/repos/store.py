@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from contrib.engine import attempt
+from contrib.engine.worker import attempt
 from contrib.errors import UserError
 from contrib.repos import views
 from contrib.repos.objects import Entry

@@ -5,10 +5,10 @@ import os
 import shutil
 from typing import Any
 
-from contrib.engine import attempt
-from contrib.engine.artifacts import ABSENT, Look
-from contrib.engine.journal import Journal
-from contrib.engine.naming import digest_of
+from contrib.digests import digest_of
+from contrib.engine.outputs.artifacts import ABSENT, Look
+from contrib.engine.state.journal import Journal
+from contrib.engine.worker import attempt
 from contrib.errors import UserError
 from contrib.repos import parcels, views
 from contrib.repos.addresses import Address

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from contrib.engine import sources
-from contrib.engine.code import scripts
-from contrib.engine.naming import digest, digest_of
+from contrib.digests import digest, digest_of
+from contrib.engine.base import pinned_files
+from contrib.engine.tracking import scripts
 from contrib.errors import UserError
 from contrib.repos.records import Pipeline
 from contrib.repos.spec import Transform, encoded
@@ -63,11 +63,11 @@ def _image(transform: Transform, home: str) -> tuple[str, str]:
 def _files_of(words: list[str], projects: tuple[str, ...]) -> tuple[list[str], dict[str, bytes | None], list[object]]:
     """The scripts that these words name, the content of every file that counts, and the digests of them all."""
     named = sorted({path for _, path in scripts.named_scripts(words)})
-    with sources.pinning({}):
+    with pinned_files.pinning({}):
         found = [scripts.script(path) for path in named]
     mentioned = {*scripts.named_settings(words), *(path for script in found for path in script.settings)}
     ours = [path for path in sorted(mentioned) if path.startswith(projects) and os.path.isfile(path)]
-    settings = {path: sources.on_disk(path) for path in ours if os.path.getsize(path) <= scripts.LARGEST}
+    settings = {path: pinned_files.on_disk(path) for path in ours if os.path.getsize(path) <= scripts.LARGEST}
     files = {file: content for script in found for file, content in script.files.items()}
     digests = [(os.path.relpath(path), digest(content or b"")) for path, content in settings.items()]
     return named, files | settings, [*(script.digest for script in found), *digests]
@@ -87,7 +87,7 @@ def code_of(pipeline: Pipeline, store: str, setup: Mapping[str, str]) -> Code:
         while True:
             named, files, digests = _files_of(words, projects)
             times = {file: _changed_at(file) for file in (*named, *files)}
-            if all(content is None or sources.on_disk(file) == content for file, content in files.items()):
+            if all(content is None or pinned_files.on_disk(file) == content for file, content in files.items()):
                 break
     image, identity = _image(transform, home)
     text = b"\n".join([*(item.encode() for item in texts), *filter(None, files.values())])

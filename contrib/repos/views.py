@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from contrib.engine import attempt
+from contrib.engine.worker import attempt
 from contrib.errors import UserError
 from contrib.repos import changes, records
 from contrib.repos.addresses import Address, is_id, new_id

@@ -7,18 +7,20 @@ import io
 import itertools
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from stat import S_ISDIR
 from typing import Any, BinaryIO
 
-from contrib.engine import attempt, freshness, stamps
-from contrib.engine.patterns import natural_order
+from contrib.engine.planning import plan
+from contrib.engine.state import stamps
+from contrib.engine.worker import attempt
 from contrib.errors import UserError
+from contrib.files import make_parent, whole_path
 from contrib.storage import catalogue, listing, servers, transfer, urls
 from contrib.storage.store import Entry, Missing, Range, folder_entry, refuse_dangling
 from contrib.storage.stream import RemoteFile
 from contrib.storage.urls import has_wildcards, is_remote
+from contrib.text import natural_order
 
 __all__ = [
     "Entry",
@@ -40,7 +42,7 @@ __all__ = [
 
 def _is_planning() -> bool:
     """Only a plan shares answers. A task, or anybody else, is told what is there now."""
-    return freshness._active is not None and attempt.current is None
+    return plan.is_planning() and attempt.current is None
 
 
 def _listed(folder: str, question: str, ask: Callable[[], list[Entry]]) -> list[Entry]:
@@ -159,12 +161,10 @@ def download(location: str, path: str) -> None:
     if is_remote(location):
         transfer.download(urls.tidy(location), path)
         return
-    parent = os.path.dirname(path) or "."
-    os.makedirs(parent, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=stamps.STAGING_PREFIX, dir=parent) as staging, _explained(location):
+    make_parent(path)
+    with whole_path(path) as draft, _explained(location):
         copy = shutil.copytree if os.path.isdir(location) else shutil.copyfile
-        copy(location, os.path.join(staging, "partial"))
-        os.replace(os.path.join(staging, "partial"), path)
+        copy(location, draft)
 
 
 def upload(path: str, location: str) -> None:

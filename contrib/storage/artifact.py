@@ -8,11 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from contrib.engine import attempt, stamps
-from contrib.engine.artifacts import ABSENT, Artifact, Look
-from contrib.engine.journal import Hash, Journal
-from contrib.engine.naming import digest_of
-from contrib.engine.secrecy import masked_urls
+from contrib.digests import digest_of
+from contrib.engine.base.masking import masked_urls
+from contrib.engine.outputs.artifacts import ABSENT, Artifact, Look
+from contrib.engine.state import stamps
+from contrib.engine.state.journal import Hash, Journal
+from contrib.engine.worker import attempt
 from contrib.errors import UserError
 from contrib.storage import catalogue, copies, listing, servers, transfer, urls
 from contrib.storage.store import Entry, Missing, Unfinished

@@ -3,9 +3,9 @@
 import functools
 import os
 
-from contrib.engine import attempt
-from contrib.engine.naming import digest_of
-from contrib.engine.scratch import scratch_folder
+from contrib.digests import digest_of
+from contrib.engine.worker import attempt
+from contrib.engine.worker.scratch import scratch_folder
 from contrib.storage import transfer, urls
 
 

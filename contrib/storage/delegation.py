@@ -10,7 +10,8 @@ import tempfile
 import threading
 from collections.abc import Iterable
 
-from contrib.engine.settings import folder
+from contrib.engine.base.settings import folder
+from contrib.files import write_whole
 from contrib.storage.credentials import KINDS, Credential
 
 CARRIED = "GREENPIPE_CREDENTIALS_1"
@@ -24,10 +25,7 @@ def _spelled(name: str, path: str) -> str:
 
 
 def _write(path: str, data: bytes) -> None:
-    descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(path))
-    with open(descriptor, "wb") as file:
-        file.write(data)
-    os.replace(partial, path)
+    write_whole(path, data, mode=0o600)
 
 
 class Delegation:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import luigi
 
-from contrib.engine.extensions import Extension
-from contrib.engine.hooks import RunReport
+from contrib.engine.base.extensions import Extension
+from contrib.engine.base.hooks import RunReport
 from contrib.storage import settings
 
 if TYPE_CHECKING:

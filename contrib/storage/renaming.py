@@ -4,9 +4,10 @@ import contextlib
 import os
 from typing import Any
 
-from contrib.engine import stamps
-from contrib.engine.naming import digest_of
+from contrib.digests import digest_of
+from contrib.engine.state import stamps
 from contrib.errors import UserError
+from contrib.files import STAGING_PREFIX
 from contrib.storage import servers
 from contrib.storage.store import Entry, Store
 
@@ -14,7 +15,7 @@ from contrib.storage.store import Entry, Store
 def _staging(url: str) -> str:
     """One folder for each output, so that an upload finds what a killed one left without listing its neighbours."""
     parent, _, name = url.rpartition("/")
-    return f"{parent}/{stamps.STAGING_PREFIX}{digest_of(name)[:16]}"
+    return f"{parent}/{STAGING_PREFIX}{digest_of(name)[:16]}"
 
 
 class RenamingStore(Store):

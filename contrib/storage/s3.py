@@ -14,7 +14,7 @@ import botocore.exceptions as faults
 import botocore.utils
 import s3fs
 
-from contrib.engine import stamps
+from contrib.engine.state import stamps
 from contrib.errors import UserError
 from contrib.storage import listing, servers, urls
 from contrib.storage.settings import storage

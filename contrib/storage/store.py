@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from contrib.engine.secrecy import masked_urls
-from contrib.engine.stamps import STAGING_PREFIX
+from contrib.engine.base.masking import masked_urls
 from contrib.errors import UserError
+from contrib.files import STAGING_PREFIX
 
 Range = tuple[int, int]
 DANGLING = "dangling"

@@ -9,8 +9,8 @@ from typing import IO, Any
 import luigi
 from luigi.target import AtomicLocalFile
 
-from contrib.engine import attempt
-from contrib.engine.scratch import scratch_folder
+from contrib.engine.worker import attempt
+from contrib.engine.worker.scratch import scratch_folder
 from contrib.errors import UserError
 from contrib.storage import access, catalogue, copies, listing, servers, transfer, urls
 from contrib.storage.artifact import RemoteArtifact

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from typing import Any
 
-from contrib.engine.stamps import STAGING_PREFIX
 from contrib.errors import UserError
+from contrib.files import make_parent, whole_path
 from contrib.storage import listing, servers
 from contrib.storage.store import Entry, Missing
 from contrib.storage.stream import BLOCK, RemoteFile
@@ -36,10 +35,9 @@ def copy_to(url: str, path: str) -> None:
 
 
 def download(url: str, path: str) -> None:
-    os.makedirs(parent := os.path.dirname(path) or ".", exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=parent) as staging:
-        copy_to(url, f"{staging}/partial")
-        os.replace(f"{staging}/partial", path)
+    make_parent(path)
+    with whole_path(path) as draft:
+        copy_to(url, draft)
 
 
 def _place(folder: str, file: Entry, url: str) -> str:

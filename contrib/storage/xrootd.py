@@ -12,7 +12,7 @@ from XRootD.client.file import File
 from XRootD.client.filesystem import FileSystem
 from XRootD.client.flags import AccessMode, OpenFlags
 
-from contrib.engine import staging
+from contrib.engine.outputs import staging
 from contrib.errors import UserError
 from contrib.storage import credentials, urls
 from contrib.storage.renaming import RenamingStore

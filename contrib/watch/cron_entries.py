@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from contrib.engine.central import own_folder
-from contrib.engine.naming import digest_of
-from contrib.engine.secrecy import looks_secret
+from contrib.digests import digest_of
+from contrib.engine.base.masking import looks_secret
+from contrib.engine.scheduler.client import own_folder
 from contrib.errors import UserError, did_you_mean
 from contrib.watch import crontab
 from contrib.watch.private import one_at_a_time

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import luigi.configuration
 
-from contrib.engine.hooks import RunReport
+from contrib.engine.base.hooks import RunReport
 from contrib.errors import UserError
 from contrib.watch import cron_entries, notify
 from contrib.watch.cron_entries import Entry

@@ -6,10 +6,10 @@ from typing import Any
 
 import luigi
 
-from contrib.engine.claims import command_line
-from contrib.engine.extensions import Extension
-from contrib.engine.hooks import RunReport
-from contrib.engine.secrecy import private_values
+from contrib.engine.base.extensions import Extension
+from contrib.engine.base.hooks import RunReport
+from contrib.engine.base.masking import private_values
+from contrib.engine.state.run_locks import command_line
 from contrib.errors import UserError
 from contrib.watch import notify
 
@@ -18,6 +18,8 @@ RECEIPT = "GREENPIPE_RECEIPT"
 
 
 class Notifications(Extension):
+    secret_sections = ("notify",)
+
     def __init__(self) -> None:
         self._settings = notify.Settings()
         self._section: dict[str, Any] = {}

@@ -17,7 +17,15 @@ import luigi
 import msgspec
 import psutil
 
-from contrib.engine.central import ADDRESS_FORMAT, Address, Central, Unreachable, address_file, own_address, own_folder
+from contrib.engine.scheduler.client import (
+    ADDRESS_FORMAT,
+    Address,
+    SchedulerClient,
+    Unreachable,
+    address_file,
+    own_address,
+    own_folder,
+)
 from contrib.errors import UserError
 from contrib.watch.private import one_at_a_time
 
@@ -60,7 +68,7 @@ def tunnel(address: Address) -> tuple[str, str]:
 
 
 def activity(address: Address) -> Activity:
-    with contextlib.closing(Central(address.url)) as central:
+    with contextlib.closing(SchedulerClient(address.url)) as central:
         try:
             paused, tasks = central.call("is_paused")["paused"], {}
             for status in ("RUNNING", "PENDING", "FAILED", "DONE"):
@@ -137,7 +145,7 @@ def _await_answer(process: subprocess.Popen[bytes], url: str, log: Path) -> None
         with contextlib.suppress(psutil.Error, UserError):
             # An answer alone would not tell it from a stranger who has just taken the port.
             if url.startswith("http+unix") or psutil.Process(process.pid).net_connections("tcp"):
-                Central(url).check()
+                SchedulerClient(url).check()
                 return
         time.sleep(0.05)
     last_words = log.read_text(errors="replace").strip().rpartition("\n")[2] or "it took too long"

@@ -13,10 +13,11 @@ from typing import Any
 
 import luigi.configuration
 
-from contrib.engine.display import count, duration, log_tail, printable
-from contrib.engine.hooks import RunReport
-from contrib.engine.secrecy import fit_to_share, masked_urls
+from contrib.engine.base.hooks import RunReport
+from contrib.engine.base.masking import fit_to_share, masked_urls
+from contrib.engine.display.logs import log_tail
 from contrib.errors import did_you_mean
+from contrib.text import count, duration, printable
 
 VARIABLE = "GREENPIPE_NOTIFY_URLS"
 _REFERENCE = re.compile(r"\$\{(\w+)\}")

@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 from harness import REFERENCE, WORK, compare, fresh_folder, limit, main, service, timed
 
-from contrib.engine.journal import Journal
+from contrib.engine.state.journal import Journal
 from tasks.metagenomics.toy import SPECIES, World, write_fastq
 
 TOOLS = service("biobakery")

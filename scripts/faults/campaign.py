@@ -14,7 +14,7 @@ import psutil
 from settings import Setting
 from support.project import wait_for
 
-from contrib.engine.journal import Journal
+from contrib.engine.state.journal import Journal
 
 FILES = 6
 DRIVING = ".greenpipe/runs/*/progress"

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tasks.climate import columns
-from tasks.climate import memory as m
+from tasks.climate import kernel_layout as m
 from tasks.climate.listing import required_listing
 from tasks.climate.rows import Rows
 from tasks.climate.streams import Opener

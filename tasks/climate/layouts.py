@@ -6,8 +6,8 @@ import itertools
 import re
 from typing import NamedTuple
 
-from contrib.errors import UserError
-from tasks.climate import memory
+from contrib import UserError
+from tasks.climate import kernel_layout
 
 _LONGEST_PREAMBLE = 50
 _DLY_ROW = re.compile(rb"[\w-]{11}[^,;\t|]{6}\w{4}").match
@@ -43,7 +43,7 @@ _AS_SHIPPED, _CSV_AS_SHIPPED = Layout(), Layout(csv=_without_header(","))
 
 
 def layout_of(place: str, text: bytearray, size: int) -> Layout:
-    if size > memory.ROW_LENGTH and text[memory.ROW_LENGTH] == 10 and _DLY_ROW(text):
+    if size > kernel_layout.ROW_LENGTH and text[kernel_layout.ROW_LENGTH] == 10 and _DLY_ROW(text):
         return _AS_SHIPPED
     if _SHIPPED_CSV_ROW(text, 0, size):
         return _CSV_AS_SHIPPED
@@ -88,6 +88,6 @@ def _header(place: str, line: str) -> tuple[int, ...]:
     if twice := next((columns for columns in found if len(columns) > 1), None):
         raise UserError(f"{place}: the columns {fields[twice[0]]!r} and {fields[twice[1]]!r} mean the same.")
     columns = [columns[0] if columns else -1 for columns in found]
-    if max(columns) >= memory.MOST_COLUMNS:
-        raise UserError(f"{place}: the data must lie within the first {memory.MOST_COLUMNS} columns.")
+    if max(columns) >= kernel_layout.MOST_COLUMNS:
+        raise UserError(f"{place}: the data must lie within the first {kernel_layout.MOST_COLUMNS} columns.")
     return ord(separator), len(fields), columns == [*range(len(_NAMES))] and len(fields) > len(_NAMES), *columns

@@ -8,9 +8,8 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from contrib.engine import stamps
-from contrib.errors import UserError
-from contrib.storage.urls import is_remote
+from contrib import UserError, stamps
+from contrib.storage import is_remote
 
 _DATA = re.compile(r"\.(?:(?:dly|csv|tar)(?:\.(?:gz|bz2|xz|zst|txt))?|tgz|tbz2?|txz|zip)$", re.IGNORECASE).search
 """Browsers add `.txt`. Zstandard cannot be read, and is listed so that it is refused and not left out."""

@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
-from contrib.errors import UserError
-from tasks.climate import memory as m
+from contrib import UserError
+from tasks.climate import kernel_layout as m
 from tasks.climate import native
 from tasks.climate.rows import Rows, address
 from tasks.climate.streams import Opener

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contrib.errors import UserError
+from contrib import UserError
 from tasks.climate import streams
 
 _LARGEST = 256 << 20

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from contrib import UserError
 from contrib.clusters.dask import Pool
-from contrib.errors import UserError
-from contrib.storage.urls import is_remote
-from tasks.climate import memory, months
+from contrib.storage import is_remote
+from tasks.climate import kernel_layout, months
 from tasks.climate.listing import Listing
 from tasks.climate.months import SUMMARY, File, Reducer, combine
 from tasks.climate.streams import Opener
@@ -28,7 +28,7 @@ _COMPRESSION = 8
 
 
 def date_number(date: datetime.date) -> int:
-    return memory.DAYS * (12 * date.year + date.month - 1) + date.day - 1
+    return kernel_layout.DAYS * (12 * date.year + date.month - 1) + date.day - 1
 
 
 def partition(groups: Sequence[Group], slots: int) -> list[list[int]]:

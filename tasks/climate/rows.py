@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from contrib.errors import UserError
-from tasks.climate import memory as m
+from contrib import UserError
+from contrib.machine_code import Function
+from tasks.climate import kernel_layout as m
 from tasks.climate import native, streams
 from tasks.climate.layouts import layout_of
 
@@ -39,7 +40,7 @@ class Rows:
         self.text_at = address(np.frombuffer(self.text, np.uint8))
         self._arrays = [address(array) for array in (self._layout, self.heads, self.readings, self._state)]
         self._numbers = self._state.data
-        self._parsers: dict[bool, native.Function] = {}
+        self._parsers: dict[bool, Function] = {}
         self.place, self.width = "", m.DAYS
         self.open = streams.Opener(())
         self.advance: Callable[[int], None] | None = None

@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from contrib import Config, load_config
-from contrib.errors import UserError, did_you_mean
-from contrib.storage.urls import is_remote
+from contrib import Config, UserError, did_you_mean, load_config
+from contrib.storage import is_remote
 from tasks.climate.listing import existing_part, stations_file_near
 
 KEYS = ("source", "start", "end", "stations", "min_days", "stations_file")

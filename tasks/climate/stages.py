@@ -6,36 +6,25 @@ from typing import Any
 
 import luigi
 
-from contrib import File, Task, UserError, directory, folder
+from contrib import File, StampedTarget, Task, UserError, count, digest_of, directory, file_name, folder, stamps
 from contrib.clusters.dask import DaskTask
-from contrib.engine import stamps
-from contrib.engine.artifacts import Artifact, Look
-from contrib.engine.display import count
-from contrib.engine.journal import Journal
-from contrib.engine.naming import digest_of, file_name
-from contrib.storage.urls import is_remote
+from contrib.storage import is_remote
 from tasks.climate import listing
 from tasks.climate.sets import GENERATED_LABEL, KEYS, StationSet, station_sets
 
 
-class _SourceArtifact(Artifact):
+class _SourceTarget(StampedTarget):
     """Known by the stat or ETag of the files that are read, so that 37 GB is never read just to be hashed."""
 
-    tracked = True
-
-    def look(self, journal: Journal) -> Look:
-        return self._sparingly(lambda: (stamps.combined(listing.list_source(self.target.path).stamps), None))
-
-
-class _SourceTarget(luigi.Target):
     def __init__(self, path: str) -> None:
+        super().__init__(path if is_remote(path) else file_name(path))
         self.path = path
 
     def exists(self) -> bool:
         return listing.exists(self.path)
 
-    def artifact(self, *, external: bool) -> Artifact:
-        return _SourceArtifact(self.path if is_remote(self.path) else file_name(self.path), self)
+    def stamp(self) -> str:
+        return stamps.combined(listing.list_source(self.path).stamps)
 
 
 class StationFiles(luigi.ExternalTask):

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 
 from isal import igzip, igzip_threaded, isal_zlib
 
-from contrib.errors import UserError
-from contrib.storage.urls import is_remote
+from contrib import UserError
+from contrib.storage import is_remote
 from tasks.climate.listing import is_data
 
 Fill = Callable[[memoryview], int]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tasks.climate import columns
-from tasks.climate.memory import DAYS
+from tasks.climate.kernel_layout import DAYS
 from tasks.climate.places import Places
 from tasks.climate.sets import GENERATED_LABEL, StationSet
 

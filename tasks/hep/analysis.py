@@ -6,8 +6,7 @@ import os
 import sys
 from typing import Any
 
-from contrib import Config, UserError, folder, load_config
-from contrib.engine import attempt, sources
+from contrib import Config, UserError, current_run, folder, load_config
 from tasks.hep import reading, validation
 from tasks.hep.recipe import STAGES, Recipe, check_texts, varying_keys
 from tasks.hep.samples import SAMPLES, Listing, Matched, check_keys, values_of
@@ -40,16 +39,16 @@ class Analysis:
         self.shared: dict[Any, dict[str, str]] = {}
         """For a stage, and then for a variation, the first variation in which that stage is the same."""
         self._matched: Matched = {}
-        self._run: object = None
+        self._run = ""
         self._recipes: dict[tuple[str, str, str], Recipe] = {}
         self._kindred: dict[tuple[str, str], dict[str, list[Recipe]]] = {}
 
     def is_edited(self) -> bool:
         return self._config.peek() is not self._text
 
-    def join(self, run: object) -> None:
+    def join(self, run: str) -> None:
         """Files come and go, so what was found of them holds for one run."""
-        if not (run == self._run if isinstance(run, str) else run is self._run):
+        if run != self._run:
             self._run, self.shared, self._matched = run, {}, {}
 
     def place(self, variation: str) -> str:
@@ -138,6 +137,5 @@ def load(path: str) -> Analysis:
         raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
     if (key := (os.getcwd(), path)) not in _loaded or _loaded[key].is_edited():
         _loaded[key] = Analysis(load_config(toy_file() if path == TOY else path), built_in=path == TOY)
-    # The driver pins the project's files anew for each run, and an attempt's tag starts with its run's.
-    _loaded[key].join(attempt.current.order.tag.rsplit("-", 1)[0] if attempt.current else sources.pinned() or None)
+    _loaded[key].join(current_run())
     return _loaded[key]

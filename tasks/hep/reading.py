@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from contrib.errors import UserError, did_you_mean
+from contrib import UserError, did_you_mean
 from tasks.hep import schema
 from tasks.hep.schema import Document
 

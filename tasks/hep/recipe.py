@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from contrib.errors import UserError
+from contrib import UserError
 from contrib.query.expression import Expression, parse
 from tasks.hep.samples import choose, leaves, values_of
 from tasks.hep.schema import SCORE, TOY_SIGNAL, Document, Interval, Varying

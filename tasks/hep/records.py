@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from contrib.errors import UserError
+from contrib import UserError
 
 FORMAT = 1
 MARK = "made by greenpipe"

@@ -8,8 +8,7 @@ from typing import Any
 import luigi
 import msgspec
 
-from contrib import directory
-from contrib.engine.naming import digest_of
+from contrib import digest_of, directory
 from tasks.hep import report
 from tasks.hep.analysis import NOMINAL
 from tasks.hep.classification import ChooseCut

@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from contrib import Config, folder
-from contrib.engine.patterns import natural_order
-from contrib.errors import UserError, did_you_mean
+from contrib import Config, UserError, did_you_mean, folder, natural_order
 from tasks.hep.schema import Document, Varying
 
 ALL_YEARS = "all"

@@ -8,9 +8,7 @@ from typing import Any
 
 import luigi
 
-from contrib import File, UserError, directory, protected, temporary
-from contrib.engine.naming import digest_of
-from contrib.errors import did_you_mean
+from contrib import File, UserError, did_you_mean, digest_of, directory, protected, temporary
 from tasks.hep.records import read_json, write_json, write_yaml
 from tasks.hep.stage import Step
 from tasks.hep.training import NetworkStage, TrainingSet

@@ -6,8 +6,7 @@ from typing import Any
 
 import luigi
 
-from contrib import File, UserError
-from contrib.engine.naming import digest_of, file_name
+from contrib import File, UserError, digest_of, file_name
 from tasks.hep.physics.tally import Tally
 from tasks.hep.recipe import Recipe
 from tasks.hep.samples import values_of
@@ -33,7 +32,7 @@ class GenerateToy(Step):
         return luigi.LocalTarget(self.path)
 
     def run(self) -> None:
-        from contrib.query.arrays import column_of
+        from contrib.query.tables import column_of
         from tasks.hep import trees
         from tasks.hep.physics.toy import generate
 

@@ -7,9 +7,7 @@ from typing import Any, TypeVar
 import luigi
 from luigi.task import flatten
 
-from contrib import Task, UserError, folder
-from contrib.engine.journal import Journal
-from contrib.engine.naming import file_name
+from contrib import Task, UserError, file_name, made_by
 from tasks.hep import records
 from tasks.hep.analysis import NOMINAL, Analysis, load
 from tasks.hep.schema import TOY, Document
@@ -83,7 +81,7 @@ class Step(Task):
         """Whether a toy may write here. Of intermediates, any that a task made can be made again."""
         if self.is_precious(path):
             return has_mark(path, records.TOY_MARK)
-        return has_mark(path, records.MARK) or file_name(path) in Journal(folder("state")).makers()
+        return has_mark(path, records.MARK) or made_by(path) is not None
 
     def check(self) -> None:
         for path in _existing_files(self.output()) if self.generated else ():

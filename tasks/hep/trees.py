@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import uproot
 
-from contrib.errors import UserError
+from contrib import UserError
 from contrib.query import root_writer
-from contrib.query.arrays import Array
-from contrib.query.files import Chunk, open_table
-from contrib.query.schema import Column
+from contrib.query.tables import Array, Chunk, Column, open_table
 from tasks.hep.records import FORMAT, MARK
 from tasks.hep.schema import ENTRY, WEIGHT
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from contrib.errors import did_you_mean
+from contrib import did_you_mean
 from tasks.hep.schema import (
     BACKGROUND_SHAPES,
     RESERVED,

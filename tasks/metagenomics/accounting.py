@@ -6,7 +6,7 @@ import re
 
 import msgspec
 
-from contrib.errors import UserError
+from contrib import UserError
 
 FORMAT = 1
 SHORTEST_KEPT = 60

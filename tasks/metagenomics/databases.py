@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 
-from contrib.errors import UserError
+from contrib import UserError
 from tasks.metagenomics.profiles import KNOWN_TO_HUMANN
 
 _INDEX_FILE = re.compile(r"(.+?)\.(?:rev\.[12]|[1-4])\.bt2l?")

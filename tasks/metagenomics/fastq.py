@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from isal import igzip, isal_zlib
 
-from contrib.errors import UserError
+from contrib import UserError
 from contrib.storage import access
 
 _RECORDS = 20_000

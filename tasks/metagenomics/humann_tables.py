@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from contrib.errors import UserError
+from contrib import UserError
 
 
 class Kind(NamedTuple):

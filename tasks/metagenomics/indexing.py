@@ -4,8 +4,7 @@ import os
 
 import luigi
 
-from contrib import File, directory
-from contrib.engine.naming import digest_of
+from contrib import File, digest_of, directory
 from tasks.metagenomics import databases
 from tasks.metagenomics.inputs import InstalledProgram
 from tasks.metagenomics.tool_task import GB, ToolTask

@@ -4,9 +4,7 @@ from typing import Any
 
 import luigi
 
-from contrib import target
-from contrib.engine.artifacts import Artifact, Look
-from contrib.engine.journal import Journal
+from contrib import StampedTarget, target
 from tasks.metagenomics import programs
 
 
@@ -29,19 +27,10 @@ class InstalledProgram(luigi.ExternalTask):
         return _Program(self.command)
 
 
-class _Program(luigi.Target):
+class _Program(StampedTarget):
     def __init__(self, command: str) -> None:
+        super().__init__(f"the version of {command}")
         self.command = command
 
-    def exists(self) -> bool:
-        return programs.version(self.command) is not None
-
-    def artifact(self, *, external: bool) -> Artifact:
-        return _Version(f"the version of {self.command}", self)
-
-
-class _Version(Artifact):
-    tracked = True
-
-    def look(self, journal: Journal) -> Look:
-        return programs.version(self.target.command), None
+    def stamp(self) -> str | None:
+        return programs.version(self.command)

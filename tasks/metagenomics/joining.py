@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from contrib.errors import UserError
+from contrib import UserError
 from tasks.metagenomics.humann_tables import Kind
 
 FORMAT = {"greenpipe.metagenomics.format": "1"}

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from contrib.errors import UserError
+from contrib import UserError
 
 _OURS = {
     "kneaddata": "--input1 --input2 --unpaired --output --output-prefix --scratch --reference-db --threads --log "

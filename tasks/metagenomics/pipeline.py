@@ -7,8 +7,7 @@ from typing import Any
 import luigi
 from luigi.task import flatten
 
-from contrib import Task, UserError, directory, target
-from contrib.engine.display import count
+from contrib import Task, UserError, count, directory, target
 from contrib.storage import access
 from tasks.metagenomics import samples
 from tasks.metagenomics.humann_tables import KINDS

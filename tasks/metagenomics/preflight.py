@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 
-from contrib.errors import UserError
+from contrib import UserError
 from tasks.metagenomics import databases, profiles, programs
 from tasks.metagenomics.study import Study
 

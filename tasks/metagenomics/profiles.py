@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from contrib.errors import UserError
+from contrib import UserError
 
 KNOWN_TO_HUMANN = ("v3", "vJun23")
 """HUMAnN 3.9 takes a profile only from a database with one of these in its name."""

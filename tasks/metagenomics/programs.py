@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from contrib.errors import UserError
+from contrib import UserError
 from tasks.metagenomics.options import Options
 
 _DEBIAN_JARS = "/usr/share/java"

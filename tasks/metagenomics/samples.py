@@ -10,10 +10,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from contrib.engine.naming import file_name
-from contrib.errors import UserError, did_you_mean
-from contrib.storage import access
-from contrib.storage.urls import has_wildcards
+from contrib import UserError, did_you_mean, file_name
+from contrib.storage import access, has_wildcards
 
 Files = tuple[str, ...]
 """One lane: a file of single-end reads, or the two files of its pairs."""

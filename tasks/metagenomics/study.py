@@ -6,8 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
-from contrib import UserError, folder, load_config
-from contrib.errors import did_you_mean
+from contrib import UserError, did_you_mean, folder, load_config
 from tasks.metagenomics.options import Options, parse_options
 from tasks.metagenomics.samples import composed
 

@@ -8,7 +8,7 @@ import tarfile
 
 import pyarrow.parquet
 
-from contrib.clusters.dask import Threads
+from contrib.clusters.dask.pool import Threads
 from tasks.climate.listing import required_listing
 from tasks.climate.reduction import Reduction
 from tasks.climate.table import calendar_dates

@@ -20,7 +20,7 @@ from climate.observations import (
 )
 
 from contrib import UserError
-from tasks.climate import load_daily, memory, months, native
+from tasks.climate import kernel_layout, load_daily, months, native
 from tasks.climate.rows import address
 
 ID = "USW00094728"
@@ -208,17 +208,17 @@ def fenced(size, dtype):
     return pages[mmap.PAGESIZE + inner - length : mmap.PAGESIZE + inner].view(dtype)
 
 
-@pytest.mark.parametrize(("parser", "width"), [("parse_dly", memory.DAYS), ("parse_csv", 1)])
+@pytest.mark.parametrize(("parser", "width"), [("parse_dly", kernel_layout.DAYS), ("parse_csv", 1)])
 def test_no_input_takes_the_kernel_out_of_bounds(parser, width):
     """The compiled code runs between fences, on buffers sized as `Rows` sizes them. A step outside is a crash."""
-    rng, size, capacity = random.Random(4), 2 * mmap.PAGESIZE - memory.PADDING, 4
-    most = size // (memory.SHORTEST_ROW if width > 1 else memory.SHORTEST_CSV_ROW) + 1
+    rng, size, capacity = random.Random(4), 2 * mmap.PAGESIZE - kernel_layout.PADDING, 4
+    most = size // (kernel_layout.SHORTEST_ROW if width > 1 else kernel_layout.SHORTEST_CSV_ROW) + 1
     block, heads, readings = (
-        fenced(size + memory.PADDING, "u1"),
-        fenced(most * memory.HEAD, "i8"),
+        fenced(size + kernel_layout.PADDING, "u1"),
+        fenced(most * kernel_layout.HEAD, "i8"),
         fenced(most * width, "i4"),
     )
-    state, pairing, layout = fenced(memory.STATE, "i8"), fenced(memory.STATE, "i8"), fenced(10, "i8")
+    state, pairing, layout = fenced(kernel_layout.STATE, "i8"), fenced(kernel_layout.STATE, "i8"), fenced(10, "i8")
     table = fenced(3 * capacity, "i8"), fenced(64 * capacity, "i4"), fenced(2 * capacity, "i4")
     summaries, codes = fenced(8 * capacity, "i4"), set()
     parse, pair, summarise = (native.function(name, None) for name in (parser, "pair", "summarise"))
@@ -238,15 +238,22 @@ def test_no_input_takes_the_kernel_out_of_bounds(parser, width):
         arrays = map(address, (layout, heads, readings, state))
         codes.add(code := parse(address(block), start, start + len(data), 10, rng.randrange(2), *arrays))
         if not code:
-            pairing[memory.SLOTS], rows = 0, int(state[memory.ROWS])
+            pairing[kernel_layout.SLOTS], rows = 0, int(state[kernel_layout.ROWS])
             codes.add(
                 pair(
                     address(heads), address(readings), 0, rows, width, *map(address, table), capacity, address(pairing)
                 )
             )
-            slots = int(pairing[memory.SLOTS])
+            slots = int(pairing[kernel_layout.SLOTS])
             assert summarise(*map(address, table[:2]), slots, 0, 1 << 30, address(summaries)) <= slots <= capacity
-    assert codes >= {memory.FINE, memory.FULL, memory.NOT_A_ROW, memory.CUT_SHORT, memory.TOO_LONG, memory.BAD_VALUE}
+    assert codes >= {
+        kernel_layout.FINE,
+        kernel_layout.FULL,
+        kernel_layout.NOT_A_ROW,
+        kernel_layout.CUT_SHORT,
+        kernel_layout.TOO_LONG,
+        kernel_layout.BAD_VALUE,
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import random
 import pytest
 
 from contrib.clusters.slurm import parse_states
-from contrib.engine import command_text
-from contrib.engine.code import scripts
-from contrib.engine.naming import log_name, split_key, task_key
-from contrib.engine.resources import parse_duration, parse_memory
-from contrib.engine.yaml_text import parse_yaml
+from contrib.engine.base.naming import log_name, split_key, task_key
+from contrib.engine.base.resources import parse_duration, parse_memory
+from contrib.engine.base.yaml_loader import parse_yaml
+from contrib.engine.tracking import scripts
+from contrib.engine.worker import shell_template
 from contrib.errors import UserError
 
 PIECES = [
@@ -47,7 +47,7 @@ def test_a_size_or_a_time_is_positive_or_refused(parse):
     "parse",
     [
         lambda text: parse_yaml(text.encode(), "c.yml"),
-        lambda text: command_text.fill(text, {"x": "a b"}.__getitem__),
+        lambda text: shell_template.fill(text, {"x": "a b"}.__getitem__),
         lambda text: list(scripts.named_scripts(scripts.words(text))),
         parse_states,
     ],

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from contrib.engine.journal import Hash, Journal
+from contrib.engine.state.journal import Hash, Journal
 from contrib.errors import UserError
 
 

@@ -1,4 +1,4 @@
-"""The private parts of Luigi that contrib/engine/luigi_private.py relies on. If one fails, adapt that module."""
+"""The private parts of Luigi that contrib.engine.base.luigi_patches.py relies on. If one fails, adapt that module."""
 
 import ast
 import inspect
@@ -66,19 +66,14 @@ def test_the_summary_reads_only_what_we_give_it():
     assert "_get_len_of_params(tasks[0]) > 60" in inspect.getsource(luigi.execution_summary._get_str)
 
 
-def test_a_member_reported_with_its_own_batch_id_ends_alone():
-    scheduler = luigi.scheduler.Scheduler()
-    scheduler.add_task_batcher("w", "F", ["i"])
-    for name in "abc":
-        scheduler.add_task(worker="w", task_id=name, family="F", params={"i": name}, batchable=True)
-    assert sorted(scheduler.get_work(worker="w")["batch_task_ids"]) == ["a", "b", "c"]
-    for status in ("RUNNING", "DONE"):
-        scheduler.add_task(worker="w", task_id="a", status=status, batch_id="a")
-    assert list(scheduler.task_list("DONE", "")) == ["a"]
+def test_a_factory_of_workers_is_refused(capsys):
+    assert not luigi.build([contrib.File(__file__)], worker_scheduler_factory=object(), local_scheduler=True)
+    assert "`worker_scheduler_factory` cannot be used" in capsys.readouterr().err
 
 
 def test_no_other_module_uses_a_private_name_of_luigi():
     for file in Path(contrib.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())) if file.name != "luigi_private.py" else ():
+        for node in ast.walk(ast.parse(file.read_text())) if file.name != "luigi_patches.py" else ():
             if isinstance(node, ast.Attribute | ast.ImportFrom):
                 assert not re.match(r"(from )?luigi\b.*[. ]_[a-zA-Z]", ast.unparse(node)), file
+            assert getattr(node, "id", "") != "_visible_in_registry", file

@@ -1,7 +1,7 @@
 import pytest
 
-from contrib.engine.resources import parse_duration, parse_memory
-from contrib.engine.yaml_text import parse_yaml
+from contrib.engine.base.resources import parse_duration, parse_memory
+from contrib.engine.base.yaml_loader import parse_yaml
 from contrib.errors import UserError
 
 

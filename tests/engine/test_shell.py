@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from contrib.engine.command_text import fill
+from contrib.engine.worker.shell_template import fill
 
 PIECES = ["'", '"', " ", "\n", "$(touch hacked)", "`touch hacked`", "\\", "$HOME", ";", "*", "é", "{x}", "#", "-n", "a"]
 TEMPLATES = [

@@ -8,7 +8,7 @@ import yaml
 from support import hep
 
 from contrib import UserError
-from contrib.engine import sources
+from contrib.engine.base import pinned_files
 from tasks.hep import FitResults
 from tasks.hep.analysis import load
 from tasks.hep.reading import laid_over
@@ -152,7 +152,7 @@ def test_a_later_run_in_one_process_shares_by_the_files_that_are_there_then(chec
     checked(hep.PLAIN | {"samples": {"data": "a.root"}, "variations": {"v": {"samples": {"data": "*.root"}}}})
 
     def fitted_by():
-        with sources.pinning({}):
+        with pinned_files.pinning({}):
             return FitResults(config="a.yml").requires()["v"]["fit"].variation
 
     assert fitted_by() == ""

@@ -99,7 +99,7 @@ def test_every_key_counts_in_some_stage_before_the_last(tmp_path):
 
 def test_a_stage_counts_only_the_libraries_that_it_uses():
     """Or installing the scan's extra would rerun the analysis, and a new Matplotlib would refit."""
-    from contrib.engine.code.family import Codebase
+    from contrib.engine.tracking.task_code import Codebase
     from tasks.hep import classification, measurement, results, selection
 
     codebase = Codebase()

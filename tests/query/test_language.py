@@ -15,8 +15,8 @@ from support.queries import write_events
 from contrib import UserError
 from contrib.query import Dataset
 from contrib.query.expression import parse
-from contrib.query.files import open_table
 from contrib.query.request import parse_query
+from contrib.query.tables import open_table
 
 MEANINGS = {
     "e['MET_pt'] / 4 - e.id ** 2": [2.5, 4, 3.5, 1],

@@ -9,7 +9,7 @@ import pytest
 import uproot
 
 from contrib.query import Dataset
-from contrib.query.files import open_table
+from contrib.query.tables import open_table
 
 ADL = runpy.run_path(str(Path(__file__).parents[2] / "scripts/bench/adl/queries.py"))
 ANSWERS = {

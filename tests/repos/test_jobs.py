@@ -7,7 +7,7 @@ import pytest
 from support.data import UPPER, pfs, spec
 from support.project import wait_for
 
-from contrib.engine.central import Central
+from contrib.engine.scheduler.client import SchedulerClient
 from contrib.repos import JobsFailed, Store
 from contrib.watch import luigid
 
@@ -281,7 +281,7 @@ def test_datums_show_in_the_web_view(data, project, tmp_path, monkeypatch):
     address = luigid.start(0, None)[0]
     try:
         running = start_slow_job(project, data)
-        with contextlib.closing(Central(address.url)) as central:
+        with contextlib.closing(SchedulerClient(address.url)) as central:
             rows = wait_for(lambda: list(central.call("task_list", status="RUNNING").values()))
         project.write("go", "")
         running.wait()

@@ -17,7 +17,7 @@ def test_a_command_that_runs_no_job_loads_no_luigi(project, data):
 
 def test_importing_any_part_of_contrib_still_replaces_the_worker(project):
     script = "import contrib.errors, luigi.interface; print(luigi.interface._schedule_and_run.__module__)"
-    assert project.run(sys.executable, "-c", script, "data").stdout == "contrib.engine.luigi_private\n"
+    assert project.run(sys.executable, "-c", script, "data").stdout == "contrib.engine.base.luigi_patches\n"
 
 
 def test_we_look_where_luigi_does():

@@ -6,7 +6,7 @@ import pytest
 from support.clusters import cluster_project
 from support.flow import Flow
 
-from contrib.engine.journal import Journal
+from contrib.engine.state.journal import Journal
 
 CHAIN = """
     PLACE = os.environ["PLACE"]

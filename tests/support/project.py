@@ -91,7 +91,7 @@ class Project:
 
     def successes(self):
         """For each task that has succeeded, a value that changes whenever it runs again."""
-        from contrib.engine.journal import Journal
+        from contrib.engine.state.journal import Journal
 
         records = Journal(str(self.path / ".greenpipe")).records
         return {key: (record.run, record.usage.started) for key, record in records.items()}

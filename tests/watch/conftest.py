@@ -11,7 +11,7 @@ import threading
 import pytest
 from support.project import wait_for
 
-from contrib.engine.central import Central, own_address
+from contrib.engine.scheduler.client import SchedulerClient, own_address
 from contrib.watch import luigid
 
 
@@ -36,7 +36,7 @@ class Scheduler:
         os.waitpid(self.address.pid, 0)
 
     def call(self, method, **arguments):
-        with contextlib.closing(Central(self.address.url)) as central:
+        with contextlib.closing(SchedulerClient(self.address.url)) as central:
             return central.call(method, **arguments)
 
     def rows(self):

@@ -9,14 +9,14 @@ import re
 
 import pytest
 
-from contrib.engine.journal import Failure, Journal, Record, Run, Usage
-from contrib.engine.naming import digest_of
-from contrib.engine.resources import parse_duration, parse_memory
-from contrib.engine.secrecy import masked_urls
+from contrib.digests import digest_of
+from contrib.engine.base.masking import masked_urls
+from contrib.engine.base.resources import parse_duration, parse_memory
+from contrib.engine.state.journal import Failure, Journal, Record, Run, Usage
 from contrib.watch.report import timeline
-from contrib.watch.report.demands import demands
-from contrib.watch.report.ledger import Ledger
 from contrib.watch.report.previews import Previewer
+from contrib.watch.report.provenance import Ledger
+from contrib.watch.report.resource_advice import demands
 
 MARKUP = "</script><img src=x onerror=document.title='run'>é"
 PICTURE = (

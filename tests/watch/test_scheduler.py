@@ -17,7 +17,7 @@ import pytest
 from support.flow import Flow
 from support.project import Project, wait_for
 
-from contrib.engine.central import own_address, own_folder
+from contrib.engine.scheduler.client import own_address, own_folder
 
 FLOW = """
     class First(Step):

@@ -13,20 +13,22 @@ import jinja2
 import markupsafe
 import msgspec
 
-from contrib.engine import sources
-from contrib.engine.claims import runs_in
-from contrib.engine.code.store import stores
-from contrib.engine.display import count, duration, log_tail, printable
-from contrib.engine.journal import Failure, Journal, Record, Stamped
-from contrib.engine.naming import file_name, log_name
-from contrib.engine.secrecy import fit_to_share, masked_urls
-from contrib.engine.session import paused_collector
-from contrib.engine.settings import folder
+from contrib.engine.base import pinned_files
+from contrib.engine.base.masking import fit_to_share, masked_urls
+from contrib.engine.base.naming import file_name, log_name
+from contrib.engine.base.settings import folder
+from contrib.engine.display.logs import log_tail
+from contrib.engine.planning.plan import paused_collector
+from contrib.engine.state.journal import Failure, Journal, Record, Stamped
+from contrib.engine.state.run_locks import runs_in
+from contrib.engine.tracking import disk_cache
 from contrib.errors import UserError
+from contrib.files import write_whole
+from contrib.text import count, duration, printable
 from contrib.watch.report import results, stages, timeline
-from contrib.watch.report.demands import demands
-from contrib.watch.report.doubts import find_doubts
-from contrib.watch.report.ledger import Ledger, Made, step_of
+from contrib.watch.report.provenance import Ledger, Made, step_of
+from contrib.watch.report.resource_advice import demands
+from contrib.watch.report.staleness import find_doubts
 
 FORMAT = 1
 _MARK = b'<meta name="generator" content="greenpipe report'
@@ -164,7 +166,7 @@ def _render(contents: dict[str, Any]) -> str:
 
 
 def write(output: str, *, logs: bool) -> None:
-    target, draft = Path(output), Path(f"{output}.{os.getpid()}.new")
+    target = Path(output)
     journal = Journal(folder("state"))
     if not (journal.records or journal.failures or journal.runs):
         raise UserError("No task has run in this folder.")
@@ -173,15 +175,10 @@ def write(output: str, *, logs: bool) -> None:
             with open(target, "rb") as file:
                 if (start := file.read(1000)) and _MARK not in start:
                     raise UserError(f"{output} is not an earlier report. Remove it, or give another --output.")
-        for store in stores:
-            store.load(folder("state"))
-        with sources.pinning(), paused_collector():
+        disk_cache.load_all(folder("state"))
+        with pinned_files.pinning(), paused_collector():
             text = _render(_contents(journal, output, logs=logs))
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(text, encoding="utf-8", errors="replace")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(target, text.encode(errors="replace"))
     except OSError as error:
-        raise UserError(f"{output if error.filename == str(draft) else error.filename}: {error.strerror}.") from None
+        raise UserError(f"{output}: {error.strerror}.") from None

@@ -6,12 +6,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from contrib.engine import marks, stamps
-from contrib.engine.naming import file_name
-from contrib.engine.settings import folder
+from contrib.engine.base.naming import file_name
+from contrib.engine.base.settings import folder
+from contrib.engine.run import stale_marks
+from contrib.engine.state import stamps
 from contrib.watch.report import previews
-from contrib.watch.report.doubts import stamp_now
-from contrib.watch.report.ledger import Ledger, Lineage, Made
+from contrib.watch.report.provenance import Ledger, Lineage, Made
+from contrib.watch.report.staleness import stamp_now
 
 _MOST_SHOWN = 200
 
@@ -37,7 +38,9 @@ def _files(report: str) -> list[str]:
     return [
         name
         for name in names
-        if not name.endswith(marks.SUFFIX) and name != report and hidden not in os.sep + os.path.relpath(name, top)
+        if not name.endswith(stale_marks.SUFFIX)
+        and name != report
+        and hidden not in os.sep + os.path.relpath(name, top)
     ]
 
 

@@ -2,10 +2,10 @@
 
 import collections
 
-from contrib.engine import drawing
-from contrib.engine.aftermath import replaced_runs
-from contrib.engine.journal import Journal, Run
-from contrib.watch.report.ledger import Ledger, Made
+from contrib.engine.display import drawing
+from contrib.engine.run.run_record import replaced_runs
+from contrib.engine.state.journal import Journal, Run
+from contrib.watch.report.provenance import Ledger, Made
 
 _MOST_BOXES = 150
 _WORST_FIRST = ("failed", "missing", "broken", "not run", "out of date", "done")

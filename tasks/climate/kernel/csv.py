@@ -1,6 +1,6 @@
 """Parsing by-station and by-year CSV rows, as NOAA ships them and as spreadsheets save them."""
 
-from tasks.climate import memory as m
+from tasks.climate import kernel_layout as m
 from tasks.climate.kernel.text import (
     BLANK,
     MINUS,

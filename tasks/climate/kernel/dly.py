@@ -1,6 +1,6 @@
 """Parsing the fixed columns of .dly rows."""
 
-from tasks.climate import memory as m
+from tasks.climate import kernel_layout as m
 from tasks.climate.kernel.text import (
     BLANK,
     MINUS,

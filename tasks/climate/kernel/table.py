@@ -1,6 +1,6 @@
 """Pairing TMAX with TMIN by station and month, and finding the widest day."""
 
-from tasks.climate import memory as m
+from tasks.climate import kernel_layout as m
 from tasks.climate.kernel.text import Pointer, address_of, types
 
 _int, _long = types.int32, types.int64

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 
-from tasks.climate import memory as m
+from tasks.climate import kernel_layout as m
 
 Pointer = Any
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -5,8 +5,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from contrib.query.arrays import Array
-from contrib.query.files import Chunk
+from contrib.query.tables import Array, Chunk
 from tasks.hep.physics.tally import Row
 from tasks.hep.schema import CATEGORY, WEIGHT, Interval
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contrib.errors import UserError
-from contrib.query.arrays import Array
-from contrib.query.schema import Column
+from contrib import UserError
+from contrib.query.tables import Array, Column
 from tasks.hep import trees
 from tasks.hep.physics.events import hashed
 from tasks.hep.physics.likelihood import Events

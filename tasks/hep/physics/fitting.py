@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from iminuit import Minuit
 
-from contrib.errors import UserError
+from contrib import UserError
 from tasks.hep.physics.events import is_inside, is_outside
 from tasks.hep.physics.likelihood import Events, Likelihood, Model, Point
 from tasks.hep.physics.start_values import Start, start_values

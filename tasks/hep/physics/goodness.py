@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.fitting import Fitted
 
 _POOR_BELOW = 1e-3

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.shapes import Curve, curve_named
 from tasks.hep.schema import Interval, Shape
 

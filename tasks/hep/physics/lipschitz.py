@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import torch
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.events import hashed
 from tasks.hep.physics.examples import Examples
 from tasks.hep.physics.network import Layer, Member, Scaling

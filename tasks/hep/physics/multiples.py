@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep import trees
 from tasks.hep.physics.events import is_among, losers, repeated
 from tasks.hep.schema import EVENT

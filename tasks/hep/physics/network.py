@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.records import MARK, read_json, write_json
 
 

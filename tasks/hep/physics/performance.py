@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.goodness import chi2_test
 from tasks.hep.physics.likelihood import Events
 from tasks.hep.physics.tally import Row, efficiency

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, legendre
 from scipy import special
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 
 Values = Sequence[float]
 _NODES, _NODE_WEIGHTS = legendre.leggauss(160)

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from contrib.errors import UserError
-from contrib.query.arrays import Array
+from contrib import UserError
 from contrib.query.expression import Expression
-from contrib.query.files import Chunk, NoTable, Table, open_table
-from contrib.query.schema import Column, Schema
+from contrib.query.tables import Array, Chunk, Column, NoTable, Schema, Table, open_table
 from tasks.hep import trees
 from tasks.hep.physics import events
 from tasks.hep.physics.tally import Row

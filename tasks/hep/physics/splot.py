@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.events import is_inside
 from tasks.hep.physics.fitting import Fitted
 

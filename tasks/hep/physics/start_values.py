@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.likelihood import Events, Model
 
 _BINS = 240

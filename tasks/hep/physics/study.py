@@ -7,6 +7,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
+from contrib.files import whole_path
 from tasks.hep.records import read_json, write_json
 
 SPACE: dict[str, BaseDistribution] = {
@@ -34,6 +35,6 @@ def search(loss: Callable[[dict[str, Any]], float], trials: int, seed: int, prog
         architecture = study.ask(SPACE).params
         done.append({"architecture": architecture, "loss": loss(architecture)})
         print(f"Trial {len(done)} of {trials}: {done[-1]}")
-        write_json(f"{progress}.{os.getpid()}", {"trials": done})
-        os.replace(f"{progress}.{os.getpid()}", progress)
+        with whole_path(progress) as draft:
+            write_json(draft, {"trials": done})
     return done

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from contrib.engine.patterns import natural_order
+from contrib import natural_order
 from tasks.hep.records import read_json, write_json
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep.physics.events import code_of
 from tasks.hep.schema import TOY_SIGNAL, Toy
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from contrib.query.arrays import Array
+from contrib.query.tables import Array
 from tasks.hep import trees
 from tasks.hep.physics import performance
 from tasks.hep.physics.examples import within

@@ -1,0 +1,59 @@
+"""Which spool a run uses: a dead run's, if that run was working on the same files, and otherwise a new one.
+
+A run that uses a spool has a file `jobs/SPOOL` in its folder. That keeps the folder, whose snapshot its jobs still
+read, from being swept.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+
+from contrib.clusters.batch.spool import FORMAT, Spool
+from contrib.engine.run.executors import RunContext
+from contrib.engine.state.run_locks import OtherRun, runs_in
+
+
+def spools_of(run: OtherRun) -> list[str]:
+    with contextlib.suppress(FileNotFoundError):
+        return os.listdir(os.path.join(run.folder, "jobs"))
+    return []
+
+
+def cluster_of(spool: str) -> str:
+    return os.path.basename(spool).rsplit(".", 2)[0]
+
+
+def abandoned(state: str, writes: set[str] | None = None) -> Iterator[str]:
+    """Yield the spools that no live run uses, newest first. With `writes`, only those of runs that wanted them."""
+    runs = sorted(runs_in(state), key=lambda run: run.folder, reverse=True)
+    users = [(run, spool) for run in runs for spool in spools_of(run)]
+    passed = {spool for run, spool in users if run.is_alive()}
+    for run, spool in users:
+        if spool not in passed and (writes is None or not writes.isdisjoint(run.read()[1].writes)):
+            passed.add(spool)
+            yield os.path.join(state, "spools", spool)
+
+
+def open_spool(cluster: str, context: RunContext, folder: str | None) -> Spool:
+    spool = Spool(folder or "")
+    if not folder or not spool.own():
+        spool = Spool(os.path.join(context.lock.state, "spools", f"{cluster}.{FORMAT}.{context.run}"))
+        spool.own()
+    os.makedirs(os.path.join(context.lock.folder, "jobs"), exist_ok=True)
+    open(os.path.join(context.lock.folder, "jobs", os.path.basename(spool.folder)), "w").close()
+    return spool
+
+
+def leave(spool: Spool, context: RunContext, *, remove: bool) -> None:
+    name = os.path.basename(spool.folder)
+    if remove:
+        with contextlib.suppress(OSError):  # in one step, so that a job sees all of it or none
+            os.rename(spool.folder, spool.folder + ".ended")
+        shutil.rmtree(spool.folder + ".ended", ignore_errors=True)
+    spool.disown()
+    users = runs_in(context.lock.state) if remove else [OtherRun(context.lock.folder)]
+    for run in users:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(run.folder, "jobs", name))
+            os.rmdir(os.path.join(run.folder, "jobs"))

@@ -1,0 +1,148 @@
+"""What a cluster job runs: it takes orders from the spool and runs each through the local plugin.
+
+It starts tasks only during its first minute. So short tasks share a job and long ones each get their own, with nobody
+knowing beforehand which is which.
+"""
+
+import os
+import selectors
+import time
+
+from contrib.clusters.batch.spool import Activity, JobReport, Spool, Ticket
+from contrib.clusters.local.executor import LocalExecutor
+from contrib.engine.outputs.artifacts import visible
+from contrib.engine.worker.messages import Ending, Needs, Order, Outcome, Report, Resume
+
+WINDOW = 60
+_LINGER = 5.0
+"""Seconds that an idle job waits for the next stage's tasks, which saves them a trip through the queue."""
+_LEAST_PARKED = 60.0
+
+
+class Pilot:
+    def __init__(self, spool: Spool, group: str, job: str, *, latency_wait: float, alone: bool = False) -> None:
+        """A job that is `alone` has a spool of its own, and no driver to wait for."""
+        self._spool, self._group, self._job, self._latency_wait, self._alone = spool, group, job, latency_wait, alone
+        self._began = time.monotonic()
+        self._serial = 0
+        self._candidates: list[str] = []
+        self._reports: list[Report] = []
+
+    def _tell(self, activity: Activity, tag: str | None = None) -> None:
+        self._serial += 1
+        self._spool.tell(self._serial, JobReport(self._job, self._group, activity, tag, self._reports))
+        self._reports = []
+
+    def run(self) -> None:
+        marked_by = self._spool.mark_started(self._job, "job")
+        if marked_by == "driver":  # it has retired this job
+            return
+        if marked_by is not None:
+            self._serial = time.time_ns()
+            self._tell(Activity.RESTARTED)
+            return
+        self._local = LocalExecutor(workers=1 << 20, elsewhere=True)
+        self._selector = selectors.DefaultSelector()
+        self._local.watch(self._selector)
+        try:
+            while ticket := self._take() or self._await_ticket():
+                self._serve(ticket)
+                if time.monotonic() - self._began >= WINDOW:
+                    break
+            self._tell(Activity.LEAVING)
+        finally:
+            self._local.close()
+
+    def _take(self) -> Ticket | None:
+        for relist in (False, True):
+            if relist:
+                # Jobs that start together begin at different places in the list, and do not all fight for its head.
+                waiting = self._spool.waiting(self._group)
+                start = hash(self._job) % len(waiting) if len(waiting) > 100 else 0
+                self._candidates = [*waiting[start:], *waiting[:start]][::-1]
+            while self._candidates:
+                if ticket := self._spool.take(self._group, self._candidates.pop(), self._job):
+                    return ticket
+        return None
+
+    def _await_ticket(self) -> Ticket | None:
+        self._tell(Activity.IDLE)
+        if self._alone:
+            return None
+        since = time.monotonic()
+        deadline = min(since + _LINGER, self._began + WINDOW)
+        while time.monotonic() < deadline:
+            time.sleep(min(0.5, 0.02 + (time.monotonic() - since) / 5))
+            if ticket := self._take():
+                return ticket
+            if not os.path.isdir(self._spool.path("todo")):
+                break
+        return None
+
+    def _serve(self, ticket: Ticket) -> None:
+        order, walltime = ticket.order, ticket.resources.walltime
+        if self._reports:  # the last task's outcome
+            self._tell(Activity.BUSY, order.tag)
+        if unseen := self._await_files(order):
+            cause = f"{unseen} cannot be seen from {os.uname()[1]}"
+            self._reports.append(Outcome(order.tag, order.tag, cause, Ending.REFUSED))
+            return
+        by_walltime = walltime is not None and not (order.timeout and order.timeout <= walltime)
+        if by_walltime:
+            order.timeout = walltime
+        self._local.start(order)
+        outcome = self._follow(order.tag)
+        if outcome is None:
+            return
+        if outcome.signal:
+            time.sleep(1)  # if the cluster is killing the whole job, let it: only the cluster knows why
+        if by_walltime and outcome.ending is Ending.TIMEOUT:
+            outcome.ending = Ending.OUT_OF_TIME
+        outcome.usage.job = self._job
+        self._reports.append(outcome)
+
+    def _await_files(self, order: Order) -> str | None:
+        """Wait until this node sees the order's files. Return one that it still does not see."""
+        deadline = time.monotonic() + self._latency_wait
+        for path in (order.snapshot, *order.files_read):
+            while not visible(path):
+                if time.monotonic() >= deadline:
+                    return path
+                time.sleep(0.5)
+        return None
+
+    def _follow(self, tag: str) -> Outcome | None:
+        """Pass an attempt's reports on until it ends. Return None if the driver has withdrawn it."""
+        began = time.monotonic()
+        tell_at = began + 0.3
+        check_at = began + 2
+        has_told = False
+        give_up_at = None  # set while the attempt waits at a `yield`
+        while True:
+            reports, patience = self._local.collect()
+            now = time.monotonic()
+            for report in reports:
+                if isinstance(report, Outcome):
+                    return report
+                self._reports.append(report)
+                if isinstance(report, Needs):
+                    tell_at = 0
+                    # Waiting as long as the work so far took costs at most as much as doing that work again.
+                    give_up_at = now if self._alone else now + max(_LEAST_PARKED, now - began)
+            if now >= tell_at and (self._reports or not has_told):
+                self._tell(Activity.BUSY, tag)
+                tell_at = now + 1
+                has_told = True
+            if give_up_at and visible(self._spool.path("replies", tag)) and self._spool.remove("replies", tag):
+                self._local.reply(tag, Resume())
+                give_up_at = None
+            if now >= check_at:
+                check_at = now + min(30, 1 + (now - began) / 20)
+                if not visible(self._spool.path("taken", f"{self._job}@{tag}")):
+                    self._local.stop(tag)
+                    return None
+            if give_up_at and (now >= give_up_at or os.path.exists(self._spool.path("replies", "make-room"))):
+                self._local.stop(tag)
+                return Outcome(tag, tag, ending=Ending.PAUSED)
+            for key, _ in self._selector.select(min(patience, 0.05 if give_up_at else 0.3)):
+                key.data()

@@ -1,0 +1,1 @@
+"""Running attempts on this machine. A cluster job does the same on its node."""

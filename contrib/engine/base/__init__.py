@@ -1,0 +1,1 @@
+"""What all of the engine needs: settings, names, and the link to Luigi."""

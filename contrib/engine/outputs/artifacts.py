@@ -1,0 +1,247 @@
+"""An artifact is the engine's view of a Luigi target. The engine can stamp it, stage it and publish it.
+
+Local targets are handled here. Another kind of target can give its own artifact from an `artifact(external=...)`
+method. Of any other target we know only whether it exists.
+"""
+
+import contextlib
+import copy
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import luigi
+
+from contrib.digests import digest_of
+from contrib.engine.base.naming import file_name
+from contrib.engine.outputs import staging
+from contrib.engine.state import stamps
+from contrib.engine.state.journal import Journal
+from contrib.errors import UserError
+from contrib.files import STAGING_PREFIX, remove_path
+
+Look = tuple[str | None, Hashable]
+"""A stamp (None when absent), and a version that also differs after a change that was undone."""
+ABSENT: Look = (None, None)
+
+
+class Artifact:
+    """A target that can only say whether it exists. Tasks write it in place."""
+
+    tracked = False
+    """Whether the stamp follows the content."""
+    _reuse: tuple[float, Look] = (0, ABSENT)
+
+    def __init__(self, name: str, target: Any) -> None:
+        self.name = name
+        self.target = target
+        self.temporary: bool = getattr(target, "temporary", False)
+        self.protected: bool = getattr(target, "protected", False)
+
+    def exists(self) -> bool:
+        return bool(self.target.exists())
+
+    def look(self, journal: Journal) -> Look:
+        return ("exists", None) if self.exists() else ABSENT
+
+    def expire(self) -> None:
+        """Make the next look a new one."""
+        self._reuse = (0, ABSENT)
+
+    @property
+    def is_looked_at_sparingly(self) -> bool:
+        return self._reuse[0] > 0
+
+    def _sparingly(self, look: Callable[[], Look]) -> Look:
+        """Reuse a costly look for a while, or 10,000 readers of a 10,000-file folder would each walk it."""
+        began = time.monotonic()
+        if began >= self._reuse[0]:
+            seen = look()
+            self._reuse = (began + 30 * (time.monotonic() - began), seen)
+        return self._reuse[1]
+
+    def stage(self, tag: str) -> Any:
+        """In the task's process: the target that `run()` writes, private to the attempt `tag`."""
+        return self.target
+
+    def seal(self, tag: str) -> str | None:
+        """In the task's process: a note for `publish` (a digest, or empty), or None if nothing was written."""
+        return "" if self.exists() else None
+
+    def publish_sidecars(self, tag: str, sealed: str, is_taken: Callable[[str], bool]) -> None:
+        """In the driver, before `publish`: put in place what `seal` sent along with the output."""
+
+    def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
+        """In the driver: put the staged output in place, whole, and give its stamp."""
+        return self.look(journal)[0]
+
+    def discard(self, tag: str) -> None:
+        """Remove whatever the attempt staged."""
+
+    def remove(self) -> None:
+        self.target.remove()
+
+
+class LocalArtifact(Artifact):
+    """A file or a folder."""
+
+    tracked = True
+
+    def __init__(self, target: Any, external: bool) -> None:
+        super().__init__(file_name(target.path), target)
+        self._external = external
+
+    def exists(self) -> bool:
+        return os.path.exists(self.name)
+
+    def look(self, journal: Journal) -> Look:
+        try:
+            status = os.stat(self.name)
+            if stat.S_ISDIR(status.st_mode):
+                return self._sparingly(lambda: self._look_inside(journal))
+            if self._external and status.st_size > stamps.BULK_BYTES:
+                return stamps.stat_stamps([(self.name, status)])[self.name], None
+            return stamps.content_stamp(journal, self.name, status), (status.st_mtime_ns, status.st_ino)
+        except (FileNotFoundError, NotADirectoryError):
+            return ABSENT
+
+    def _look_inside(self, journal: Journal) -> Look:
+        folders: list[str] = []
+        files = list(stamps.walk(self.name, folders))
+        if self._external and sum(status.st_size for _, status in files) > stamps.BULK_BYTES:
+            found = stamps.stat_stamps(files)
+        else:
+            found = {name: stamps.content_stamp(journal, name, status) for name, status in files}
+        found.update(dict.fromkeys(folders, "folder"))
+        return stamps.combined(found), sum(status.st_mtime_ns for _, status in files)
+
+    def staging_folder(self, tag: str) -> str:
+        return os.path.join(os.path.dirname(self.name), STAGING_PREFIX + tag)
+
+    def staged_path(self, tag: str) -> str:
+        head, slash, base = self.name.rpartition("/")
+        return f"{head}{slash}{STAGING_PREFIX}{tag}/{base}"
+
+    def stage(self, tag: str) -> Any:
+        staged = copy.copy(self.target)
+        staged.path = self.staged_path(tag)
+        try:
+            _make_folder(staged.path if getattr(staged, "directory", False) else staged.path.rpartition("/")[0])
+        except OSError as error:
+            raise UserError(f"it cannot write {self.name}: {error.strerror}.") from None
+        if getattr(staged, "marker", False):
+            open(staged.path, "w").close()
+        return staged
+
+    def seal(self, tag: str) -> str | None:
+        path = self.staged_path(tag)
+        try:
+            status = os.lstat(path)
+        except FileNotFoundError:
+            return None
+        if stat.S_ISREG(status.st_mode):
+            return staging.sealed_file(path, status.st_size, tag)
+        for inner in list(staging.entries(path)):
+            if os.path.islink(inner):
+                staging.repoint(inner, tag)
+            elif os.path.isfile(inner) and (size := os.path.getsize(inner)) < 1 << 20:
+                staging.sealed_file(inner, size, tag)
+        return ""
+
+    def rescue_foreign(self, tag: str, made: str | None, journal: Journal) -> str | None:
+        """Save the files that replacing a changed folder would destroy. Return the place where they are now."""
+        self.expire()
+        if os.path.islink(self.name) or not os.path.isdir(self.name) or self.look(journal)[0] == made:
+            return None
+        if not getattr(self.target, "directory", False) and made is None and os.listdir(self.name):
+            raise UserError(f"{self.name} is a folder that no task made. Remove it, or declare it a directory().")
+        files = (path for path in staging.entries(self.name) if os.path.islink(path) or not os.path.isdir(path))
+        lost = [path for path in files if not os.path.lexists(self.staged_path(tag) + path.removeprefix(self.name))]
+        staging.keep(lost, self.name, f"{self.name}.kept-{tag}")
+        return f"{self.name}.kept-{tag}" if lost else None
+
+    def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
+        staged = self.staged_path(tag)
+        if os.path.isdir(self.name) or (not sealed and os.path.lexists(self.name)):
+            # A folder cannot be renamed over: set the old one aside, to go with the staging folder.
+            self._set_writable(True)
+            os.rename(self.name, os.path.join(os.path.dirname(staged), "." + os.path.basename(staged)))
+        os.replace(staged, self.name)
+        if self.protected:
+            self._set_writable(False)
+        self.expire()
+        if not sealed:
+            return self.look(journal)[0]
+        stamps.remember(journal, self.name, os.stat(self.name), sealed)
+        return sealed
+
+    def _set_writable(self, writable: bool) -> None:
+        for path in staging.entries(self.name):
+            status = os.lstat(path)
+            if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:  # a hard link shares its mode with an input
+                continue
+            if writable:
+                os.chmod(path, status.st_mode | 0o200)
+            else:
+                os.chmod(path, status.st_mode & ~0o222)
+
+    def discard(self, tag: str) -> None:
+        try:
+            os.rmdir(self.staging_folder(tag))
+        except OSError:
+            shutil.rmtree(self.staging_folder(tag), ignore_errors=True)
+
+    def remove(self) -> None:
+        remove_path(self.name)
+        self.expire()
+
+
+def _make_folder(path: str) -> None:
+    try:
+        os.mkdir(path)
+    except (FileNotFoundError, FileExistsError):
+        os.makedirs(path, exist_ok=True)
+
+
+def visible(path: str) -> bool:
+    """Whether a file exists. NFS remembers that one was absent until its folder is listed again."""
+    if os.path.lexists(path):
+        return True
+    parent = os.path.dirname(path) or "."
+    with contextlib.suppress(OSError):
+        if parent == path or visible(parent):
+            os.scandir(parent).close()
+    return os.path.lexists(path)
+
+
+class Derived(Artifact):
+    """Several stamps combined into one, so that n readers do not each store n stamps."""
+
+    def __init__(self, name: str, looks: Callable[[], list[tuple[str, Look]]]) -> None:
+        super().__init__(name, None)
+        self._looks = looks
+
+    def look(self, journal: Journal) -> Look:
+        def together() -> Look:
+            looks = self._looks()
+            return digest_of([(name, stamp) for name, (stamp, _) in looks]), digest_of(looks)
+
+        return self._sparingly(together)
+
+
+def artifact_of(target: Any, *, external: bool = False) -> Artifact:
+    if hasattr(target, "artifact"):
+        made: Artifact = target.artifact(external=external)
+        return made
+    if isinstance(target, luigi.LocalTarget):
+        return LocalArtifact(target, external)
+    if not isinstance(target, luigi.Target):
+        raise UserError(f"output() gave {target!r}, which is not a target. Wrap a path in luigi.LocalTarget().")
+    place = getattr(target, "path", None) or getattr(target, "update_id", "")
+    is_own_kind = not type(target).__module__.startswith("luigi.") and not hasattr(target, "fs")
+    if external and is_own_kind and isinstance(place, str | os.PathLike) and os.path.exists(place) and target.exists():
+        return LocalArtifact(target, external)
+    return Artifact(f"{type(target).__name__}:{place}", target)

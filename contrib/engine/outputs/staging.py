@@ -1,0 +1,74 @@
+"""The steps that move an output out of its staging folder: mend its paths and links, and take along its index."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+
+from contrib.digests import digest
+from contrib.engine.state import stamps
+from contrib.files import STAGING_PREFIX, write_whole
+
+_LARGEST_TEXT = 4 << 20
+
+
+def entries(path: str) -> Iterator[str]:
+    """Yield a file or link itself, or all that is inside a folder. Links are not followed."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        yield path
+        return
+    for top, folders, files in os.walk(path):
+        yield from (os.path.join(top, name) for name in folders + files)
+
+
+def sealed_file(path: str, size: int, tag: str) -> str:
+    """Return the digest of a staged file. If it is a small text, first remove the staging folder from its paths."""
+    if size > _LARGEST_TEXT:
+        return stamps.hash_file(path)
+    with open(path, "rb", buffering=0) as file:
+        content, marker = file.read(), f"{STAGING_PREFIX}{tag}/".encode()
+    if marker in content and b"\0" not in content and not content.startswith(b"%PDF"):
+        content = content.replace(marker, b"")
+        write_whole(path, content, os.stat(path).st_mode)
+    return digest(content)
+
+
+def repoint(link: str, tag: str) -> None:
+    """Keep a symbolic link true once it, or what it points to, has moved up out of the staging folder."""
+    points_to, marker = os.readlink(link), f"{STAGING_PREFIX}{tag}/"
+    if os.path.exists(link):
+        final = os.path.join(os.path.realpath(os.path.dirname(link)), points_to)
+        final = os.path.normpath(final).replace(marker, "")
+        home = (os.path.realpath(os.path.dirname(link)) + "/").replace(marker, "")
+        os.unlink(link)
+        os.symlink(final if os.path.isabs(points_to) else os.path.relpath(final, home), link)
+
+
+def copy_linked(path: str, passing: list[str]) -> None:
+    """Turn links to these temporary files into copies, since the files will go."""
+    starts = tuple(os.path.realpath(name) + "/" for name in passing)
+    for link in filter(os.path.islink, list(entries(path))):
+        source = os.path.realpath(link)
+        if not (source + "/").startswith(starts):
+            continue
+        os.unlink(link)
+        if os.path.isdir(source):
+            shutil.copytree(source, link)
+        else:
+            shutil.copy(source, link)
+
+
+def publish_sidecars(folder: str, outputs: set[str], is_taken: Callable[[str], object]) -> None:
+    """Tools write an index beside their output (a.bam.bai), and the next tool looks for it there."""
+    for name in os.listdir(folder):
+        final = os.path.join(os.path.dirname(folder), name)
+        is_junk = name[0] == "." or "-luigi-tmp-" in name
+        if not (final in outputs or is_junk or is_taken(final) or os.path.isdir(final)):
+            os.replace(os.path.join(folder, name), final)
+
+
+def keep(files: list[str], inside: str, place: str) -> None:
+    """Move these files out of a folder that is about to be removed."""
+    for path in files:
+        kept = os.path.normpath(os.path.join(place, os.path.relpath(path, inside)))
+        os.makedirs(os.path.dirname(kept) or ".", exist_ok=True)
+        os.rename(path, kept)

@@ -1,0 +1,121 @@
+"""A task's fingerprint, and how it differs from the record of its last success."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from contrib.digests import digest_of
+from contrib.engine.base import extensions, resources
+from contrib.engine.base.settings import greenpipe
+from contrib.engine.planning.graph import Node, without_wrappers
+from contrib.engine.planning.tracked_task import TrackedTask
+from contrib.engine.state.journal import Code, Journal, Read, Record, Stamped
+from contrib.engine.tracking import config, scripts
+from contrib.engine.tracking.task_code import Codebase
+from contrib.errors import SET_ADVICE
+
+SETTING = "setting "
+
+
+def settings_facts(task: TrackedTask) -> dict[str, str]:
+    return {SETTING + name: digest_of(value) for name, value in task.derived_settings().items()}
+
+
+class Fingerprints:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._cluster = journal, greenpipe().cluster
+        self.codebase = Codebase()
+        self._code_changes: dict[tuple[str, str], list[str]] = {}
+        self._makers: dict[str, Record] | None = None
+
+    def code(self, node: Node) -> Code:
+        code = self.codebase.of(type(node.task))
+        return Code(code.id, code.found.units)
+
+    def facts(self, node: Node, cluster: str = "") -> dict[str, str]:
+        assert isinstance(node.task, TrackedTask)
+        facts = settings_facts(node.task)
+        if listed := resources.member(node.task, "code"):
+            facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
+        for extension in extensions.active:
+            facts.update(extension.facts(node.task, cluster or self._cluster))
+        return facts
+
+    def recipe(self, node: Node, facts: dict[str, str]) -> str:
+        return digest_of([node.key, self.codebase.of(type(node.task)).id, sorted(facts.items())])
+
+    def changes(self, node: Node, record: Record) -> list[str]:
+        """Return what has changed in the task itself: its code, environment, config values and scripts."""
+        found: list[str] = []
+        if self.codebase.of(type(node.task)).id != record.code:
+            found += self._changed_code(self.code(node), record.code)
+        facts = self.facts(node, record.usage.cluster)  # the cluster that it ran on
+        if facts != record.facts:
+            found += _changed_names(record.facts, facts)
+        if record.reads or record.scripts:
+            found += changed_uses(record, node.deps)
+        return found
+
+    def _changed_code(self, code: Code, old: str) -> list[str]:
+        if (code.id, old) not in self._code_changes:
+            before = self._journal.codes.get(old)
+            changes = [f"code: {change}" for change in _changed_names(before.units, code.units)] if before else []
+            # An edited constant has a new text and a new value: say so once.
+            once = [change for change in changes if change.replace("the value of ", "") not in set(changes) - {change}]
+            self._code_changes[code.id, old] = once or ["code changed"]
+        return self._code_changes[code.id, old]
+
+    def maker(self, name: str) -> Record | None:
+        """Return the record of the task that made a file, as the journal stood when this run first asked."""
+        if self._makers is None:
+            self._makers = self._journal.makers()
+        return self._makers.get(name)
+
+    def why_new(self, node: Node) -> list[str]:
+        """Explain why a task has no record. Its output may have been made under other parameters."""
+        for artifact in node.outputs:
+            if maker := self.maker(artifact.name):
+                if maker.family != node.family:
+                    return [f"{artifact.name} was made by {maker.key}"]
+                return [
+                    f"parameter {name} changed from {maker.parameters.get(name)} to {node.parameters.get(name)}"
+                    for name in maker.parameters | node.parameters
+                    if maker.parameters.get(name) != node.parameters.get(name)
+                ]
+        return ["never run"]
+
+
+def changed_uses(record: Record, deps: Sequence[Node] = ()) -> list[str]:
+    """Return the changes to the config values and scripts that a task used while it ran."""
+
+    def is_spent_input(name: str) -> bool:
+        """A script that another task made as a temporary output counts as an input, also once it is gone."""
+        given = (item.name for source in without_wrappers(deps) for item in source.outputs)
+        return not os.path.exists(name) and (name in dict(record.inputs) or name in given)
+
+    found = list(dict.fromkeys(_changed_read(read) for read in record.reads if not config.still_true(read)))
+    for name, known in record.scripts.items():
+        if not scripts.is_unchanged(name, known) and not is_spent_input(name):
+            found.append(scripts.change(name, known))
+    return found
+
+
+def _changed_names(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changed = [f"{name} changed" for name in sorted(new) if old.get(name, new[name]) != new[name]]
+    added = [f"{name} is new" for name in sorted(new.keys() - old.keys())]
+    return changed + added + [f"{name} is no longer used" for name in sorted(old.keys() - new.keys())]
+
+
+def _changed_read(read: Read) -> str:
+    return f"config {read.file}: {'.'.join(map(str, read.keys)) or 'its content'} changed"
+
+
+def changed_inputs(old: list[Stamped], new: list[Stamped]) -> Iterator[str]:
+    before, now = dict(old), dict(new)
+    for name, stamp in now.items():
+        if name not in before:
+            yield f"input {name} is new"
+        elif stamp != before[name]:
+            yield f"input {name} changed"
+    yield from (f"input {name} is no longer used" for name in before if name not in now)
+    if before == now and old != new:
+        yield f"its inputs are in another order.{SET_ADVICE}".removesuffix(".")

@@ -1,0 +1,279 @@
+"""Planning: whether each task is fresh, stale, or waiting on upstream."""
+
+import contextlib
+import gc
+import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+
+import luigi
+
+from contrib.engine.base import extensions, luigi_patches, pinned_files, resources
+from contrib.engine.base.naming import file_name
+from contrib.engine.base.settings import folder
+from contrib.engine.outputs.artifacts import Artifact
+from contrib.engine.planning.fingerprint import changed_inputs
+from contrib.engine.planning.graph import Kind, Node, State
+from contrib.engine.planning.plain_tasks import PlainTasks
+from contrib.engine.planning.tracked_task import has_own_complete
+from contrib.engine.planning.verdicts import MOST_LISTED, Verdicts
+from contrib.engine.state.journal import Journal, Record, Usage
+from contrib.engine.tracking import config, disk_cache
+from contrib.engine.worker import attempt
+from contrib.errors import UserError
+
+MAX_DEPTH = 100_000
+_ACCEPTED = "accepted unseen"
+Steps = Iterator[Node]
+"""Judging a node yields each node that must be judged first. A long chain would overflow Python's own stack."""
+
+_active: "Plan | None" = None
+
+
+class Plan(Verdicts):
+    def __init__(self, journal: Journal, run: str = "") -> None:
+        super().__init__(journal, run)
+        self.force: Callable[[Node], bool] | None = None
+        self.accept_existing = False
+        self.errors: dict[Node, BaseException] = {}
+        self.just_seen: set[Artifact] = set()
+        """What has been looked at anew since the last task ended, so that the next plan need not walk it again."""
+        self._open: dict[Node, Steps] = {}
+        self._plain = PlainTasks(self)
+
+    def start_over(self) -> None:
+        self.errors.clear()
+        for extension in extensions.active:
+            extension.planning()
+        for node in self.graph.nodes.values():
+            node.reset()
+            for artifact in node.outputs:
+                if artifact not in self.just_seen:
+                    artifact.expire()
+        self.just_seen.clear()
+
+    def judge(self, node: Node) -> None:
+        """Give a verdict on a node, anew, and on everything above it that has none yet."""
+        global _active
+        outer, _active = _active, self
+        stack = [node]
+        self._open[node] = self._judge(node)
+        try:
+            while stack:
+                try:
+                    other = next(self._open[stack[-1]], None)
+                except Exception as error:
+                    self._break(stack[-1], error)
+                    other = None
+                if other is None:
+                    del self._open[stack.pop()]
+                elif other in self._open:
+                    loop = [*stack[stack.index(other) if other in stack else 0 :], other]
+                    raise UserError("These tasks require each other: " + " -> ".join(step.key for step in loop[-12:]))
+                elif len(stack) > MAX_DEPTH:
+                    raise UserError(f"{other.key} lies under a chain of more than {MAX_DEPTH:,} tasks.")
+                else:
+                    stack.append(other)
+                    self._open[other] = self._judge(other)
+        finally:
+            _active = outer
+            for abandoned in stack:
+                del self._open[abandoned]
+
+    def judged(self, tasks: Iterable[luigi.Task]) -> list[Node]:
+        nodes = [self.graph.node(task) for task in tasks]
+        for node in nodes:
+            if node.state is State.UNSEEN:
+                self.judge(node)
+        return nodes
+
+    def _break(self, node: Node, error: Exception) -> None:
+        self.errors[node] = error
+        if isinstance(error, UserError):
+            node.set(State.BROKEN, [str(error)])
+            return
+        frames = traceback.extract_tb(error.__traceback__)
+        users = [frame for frame in frames if "/contrib/" not in frame.filename and "/luigi/" not in frame.filename]
+        details = "".join([*traceback.format_list(users), *traceback.format_exception_only(error)])
+        node.set(State.BROKEN, [f"{node.key}:\n{details.rstrip()}"])
+
+    def _judge(self, node: Node) -> Steps:
+        node.provided = None
+        if len(node.outputs) > MOST_LISTED:
+            self.set_provides(node)
+        if node.kind is Kind.EXTERNAL:
+            self._judge_external(node)
+            return
+        if node.kind is Kind.PLAIN and self._plain.is_complete(node):
+            yield from self._plain.judge_finished(node)
+            return
+        deps = self.graph.expand(node)
+        for other in (*deps, *node.after):
+            if other.state is State.UNSEEN:
+                yield other
+        node.forced = self.force is not None and self.force(node)
+        node.waits = [dep for dep in deps if not dep.complete]
+        if node.kind is Kind.TRACKED:
+            yield from self._judge_tracked(node)
+        elif node.kind is Kind.PLAIN:
+            node.set(State.STALE, ["not complete"])
+        else:
+            node.set(State.WAITING if node.waits else State.FRESH)
+            self.set_provides(node)
+        if not node.complete and node.task.disabled:
+            raise UserError(f"{node.key} is disabled, so it cannot run.")
+        if node.state is State.STALE:
+            node.waits = [*node.waits, *self.revive(deps)]
+        if node.after and not node.complete:
+            node.waits = [*node.waits, *(other for other in node.after if not other.complete)]
+
+    def _judge_external(self, node: Node) -> None:
+        absent = [f"{artifact.name} does not exist" for artifact in node.outputs if not artifact.exists()]
+        if has_own_complete(node.task) or not node.outputs:
+            if node.task.complete():
+                absent = []
+            elif not absent:
+                absent = ["it is not complete"]
+        if absent:
+            node.set(State.MISSING, absent)
+        else:
+            node.set(State.FRESH)
+
+    def _judge_tracked(self, node: Node) -> Steps:
+        self.fingerprints.codebase.of(type(node.task))
+        self.has_temporaries |= any(artifact.temporary for artifact in node.outputs)
+        node.record = record = self.journal.records.get(node.key)
+        if record is None and self.accept_existing and not node.waits and not node.forced:
+            record = self._accept(node)
+        if node.forced:
+            node.set(State.STALE, ["forced"])
+            return
+        if record is None:
+            node.set(State.STALE, self.fingerprints.why_new(node))
+            return
+        reasons = self.fingerprints.changes(node, record)
+        reasons += self._changed_outputs(node, record)
+        reasons += self._changed_inputs(node, record)
+        if record.yields and not reasons and not node.waits:
+            yield from self._judge_yielded(node, record, reasons)
+        if not reasons and not node.waits and self._denies_being_complete(node):
+            reasons.append("its own complete() says so")
+        if reasons:
+            node.set(State.STALE, reasons)
+        elif node.waits:
+            node.set(State.WAITING)
+        else:
+            self.succeeded(node, record, State.FRESH)
+
+    def _denies_being_complete(self, node: Node) -> bool:
+        return has_own_complete(node.task) and node not in self.ran and not node.task.complete()
+
+    def _changed_inputs(self, node: Node, record: Record) -> list[str]:
+        if node.waits:
+            before = dict(record.inputs)
+            settled = self.settled_inputs(node.deps)
+            return [f"input {name} changed" for name, stamp in settled if before.get(name, stamp) != stamp]
+        inputs = self.inputs(node)
+        if inputs == record.inputs:
+            return []
+        return list(changed_inputs(record.inputs, inputs))
+
+    def _changed_outputs(self, node: Node, record: Record) -> list[str]:
+        if [artifact.name for artifact in node.outputs] != [name for name, _ in record.outputs]:
+            return ["it has other outputs now"]
+        reasons = []
+        for artifact, (name, made) in zip(node.outputs, record.outputs, strict=True):
+            stamp = artifact.look(self.journal)[0]
+            if stamp is None and node.needed:
+                reasons.append(f"its temporary output {name} is needed again")
+            elif stamp is None and not artifact.temporary:
+                reasons.append(f"{name} is missing")
+            elif stamp is not None and stamp != made:
+                reasons.append(f"{name} is not what it made")
+        return reasons
+
+    def _judge_yielded(self, node: Node, record: Record, reasons: list[str]) -> Steps:
+        """Check the last run's yields in order. The task would yield the same again only if the earlier ones match."""
+        if not (node.replayed and isinstance(node.yielded, list)):
+            node.yielded, node.replayed = [], 0
+        for index in range(node.replayed, len(record.yields)):
+            group = record.yields[index]
+            tasks = [self.recall(yielded, record) for yielded in group]
+            nodes = [self.graph.node(task) for task in tasks if task]
+            if [other.key for other in nodes] != [yielded.key for yielded in group]:
+                reasons.append("the tasks that it yielded have other defaults or parameters now")
+                return
+            node.yielded += nodes
+            for other in nodes:
+                if other.state is State.UNSEEN:
+                    yield other
+            if any(other.state is State.MISSING for other in nodes):  # it may no longer ask for that
+                reasons.append("an input that it yielded is gone")
+                node.yielded = ()
+                return
+            node.waits = [other for other in nodes if not other.complete]
+            for other, yielded in zip(nodes, group, strict=True):
+                if other.complete:
+                    reasons += changed_inputs(yielded.inputs, self.provided(other))
+            if reasons or node.waits:
+                return
+            node.replayed = index + 1
+
+    def _accept(self, node: Node) -> Record | None:
+        """Take existing outputs on trust. What the task would read is unknown, so all that it might counts."""
+        outputs = [
+            (item.name, item.look(self.journal)[0] or (_ACCEPTED if item.temporary else None)) for item in node.outputs
+        ]
+        if not outputs or node.is_generator or any(stamp is None for _, stamp in outputs):
+            return None
+        if self.fingerprints.why_new(node) != ["never run"]:
+            return None
+        record = self.new_record(node, self.inputs(node), outputs, Usage())
+        record.facts = self.fingerprints.facts(node)
+        named = [os.path.abspath(text) for text in node.parameters.values() if os.path.isfile(text)]
+        files = [*(path for path, content in pinned_files.pinned().items() if content), *named]
+        record.reads = [config.whole_file(file_name(path)) for path in files if path.endswith(config.ENDINGS)]
+        record.scripts = self.fingerprints.codebase.of(type(node.task)).scripts
+        self.journal.add(record)
+        return record
+
+
+@contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """Planning makes many objects and frees none, so the cycle collector would only walk them again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if luigi_patches.is_command():  # the plan lasts as long as the process
+            gc.freeze()
+        if enabled:
+            gc.enable()
+
+
+def open_plan(run: str = "") -> Plan:
+    for extension in extensions.active:
+        extension.run_started()
+    resources.by_class.clear()
+    disk_cache.load_all(folder("state"))
+    return Plan(Journal(folder("state")), run)
+
+
+def is_planning() -> bool:
+    return _active is not None
+
+
+def is_complete(task: luigi.Task) -> bool:
+    """Answer `Task.complete()`, inside a run or outside one."""
+    if _active is not None:
+        node = _active.graph.node(task)
+        # An overridden complete() that calls this one is asked only once the fingerprint has matched.
+        return node in _active._open or _active.judged([task])[0].complete
+    with pinned_files.pinning():
+        plan = Plan(Journal(folder("state")))
+        plan.start_over()
+        node = plan.judged([task])[0]
+    if plan.errors and not attempt.current:
+        raise next(iter(plan.errors.values()))
+    return node.complete

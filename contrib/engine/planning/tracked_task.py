@@ -1,0 +1,35 @@
+"""What the planner needs from a task that has a fingerprint. Users subclass `contrib.Task`, which adds the rest."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import luigi
+
+
+class TrackedTask(luigi.Task):
+    after: ClassVar[Any] = ()
+    """Tasks that end before this one starts. They do not make it stale, and it runs even if they fail."""
+    code: ClassVar[Any] = ()
+    """Paths, globs, modules or functions that count as its code, where parsing cannot find them."""
+    seldom_imported: ClassVar[tuple[str, ...]] = ()
+    """Libraries that it imports so seldom that they are not worth loading before it starts."""
+    starts_jobs: ClassVar[bool] = False
+    """It submits cluster jobs of its own, and so needs the variables that such jobs get."""
+
+    def check(self) -> None:
+        """Raise `UserError` to stop a run before any work. Called in the driver if this task may have to run."""
+
+    def derived_settings(self) -> Mapping[str, object]:
+        """Return plain values, by name, that count in the fingerprint. Use it for what comes from `Config.peek()`."""
+        return {}
+
+    def complete(self) -> bool:
+        return self._is_up_to_date()
+
+    def _is_up_to_date(self) -> bool:
+        raise NotImplementedError
+
+
+def has_own_complete(task: luigi.Task) -> bool:
+    """Say whether the task's author has written a `complete()`."""
+    return type(task).complete not in (luigi.Task.complete, luigi.WrapperTask.complete, TrackedTask.complete)

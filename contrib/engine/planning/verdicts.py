@@ -1,0 +1,114 @@
+"""The part of a plan that tracked and plain tasks share: what each node gives its readers, and its record."""
+
+from collections.abc import Iterable
+
+import luigi
+
+from contrib.engine.base.naming import find_class
+from contrib.engine.outputs.artifacts import Artifact, Derived, Look
+from contrib.engine.planning.fingerprint import Fingerprints
+from contrib.engine.planning.graph import Graph, Kind, Node, State, without_wrappers
+from contrib.engine.state.journal import Journal, Record, Stamped, Usage, Yielded
+
+MOST_LISTED = 32
+"""A task with more outputs gives its readers one stamp for them all, or n readers would each record n stamps."""
+
+
+class Verdicts:
+    def __init__(self, journal: Journal, run: str = "") -> None:
+        self.journal, self.run = journal, run
+        self.graph = Graph()
+        self.fingerprints = Fingerprints(journal)
+        self.has_temporaries = False
+        self.ran: dict[Node, None] = {}
+        """As in Luigi, a task that has run is not asked again whether it is `complete()`."""
+
+    def set_provides(self, node: Node) -> None:
+        """Decide what counts for the node's readers, where that is not simply its outputs."""
+
+        def of_members() -> list[tuple[str, Look]]:
+            return [(item.name, self.look(dep, item)) for dep in node.deps for item in dep.provides]
+
+        def of_outputs() -> list[tuple[str, Look]]:
+            return [(item.name, self.look(node, item)) for item in node.outputs]
+
+        def of_last_run() -> list[tuple[str, Look]]:
+            stamp = f"{node.record.run} {node.record.usage.started}" if node.record else ""
+            return [("", (stamp, None))]
+
+        if node.kind is Kind.WRAPPER:
+            node.provides = [*node.outputs, Derived(node.key, of_members)]
+        elif not node.outputs or not all(artifact.tracked for artifact in node.outputs):
+            node.provides = [*node.outputs, Derived(node.key, of_last_run)]
+        elif len(node.outputs) > MOST_LISTED:
+            node.provides = [Derived(node.key, of_outputs)]
+
+    def look(self, node: Node, artifact: Artifact) -> Look:
+        """Look at an output. A temporary output that is gone keeps its recorded stamp."""
+        seen = artifact.look(self.journal)
+        if seen[0] is None and artifact.temporary and node.record:
+            return dict(node.record.outputs).get(artifact.name), None
+        return seen
+
+    def provided(self, node: Node) -> list[Stamped]:
+        if node.provided is None:
+            node.provided = [(artifact.name, self.look(node, artifact)[0]) for artifact in node.provides]
+        return node.provided
+
+    def inputs(self, node: Node) -> list[Stamped]:
+        return [stamped for dep in node.deps for stamped in self.provided(dep)]
+
+    def settled_inputs(self, deps: Iterable[Node]) -> list[Stamped]:
+        """Return the stamps from those of these nodes that are complete."""
+        return [stamped for dep in deps if dep.complete for stamped in self.provided(dep)]
+
+    def succeeded(self, node: Node, record: Record | None, state: State = State.DONE) -> None:
+        node.record = record
+        node.provided = None
+        node.needed = False
+        node.replayed = 0
+        node.set(state)
+        self.set_provides(node)
+        if record and node.provides is node.outputs and node.kind is Kind.TRACKED:
+            node.provided = record.outputs
+
+    def revive(self, nodes: Iterable[Node]) -> list[Node]:
+        """A reader of these nodes must run. Make stale those whose temporary outputs are gone, and return them."""
+        if not self.has_temporaries:
+            return []
+        waits: list[Node] = []
+        stack = [(waits, nodes)]
+        while stack:
+            blockers, deps = stack.pop()
+            for source in without_wrappers(deps):
+                gone = [item.name for item in source.outputs if item.temporary and not item.exists()]
+                if gone and source.kind is Kind.TRACKED and source.state in (State.FRESH, State.DONE, State.WAITING):
+                    source.needed = True
+                    source.set(State.STALE, [f"its temporary output {gone[0]} is needed again"])
+                    source.waits = [dep for dep in source.deps if not dep.complete]
+                    stack.append((source.waits, source.deps))
+                if not source.complete:
+                    blockers.append(source)
+        return waits
+
+    def recall(self, yielded: Yielded, record: Record) -> luigi.Task | None:
+        """Make a task that was yielded in an earlier run. Return None if its class or its defaults have changed."""
+        try:
+            cls = find_class(yielded.name)
+            if self.fingerprints.codebase.defaults(cls) != record.defaults.get(cls.get_task_family()):
+                return None
+            task: luigi.Task = cls.from_str_params(yielded.parameters)
+        except Exception:
+            return None
+        return task
+
+    def new_record(self, node: Node, inputs: list[Stamped], outputs: list[Stamped], usage: Usage) -> Record:
+        record = Record(node.key, node.family, node.parameters, "", {}, inputs, outputs, self.run, usage)
+        if node.kind is Kind.TRACKED:
+            code = self.fingerprints.code(node)
+            if code.id not in self.journal.codes:
+                self.journal.add(code)
+            record.code = code.id
+            record.temporary = [artifact.name for artifact in node.outputs if artifact.temporary]
+            record.protected = [artifact.name for artifact in node.outputs if artifact.protected]
+        return record

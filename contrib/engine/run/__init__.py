@@ -1,0 +1,1 @@
+"""A run, as the driver's process carries it out."""

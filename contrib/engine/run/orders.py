@@ -1,0 +1,153 @@
+"""Writing the order for an attempt: all that a task's process needs to know, here or in a cluster job."""
+
+import os
+
+from contrib.digests import digest_of
+from contrib.engine.base import extensions, pinned_files
+from contrib.engine.base.naming import log_name
+from contrib.engine.base.settings import folder, greenpipe
+from contrib.engine.outputs.artifacts import Derived, LocalArtifact
+from contrib.engine.outputs.staging_cleanup import StagingCleanup
+from contrib.engine.planning.graph import Kind, Node
+from contrib.engine.planning.plan import Plan
+from contrib.engine.planning.tracked_task import TrackedTask
+from contrib.engine.run.turn import Seen, Turn, stamps_of
+from contrib.engine.state.journal import Failure, Usage
+from contrib.engine.tracking import config
+from contrib.engine.worker import memoise, seeds
+from contrib.engine.worker.messages import Order, PackedTask
+from contrib.engine.worker.snapshot import SnapshotWriter
+from contrib.errors import UserError
+
+
+def refuse_protected(node: Node, settings: greenpipe) -> None:
+    if settings.replace_protected:
+        return
+    for artifact in node.outputs:
+        if artifact.protected and artifact.exists():
+            reason = node.reasons[0] if node.reasons else "stale"
+            raise UserError(
+                f"{artifact.name} is protected, and {node.key} would replace it ({reason}). Pass --replace-protected."
+            )
+
+
+def _written_at(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None
+
+
+class Orders:
+    def __init__(self, plan: Plan, settings: greenpipe, snapshots: SnapshotWriter, cleanup: StagingCleanup) -> None:
+        self._plan, self._settings, self._snapshots, self._cleanup = plan, settings, snapshots, cleanup
+        self._logs = folder("logs", "")
+        self._state = folder("state")
+        self._attempts = 0
+
+    def log_of(self, node: Node) -> str:
+        return self._logs + log_name(node.key)
+
+    def new_log(self, turn: Turn) -> str | None:
+        """Return the task's log, if its last attempt came as far as writing one."""
+        log = self.log_of(turn.node)
+        if _written_at(log) in (None, turn.old_log):
+            return None
+        return log
+
+    def _see(self, nodes: list[Node]) -> Seen:
+        return [(dep, artifact, self._plan.look(dep, artifact)) for dep in nodes for artifact in dep.provides]
+
+    def see_yielded(self, turn: Turn) -> None:
+        """Look at the outputs of the tasks that it has yielded, just before it goes on to read them."""
+        if len(turn.unseen) > 1 or len(turn.seen) > 1 or any(isinstance(item, Derived) for _, item, _ in turn.seen):
+            self._cleanup.sweep().result()  # a merge may list its inputs' folder
+        for node in turn.unseen:
+            turn.seen_yielded[node.key] = self._see([node])
+        turn.unseen = []
+
+    def next_attempt(self, turn: Turn, timeout: float | None) -> Order:
+        node = turn.node
+        self._attempts += 1
+        turn.tag = f"{self._plan.run}-{self._attempts}"
+        turn.seen = self._see(node.deps)
+        self.see_yielded(turn)
+        order = Order(
+            tag=turn.tag,
+            key=node.key,
+            family=node.family,
+            task=PackedTask.of(node.task),
+            request=turn.request,
+            log=self.log_of(node),
+            snapshot="",
+            basis="",
+            recipe="",
+            inputs=stamps_of(turn.seen),
+            outputs=[artifact.name for artifact in node.outputs],
+            required=len(node.deps),
+            timeout=timeout,
+            items=memoise.table_path(self._state, node.key),
+            seeds=seeds.for_attempt(node.key, turn.failures),
+            forced=node.forced,
+            print_commands=self._settings.print_commands,
+            satisfied=list(turn.seen_yielded),
+        )
+        if node.kind is Kind.TRACKED:
+            self._add_code(turn, order)
+        else:
+            self._note_unfinished(turn)
+        if turn.cluster != "local":
+            turn.old_log = _written_at(order.log)
+            _add_files_for_cluster(turn, order)
+        order.snapshot = self._snapshots.current()
+        if node.kind is Kind.TRACKED and turn.cluster == "local" and len(node.outputs) == 1:
+            self._cleanup.hand_on(node.outputs[0], turn.tag)
+        return order
+
+    def _add_code(self, turn: Turn, order: Order) -> None:
+        node, task = turn.node, turn.node.task
+        assert isinstance(task, TrackedTask)
+        refuse_protected(node, self._settings)
+        fingerprints = self._plan.fingerprints
+        code = fingerprints.codebase.of(type(task))
+        order.facts = turn.facts = fingerprints.facts(node, turn.cluster)
+        order.recipe = fingerprints.recipe(node, turn.facts)
+        order.libraries = code.found.libraries
+        if task.seldom_imported:
+            order.libraries = [name for name in order.libraries if name.partition(".")[0] not in task.seldom_imported]
+        order.imports_by_name = code.found.imports_by_name
+        order.single_use = code.found.changes_globals
+        given = (text for text in node.parameters.values() if text.endswith(config.ENDINGS))
+        order.named = [*code.scripts, *code.configs, *given]
+        if turn.cluster != "local":
+            order.constants = code.found.constants
+        elif task.starts_jobs and self._settings.cluster != "local":
+            for extension in extensions.active:
+                order.job_environment.update(extension.job_environment())
+
+    def _note_unfinished(self, turn: Turn) -> None:
+        """A plain task writes in place. If it is killed, the next run must not take what is there for whole."""
+        node = turn.node
+        turn.absent = [artifact for artifact in node.outputs if artifact.tracked and not artifact.exists()]
+        if turn.absent:
+            names = [artifact.name for artifact in turn.absent]
+            self._plan.journal.add(Failure(node.key, node.family, "it did not finish", self._plan.run, Usage(), names))
+            self._plan.journal.flush()
+
+
+def _add_files_for_cluster(turn: Turn, order: Order) -> None:
+    node = turn.node
+    read = [item for source in turn.sources() for item in source.outputs]
+    order.files_read = [item.name for item in read if isinstance(item, LocalArtifact) and item.exists()]
+    for extension in extensions.active:
+        order.files_read += extension.job_files(node.task, turn.cluster)
+    local = [item for item in node.outputs if isinstance(item, LocalArtifact)]
+    if order.is_tracked:
+        order.files_written = [item.staged_path(turn.tag) for item in local]
+    else:
+        order.files_written = [item.name for item in local]
+    if node.is_generator:  # a later driver would not know what it had yielded, so it cannot be adopted
+        return
+    looks = [look for _, _, look in turn.seen]
+    pinned = [(path, text) for path, text in pinned_files.pinned().items() if text and not path.endswith(".py")]
+    order.basis = digest_of([node.key, order.recipe, order.inputs, looks, order.outputs, sorted(pinned)])

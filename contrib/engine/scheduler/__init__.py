@@ -1,0 +1,1 @@
+"""Talking to Luigi's schedulers, which grant resources and show the web view."""

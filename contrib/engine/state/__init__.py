@@ -1,0 +1,1 @@
+"""What lies in `.greenpipe/`: the journal, the stamps of files, and the locks of runs."""

@@ -1,0 +1,293 @@
+"""The journal: what succeeded, from what, and what it made.
+
+One append-only file. Its first line gives the format; each further line is a CRC-32 and a JSON array. A damaged line
+is skipped, which can only cause a rerun. Drivers append under a lock, so two can share it, also on NFS.
+"""
+
+import contextlib
+import enum
+import fcntl
+import os
+import re
+import zlib
+from collections.abc import Iterator
+
+import msgspec
+
+from contrib.engine.base.naming import ClassName
+from contrib.errors import UserError
+from contrib.files import whole_file
+
+FORMAT = 1
+_HEADER = f"greenpipe journal {FORMAT}\n".encode()
+_RUNS_KEPT = 200
+
+Stamped = tuple[str, str | None]
+"""A file's name and its stamp: a digest, a stat signature or an ETag. None when it was absent."""
+
+
+class Usage(msgspec.Struct, array_like=True, gc=False):
+    """What an attempt took, and what it had asked for. Times are in seconds, sizes in bytes."""
+
+    started: float = 0
+    wall: float = 0
+    cpu: float = 0
+    peak_memory: int = 0
+    read: int = 0
+    written: int = 0
+    host: str = ""
+    cluster: str = ""
+    job: str = ""
+    cpus: int = 1
+    memory: int | None = None
+    walltime: int | None = None
+
+
+class Aspect(enum.StrEnum):
+    """How much of a config value a task has looked at."""
+
+    VALUE = "value"
+    KEYS = "keys"
+    KIND = "kind"
+    """Only whether it is a section, a value, or absent."""
+
+
+class Read(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """A config value that a task read."""
+
+    file: str
+    keys: tuple[str | int | float | bool | None, ...]
+    aspect: Aspect
+    digest: str
+
+
+class Yielded(msgspec.Struct, array_like=True, gc=False):
+    """A dependency found while running, and what it provided."""
+
+    name: ClassName
+    parameters: dict[str, str]
+    key: str
+    inputs: list[Stamped]
+
+
+class Record(msgspec.Struct, array_like=True, tag="done", gc=False):
+    """A task's last success."""
+
+    key: str
+    family: str
+    parameters: dict[str, str]
+    code: str
+    """The id of a `Code` entry; empty for a plain Luigi task."""
+    facts: dict[str, str]
+    inputs: list[Stamped]
+    outputs: list[Stamped]
+    run: str
+    usage: Usage
+    reads: list[Read] = []
+    scripts: dict[str, str] = {}
+    yields: list[list[Yielded]] = []
+    defaults: dict[str, str] = {}
+    """For each yielded class, a digest of its parameters' defaults."""
+    temporary: list[str] = []
+    protected: list[str] = []
+    announced: list[str] = []
+
+
+class Failure(msgspec.Struct, array_like=True, tag="failed"):
+    key: str
+    family: str
+    cause: str
+    run: str
+    usage: Usage
+    unfinished: list[str] = []
+    """Outputs that a plain Luigi task may have left half written."""
+
+
+class Hash(msgspec.Struct, array_like=True, tag="hash", gc=False):
+    name: str
+    size: int
+    mtime: int
+    ctime: int
+    digest: str
+
+
+class Code(msgspec.Struct, array_like=True, tag="code"):
+    """A digest for each function, constant and library that a family reaches."""
+
+    id: str
+    units: dict[str, str]
+
+
+class Run(msgspec.Struct, array_like=True, tag="run"):
+    id: str
+    command: str
+    roots: list[str]
+    started: float
+    ended: float
+    succeeded: bool
+    stages: dict[str, list[str]] = {}
+    """Each family of its graph, with the families that it needs."""
+    undone: dict[str, dict[str, int]] = {}
+    """For each family, how many of its tasks were left in each state other than complete."""
+    obstacles: list[str] = []
+    """The first few causes that were no task's failure: a missing input, or an error in planning."""
+
+
+class Members(msgspec.Struct, array_like=True, tag="members"):
+    """The outputs of a wrapper's members, as they were when a task that requires the wrapper was last complete."""
+
+    key: str
+    provided: list[Stamped]
+
+
+class Marked(msgspec.Struct, array_like=True, tag="marked"):
+    """A result that has a `.STALE` file beside it, or no longer has."""
+
+    name: str
+    stale: bool
+
+
+class Forget(msgspec.Struct, array_like=True, tag="forget"):
+    key: str
+
+
+Entry = Record | Failure | Hash | Code | Run | Members | Marked | Forget
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+def _line(entry: Entry) -> bytes:
+    body = _encode(entry)
+    return b"%08x %b\n" % (zlib.crc32(body), body)
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self.folder = os.path.abspath(folder)
+        self.records: dict[str, Record] = {}
+        self.failures: dict[str, Failure] = {}
+        self.hashes: dict[str, Hash] = {}
+        self.codes: dict[str, Code] = {}
+        self.runs: dict[str, Run] = {}
+        self.members: dict[str, Members] = {}
+        self.marked: set[str] = set()
+        self._path = os.path.join(self.folder, "journal")
+        self._unwritten: list[Entry] = []
+        self._position = (0, 0)
+        self._lines = 0
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Take in what other drivers have written, and say whether there was anything."""
+        try:
+            with open(self._path, "rb") as file:
+                inode = os.fstat(file.fileno()).st_ino
+                start = self._position[1] if inode == self._position[0] else 0
+                file.seek(start)
+                data = file.read()
+        except FileNotFoundError:
+            return False
+        if not start:
+            self._check_format(data)
+            for table in (self.records, self.failures, self.hashes, self.codes, self.runs, self.members, self.marked):
+                table.clear()
+            self._lines = 0
+        *lines, unfinished = data.split(b"\n")
+        self._position = inode, start + len(data) - len(unfinished)
+        self._lines += len(lines)
+        for line in lines:
+            body = line[9:]
+            if line[:8] == b"%08x" % zlib.crc32(body) and body:
+                self._apply(_decode(body))
+        if lines or not start:
+            for entry in self._unwritten:  # our own entries are the newest
+                self._apply(entry)
+        return bool(lines)
+
+    def _check_format(self, data: bytes) -> None:
+        header = re.match(rb"greenpipe journal (\d+)\n", data)
+        if header and int(header[1]) > FORMAT:
+            raise UserError(f"{self._path} has format {int(header[1])}, from a newer greenpipe. Upgrade greenpipe.")
+
+    def _apply(self, entry: Entry) -> None:
+        if type(entry) is Hash:
+            self.hashes[entry.name] = entry
+        elif type(entry) is Record:
+            self.records.pop(entry.key, None)  # keeps the table in order of time
+            self.records[entry.key] = entry
+            self.failures.pop(entry.key, None)
+        elif type(entry) is Failure:
+            self.failures[entry.key] = entry
+        elif type(entry) is Code:
+            self.codes[entry.id] = entry
+        elif type(entry) is Run:
+            self.runs[entry.id] = entry
+        elif type(entry) is Members:
+            self.members[entry.key] = entry
+        elif type(entry) is Marked and entry.stale:
+            self.marked.add(entry.name)
+        elif type(entry) is Marked:
+            self.marked.discard(entry.name)
+        elif type(entry) is Forget:
+            self.records.pop(entry.key, None)
+            self.failures.pop(entry.key, None)
+
+    def add(self, entry: Entry) -> None:
+        """Add an entry. It takes effect at once in this process, and reaches the disk at the next `flush`."""
+        self._apply(entry)
+        self._unwritten.append(entry)
+
+    def makers(self) -> dict[str, Record]:
+        """Return, for each output, the record of the task that made it last."""
+        return {name: record for record in self.records.values() for name, _ in record.outputs}
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        if not os.path.isdir(self.folder):
+            os.makedirs(self.folder, exist_ok=True)
+        descriptor = os.open(self._path + ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def flush(self) -> None:
+        if not self._unwritten:
+            return
+        with self.locked(), open(self._path, "ab") as file:
+            size, inode = file.tell(), os.fstat(file.fileno()).st_ino
+            if (inode, size) != self._position:
+                self.refresh()
+            if size == 0:
+                file.write(_HEADER)
+            elif size != self._position[1]:
+                file.write(b"\n")  # a killed driver has left a line unfinished
+            file.write(b"".join(map(_line, self._unwritten)))
+            self._position = inode, file.tell()
+        self._lines += len(self._unwritten)
+        self._unwritten.clear()
+
+    def compact(self, *, always: bool = False) -> None:
+        """Rewrite the file without superseded lines, once those are most of it."""
+        self.flush()
+        if not always and self._lines < 1000 + 2 * (len(self.records) + len(self.hashes) + len(self.failures)):
+            return
+        with self.locked():
+            self.refresh()
+            used = {record.code for record in self.records.values()}
+            entries: list[Entry] = [
+                *(code for code in self.codes.values() if code.id in used),
+                *(known for known in self.hashes.values() if "://" in known.name or os.path.exists(known.name)),
+                *self.records.values(),
+                *self.failures.values(),
+                *self.members.values(),
+                *list(self.runs.values())[-_RUNS_KEPT:],
+                *(Marked(name, True) for name in self.marked),
+            ]
+            with whole_file(self._path) as file:
+                file.write(_HEADER)
+                file.writelines(map(_line, entries))
+                file.flush()
+                os.fsync(file.fileno())
+            self.refresh()

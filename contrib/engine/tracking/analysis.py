@@ -1,0 +1,172 @@
+"""Finding all the code that a task class reaches, and the values that it holds."""
+
+import sys
+import uuid
+
+import luigi
+import msgspec
+
+from contrib.digests import digest_of
+from contrib.engine.tracking.cache_validity import Met, Probe, Question, described, place_of
+from contrib.engine.tracking.modules import Module, Modules
+from contrib.engine.tracking.outline import Piece
+from contrib.engine.tracking.reach import NOT_CODE, Reach
+
+
+class Findings(msgspec.Struct, array_like=True):
+    id: str
+    units: dict[str, str]
+    libraries: list[str]
+    """What it uses from libraries, as dotted names."""
+    imports_by_name: bool
+    """Whether it imports modules that cannot be known until it runs."""
+    constants: list[tuple[str, str, str]]
+    """The module, name and digest of each plain value that it uses."""
+    changes_globals: bool
+    words: list[str]
+    modules: list[str]
+    questions: list[Question]
+    answers: str
+    """Empty if these findings rest on more than the questions, and cannot be used again."""
+
+
+def add_object(reach: Reach, met: Met, *, inside_value: bool = False) -> None:
+    (home, qualified), module = met, reach.modules.get(met[0])
+    if module is None:
+        if not inside_value:
+            reach.libraries.add(home)
+    elif (name := qualified.partition(".")[0]) in module.by_name:
+        # A method of a task is counted with its class, or not at all.
+        if not (inside_value and qualified.count(".") == 1):
+            reach.add_reference(module, ":" + name)
+    elif not inside_value:
+        reach.add_whole(module)
+
+
+def _is_scratch(module: Module, name: str) -> bool:
+    """A global that functions change as they go, such as a cache, has no value of its own."""
+    pieces = [piece for statement in module.outline.pieces for piece in statement.members or [statement]]
+    changers = [piece for piece in pieces if name in piece.mutates]
+    called = (call for piece in pieces if piece.effect for call in piece.calls)
+    return bool(changers) and {":" + name for piece in changers for name in piece.names}.isdisjoint(called)
+
+
+class Analysis:
+    def __init__(self, modules: Modules, probe: Probe) -> None:
+        self._modules, self._probe, self._reach = modules, probe, Reach(modules)
+        self._values = {"Python": f"{sys.version_info.major}.{sys.version_info.minor}"}
+        self._constants: list[tuple[str, str, str]] = []
+
+    def of(self, cls: type[luigi.Task]) -> Findings:
+        self._modules.asked.clear()
+        reach, is_written = self._reach, self._add_class(cls)
+        loaded = self._loaded_with([module for base in cls.__mro__ if (module := self._modules.get(base.__module__))])
+        units = self._add_values(loaded)
+        self._add_settings(loaded)
+        units |= self._values
+        questions = sorted(self._modules.asked)
+        return Findings(
+            id=digest_of(sorted(units.items())),
+            units=units,
+            libraries=sorted(reach.libraries),
+            imports_by_name=reach.imports_by_name,
+            constants=sorted(self._constants),
+            changes_globals=self._changes_globals(),
+            words=sorted(reach.words),
+            modules=sorted({module.name for module, _ in reach.named}),
+            questions=questions,
+            answers=self._probe.answers(questions) if is_written else "",
+        )
+
+    def _changes_globals(self) -> bool:
+        for (module, _), piece in self._reach.counted.items():
+            if not piece.names or piece.calls:  # it runs on import, or in the driver as an event handler does
+                continue
+            # A private global is taken for a cache.
+            if any(name in module.by_name and name[0] != "_" for name in piece.mutates):
+                return True
+        return False
+
+    def _add_class(self, cls: type[luigi.Task]) -> bool:
+        """Add a class and its bases. Return whether all of them are plain class statements in files."""
+        homes = [(base, self._modules.get(base.__module__)) for base in cls.__mro__]
+        written = [
+            (module, piece)
+            for base, module in homes
+            if module
+            for piece in module.by_name.get(base.__qualname__, [])
+            if piece.members is not None
+        ]
+        members = [member for _, piece in written for member in piece.members or []]
+        used = {name for member in members if not NOT_CODE.issuperset(member.names) for name in member.own_attributes}
+        for module, piece in written:
+            self._reach.add_task_class(module, piece, used)
+        unwritten = {}
+        for base, home in homes:
+            if home is None and not getattr(sys.modules.get(base.__module__), "__spec__", None):
+                unwritten[f"{base.__qualname__}, which has no source file,"] = uuid.uuid4().hex
+            elif home is None:
+                self._reach.libraries.add(base.__module__)
+            elif not any(module is home and piece.names == [base.__qualname__] for module, piece in written):
+                add_object(self._reach, place_of(base))
+                attributes = {name: item for name, item in vars(base).items() if name[0] != "_"}
+                unwritten[f"{home.label}.{base.__qualname__}"] = self._value(*described(attributes))
+        self._values |= unwritten
+        return not unwritten
+
+    def _loaded_with(self, modules: list[Module]) -> set[Module]:
+        """Return the modules that importing these is sure to load. Whether others are loaded varies from run to run."""
+        found, queue = set(modules), list(modules)
+        while queue:
+            module = queue.pop()
+            for path in (module.name, *module.outline.imported):
+                parts = module.absolute(path).split(".")
+                for name in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
+                    other = self._modules.get(name)
+                    if other is None and name != "contrib":
+                        break
+                    if other and other not in found and self._probe.ask("is_imported", name):
+                        found.add(other)
+                        queue.append(other)
+        return found
+
+    def _value(self, known: str, inside: list[Met]) -> str:
+        for met in inside:
+            add_object(self._reach, met, inside_value=True)
+        return known
+
+    def _add_values(self, loaded: set[Module]) -> dict[str, str]:
+        """Add the values of the globals reached, and return all units. A value may lead to further functions."""
+        done: set[tuple[Module, str]] = set()
+        units = self._reach.units()
+        while fresh := self._reach.named - done:
+            done |= fresh
+            for module, name in fresh:
+                if module in loaded and name not in module.outline.aliases and not _is_scratch(module, name):
+                    known, inside, constant = self._probe.ask("value", module.name, name)
+                    self._values[f"the value of {module.label}.{name}"] = self._value(known, inside)
+                    if constant:
+                        self._constants.append((module.name, name, constant))
+            units = self._reach.units()
+        return units
+
+    def _add_settings(self, loaded: set[Module]) -> None:
+        for module, piece in self._reach.other_tasks.values():
+            for name, text in self._settings_of(module, piece, is_loaded=module in loaded).items():
+                self._values[f"the setting [{piece.names[0]}] {name}"] = digest_of(text)
+        for (module, _), piece in self._reach.counted.items():
+            if module not in loaded:
+                continue
+            for line, name, known in self._probe.ask("read_on_import", module.path or ""):
+                if piece.lines[0] <= line <= piece.lines[1]:
+                    self._values[name] = known
+        if any(name.startswith("luigi.configuration") for name in self._reach.libraries):
+            self._values |= self._probe.ask("sections")
+
+    def _settings_of(self, module: Module, piece: Piece, *, is_loaded: bool) -> dict[str, str]:
+        """Return all the settings of a `luigi.Config`. For another task, return the defaults that the code reads."""
+        if not is_loaded:
+            is_config = any(base.endswith("Config") for base in piece.bases)
+            return dict(self._probe.ask("given", piece.names[0])) if is_config else {}
+        is_config, defaults = self._probe.ask("defaults", module.name, piece.names[0])
+        return {name: text for name, text in defaults.items() if is_config or name in self._reach.attributes}

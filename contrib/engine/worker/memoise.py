@@ -1,0 +1,82 @@
+"""A task with very many small pieces keeps their results in one table, and computes only the stale ones."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+
+import msgspec
+
+from contrib.digests import digest_of
+from contrib.engine.state.journal import Read
+from contrib.engine.tracking import config
+from contrib.engine.tracking.scripts import is_unchanged
+from contrib.files import read_checked, write_checked
+
+FORMAT = 1
+Compute = Callable[[list[str]], Iterable[tuple[str, bytes]]]
+
+
+class _Table(msgspec.Struct):
+    format: int
+    recipe: str
+    reads: list[Read]
+    scripts: dict[str, str]
+    items: dict[str, tuple[str, bytes]]
+
+
+def table_path(state: str, key: str) -> str:
+    return os.path.join(state, "items", digest_of(key))
+
+
+class MemoisedItems:
+    """One attempt's table. It is staged like an output, so only a success replaces the last one."""
+
+    def __init__(self, path: str, recipe: str, *, forced: bool) -> None:
+        self._path = path
+        self._new = _Table(FORMAT, recipe, [], {}, {})
+        self._old: dict[str, tuple[str, bytes]] = {}
+        table = None if forced else self._load()
+        if (
+            table
+            and (table.format, table.recipe) == (FORMAT, recipe)
+            and all(map(config.still_true, table.reads))
+            and all(is_unchanged(name, known) for name, known in table.scripts.items())
+        ):
+            self._old, self._new.reads, self._new.scripts = table.items, table.reads, table.scripts
+
+    def _load(self) -> _Table | None:
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.msgpack.decode(read_checked(self._path) or b"", type=_Table)
+        return None
+
+    def get(self, stamps: Mapping[str, str], compute: Compute) -> dict[str, bytes]:
+        kept, stale = self._new.items, []
+        for key, stamp in stamps.items():
+            known = self._old.pop(key, None) or kept.get(key)
+            if known and known[0] == stamp:
+                kept[key] = known
+            else:
+                stale.append(key)
+                kept.pop(key, None)
+        if stale:
+            for key, value in compute(stale):
+                kept[key] = stamps[key], value
+        return {key: kept[key][1] for key in stamps}
+
+    def stage(self, tag: str, reads: set[Read], scripts: dict[str, str]) -> None:
+        """Write the table out. What the reused items once read is added to `reads` and `scripts`: it still counts."""
+        reads.update(self._new.reads)
+        scripts.update(self._new.scripts | scripts)
+        self._new.reads, self._new.scripts = config.counted(reads), scripts
+        write_checked(f"{self._path}.{tag}", msgspec.msgpack.encode(self._new))
+
+
+def publish(path: str, tag: str) -> None:
+    """In the driver: make an attempt's table the current one."""
+    with contextlib.suppress(FileNotFoundError):
+        os.replace(f"{path}.{tag}", path)
+
+
+def discard(path: str, tag: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(f"{path}.{tag}")

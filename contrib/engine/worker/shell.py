@@ -1,0 +1,118 @@
+"""Running a task's commands."""
+
+import contextlib
+import multiprocessing.connection
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from contrib.engine.tracking import scripts
+from contrib.engine.worker.shell_template import Command
+from contrib.engine.worker.used_files import Witness
+from contrib.files import STAGING_PREFIX
+
+_LONGEST_ARGUMENT = 100_000
+"""Linux refuses an argument of more than 128 kB."""
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+_WORD = r"[\w@%+=:,./-]+"
+_SIMPLE = re.compile(rf"([\w./+-]+(?: +{_WORD})*)(?: +> *({_WORD}))?", re.ASCII).fullmatch
+_REDIRECTED = re.compile(rf">\s*({_WORD})")
+_BUILTINS = re.compile(r"echo|printf|pwd|test|kill|time|true|false|cd|command|type|read|wait|umask|ulimit|hash|\.")
+
+
+class CommandFailed(subprocess.CalledProcessError):
+    @property
+    def signal(self) -> int:
+        number = -self.returncode if self.returncode < 0 else self.returncode - 128
+        return number if 0 < number < signal.NSIG else 0
+
+    def __str__(self) -> str:
+        killed = f" ({signal.strsignal(self.signal)})" if self.signal else ""
+        shown = " ".join(str(self.cmd).split())
+        if len(shown) > 300:
+            shown = shown[:300] + "..."
+        return f"command failed with exit code {self.returncode}{killed}: {shown}"
+
+
+def run(command: Command, prefix: Sequence[str], witness: Witness, tag: str = "") -> None:
+    """`prefix` is a program that runs bash somewhere else, such as in a container. `tag` names the attempt."""
+    text = command.script
+    for target in _REDIRECTED.findall(command.shown):
+        witness.writes(target)
+    for word, path in witness.command(list(scripts.words(command.shown))).items():
+        alone = re.compile(rf"(?<![^\s;&|(]){re.escape(word)}(?![^\s;&|)])")
+        if copy := witness.script(path, may_copy=os.path.abspath(word) == path and bool(alone.search(text))):
+            text = alone.sub(shlex.quote(copy).replace("\\", r"\\"), text)
+    process = None if prefix else _start_without_shell(text)
+    with contextlib.ExitStack() as cleanup:
+        if process is None:
+            arguments = [*prefix, *cleanup.enter_context(_bash(text))]
+            cleanup.enter_context(_awaiting_writers(tag))
+            process = os.posix_spawnp(arguments[0], arguments, environment_now(), setsigdef=_DEFAULT_SIGNALS)
+        if code := os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]):
+            raise CommandFailed(code, command.shown)
+
+
+@contextlib.contextmanager
+def _awaiting_writers(tag: str) -> Iterator[None]:
+    """Bash does not wait for `tee >(gzip > out)` or for `job &`. Wait for those that may write a staged output."""
+    alive, inherited = os.pipe()
+    with open(alive, "rb") as watched:
+        with open(inherited, "wb"):
+            os.set_inheritable(inherited, True)
+            yield
+        pause, quiet_looks = 0.0, 0
+        while tag and quiet_looks < 2 and not multiprocessing.connection.wait([watched.fileno()], pause):
+            pause = min(1, 0.02 + pause * 1.5)
+            quiet_looks = 0 if _is_written(tag) else quiet_looks + 1
+
+
+def _is_written(tag: str) -> bool:
+    import psutil
+
+    marker = f"{STAGING_PREFIX}{tag}/"
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and os.getsid(process.pid) == os.getsid(0):
+                uses = [*process.cmdline(), *(file.path for file in process.open_files())]
+                if any(marker in text for text in uses):
+                    return True
+    return False
+
+
+def _start_without_shell(text: str) -> int | None:
+    """Start a lone program, as make does: for a short command, starting bash is most of the cost."""
+    simple = _SIMPLE(text.strip()) if len(text) < _LONGEST_ARGUMENT else None
+    if not simple or "BASH_ENV" in os.environ or "/dev/" in (simple[2] or ""):
+        return None
+    words = simple[1].split()
+    if _BUILTINS.fullmatch(words[0]) or f"BASH_FUNC_{words[0]}%%" in os.environ:
+        return None
+    redirect = [(os.POSIX_SPAWN_OPEN, 1, simple[2], os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)] if simple[2] else []
+    environment = {**environment_now(), b"PWD": os.getcwdb()}
+    try:
+        return os.posix_spawnp(words[0], words, environment, file_actions=redirect, setsigdef=_DEFAULT_SIGNALS)
+    except OSError:  # bash will know it as a keyword, or say what is wrong
+        return None
+
+
+def environment_now() -> dict[bytes, bytes]:
+    """Return the dict behind os.environ. Going through os.environ itself costs more than starting a program."""
+    data: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
+    return data
+
+
+@contextlib.contextmanager
+def _bash(text: str) -> Iterator[list[str]]:
+    bash = ["bash", "--norc", "-euo", "pipefail"]  # under sshd it would read ~/.bashrc
+    if len(text) < _LONGEST_ARGUMENT // 4:
+        yield [*bash, "-c", text]
+        return
+    with tempfile.NamedTemporaryFile("wb", suffix=".sh") as file:
+        file.write(os.fsencode(text))
+        file.flush()
+        yield [*bash, file.name]

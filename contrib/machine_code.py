@@ -1,0 +1,65 @@
+"""Turning a numba function into object code, and loading such code.
+
+Loading needs only llvmlite. That matters, because importing numba takes most of a second.
+"""
+
+import ctypes
+import functools
+import importlib.metadata
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+Function = Callable[..., int]
+_engines: list[object] = []
+"""A loaded function lives only as long as its engine."""
+
+
+@functools.cache
+def _processor() -> tuple[str, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+@functools.cache
+def toolchain() -> tuple[str, ...]:
+    """Describe the processor and the compilers. Object code is valid only while this stays the same."""
+    return *_processor(), importlib.metadata.version("numba"), importlib.metadata.version("llvmlite")
+
+
+def _machine(optimisation: int) -> Any:
+    triple, name, features = _processor()
+    return llvm.Target.from_triple(triple).create_target_machine(name, features, opt=optimisation, jit=True)
+
+
+def emit(cfunc: Any, name: str, *, optimisation: int = 2) -> tuple[bytes, set[str]]:
+    """Return the object code of a `numba.cfunc` under a new name, and the outside functions that it calls."""
+    module = llvm.parse_assembly(cfunc.inspect_llvm())
+    for function in module.functions:
+        if function.name == cfunc.native_name:
+            function.name = name
+        elif not function.is_declaration:
+            function.linkage = "internal"
+    machine = _machine(optimisation)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    declared = {function.name for function in module.functions if function.is_declaration}
+    return machine.emit_object(module), {needed for needed in declared if not needed.startswith("llvm.")}
+
+
+def load(code: bytes, name: str, arguments: int, calls: Mapping[str, Any] | None = None) -> Function:
+    """Load a function whose arguments and result are 64-bit integers or addresses. It runs without the GIL.
+
+    `calls` has the loaded functions that it calls, by name.
+    """
+    for called, function in (calls or {}).items():
+        llvm.add_symbol(called, ctypes.cast(function, ctypes.c_void_p).value)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(2))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _engines.append(engine)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
+    return prototype(engine.get_function_address(name))
