@@ -6,7 +6,7 @@ Loading needs only llvmlite. That matters, because importing numba takes most of
 import ctypes
 import functools
 import importlib.metadata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -50,16 +50,16 @@ def emit(cfunc: Any, name: str, *, optimisation: int = 2) -> tuple[bytes, set[st
     return machine.emit_object(module), {needed for needed in declared if not needed.startswith("llvm.")}
 
 
-def load(code: bytes, name: str, arguments: int, calls: Mapping[str, Any] | None = None) -> Function:
-    """Load a function whose arguments and result are 64-bit integers or addresses. It runs without the GIL.
-
-    `calls` has the loaded functions that it calls, by name.
-    """
-    for called, function in (calls or {}).items():
-        llvm.add_symbol(called, ctypes.cast(function, ctypes.c_void_p).value)
+def load(code: bytes, name: str, arguments: int) -> Function:
+    """Load a function whose arguments and result are 64-bit integers or addresses. It runs without the GIL."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(2))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
     prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
     return prototype(engine.get_function_address(name))
+
+
+def provide(name: str, function: Any) -> None:
+    """Let code that is compiled or loaded from now on call a loaded function by this name."""
+    llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)

@@ -110,8 +110,8 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
         filled = filled._replace(shown=masked_text(filled.shown, self))
         print("$", filled.shown, flush=True)
         running = attempt.current
-        if running and running.order.print_commands:
-            running.tell("command", filled.shown)
+        if running:
+            running.note_command(filled.shown)
         with contextlib.ExitStack() as wrappers:
             prefix: list[str] = []
             for extension in extensions.active:

@@ -4,7 +4,7 @@ import itertools
 import shutil
 from pathlib import Path
 
-from harness import REFERENCE, Timing, compare, fresh_folder, limit, main, peer, timed
+from harness import Timing, compare, fresh_folder, limit, main, peer, timed
 
 MERGE = "find c -name '*.txt' | sort | xargs cat"
 STAGES = f"""
@@ -46,6 +46,19 @@ class Merge(Task):
 MAKEFILE = f".SECONDARY:\nmerged.txt: $(patsubst in/%,c/%,$(wildcard in/*))\n\t{MERGE} > $@\n" + "".join(
     f"{stage}/%: {source}/%\n\tcat $< > $@\n" for source, stage in itertools.pairwise(["in", *"abc"])
 )
+STAGE_RULE = """
+rule make_{stage}:
+    input: "{source}/{{number}}.txt"
+    output: "{stage}/{{number}}.txt"
+    shell: "cat {{input}} > {{output}}"
+"""
+SNAKEFILE = f"""
+import os
+rule everything:
+    input: [f"c/{{number}}.txt" for number in range(int(os.environ["N"]))]
+    output: "merged.txt"
+    shell: {MERGE + " > {output}"!r}
+""" + "".join(STAGE_RULE.format(source=source, stage=stage) for source, stage in itertools.pairwise(["in", *"abc"]))
 SPLIT = "cd {output} && seq $N | split -l 1 -a 5 -d"
 CHECKPOINT = f"""
 import os
@@ -111,8 +124,7 @@ class Work:
             (self.folder / f"in/{index}.txt").write_text(f"{index}\n")
         (self.folder / "flow.py").write_text(STAGES if inputs else CHECKPOINT)
         (self.folder / "Makefile").write_text(MAKEFILE)
-        snakefile = (REFERENCE / "peers/Snakefile").read_text() if inputs else CHECKPOINT_SNAKEFILE
-        (self.folder / "Snakefile").write_text(snakefile)
+        (self.folder / "Snakefile").write_text(SNAKEFILE if inputs else CHECKPOINT_SNAKEFILE)
 
     def reset(self) -> None:
         for name in (*"abc", "parts", "logs", ".greenpipe", ".snakemake"):

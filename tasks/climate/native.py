@@ -38,6 +38,8 @@ def function(name: str, cache: str | None) -> Function:
 
 def _load(name: str, cache: str | None) -> Function:
     calls = {f"ghcn_{other}": function(other, cache) for other in _CALLS.get(name, ())}
+    for symbol, called in calls.items():
+        machine_code.provide(symbol, called)
     layout = {key: value for key, value in vars(kernel_layout).items() if key.isupper()}
     recipe = digest_of([machine_code.toolchain(), sys.version, _ARGUMENTS, layout, _kernel_text()])
     # Beside the source it serves every project, but an installed package may be read-only.
@@ -49,7 +51,7 @@ def _load(name: str, cache: str | None) -> Function:
         # Keep nothing that would need numba's runtime, or that comes from a kernel edited since the recipe was read.
         if needs <= {*_FROM_C, *calls} and _kernel_text.__wrapped__() == _kernel_text():
             _keep(code, paths)
-    return machine_code.load(code, f"ghcn_{name}", len(_ARGUMENTS[name].split()), calls)
+    return machine_code.load(code, f"ghcn_{name}", len(_ARGUMENTS[name].split()))
 
 
 @functools.cache

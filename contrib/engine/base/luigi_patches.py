@@ -43,6 +43,7 @@ def install(
     luigi.interface._schedule_and_run = schedule_and_run
     _extend_parser(flags, check_module, check_settings)
     _cache_parameters()
+    _check_each_form_of_call_once()
     _compute_task_id_on_demand()
     _keep_secrets_out_of_summary()
 
@@ -111,6 +112,32 @@ def _cache_parameters() -> None:
 
     luigi.Task.get_params = classmethod(cached)  # type: ignore[assignment,method-assign]
     Register.__setattr__ = set_attribute  # type: ignore[assignment,method-assign]
+
+
+def _check_each_form_of_call_once() -> None:
+    """Luigi checks a task's arguments twice for each instance. Calls of the same form need that only once."""
+    stock = luigi.Task.get_param_values.__func__  # type: ignore[attr-defined]
+    accepted: dict[tuple[Any, ...], list[str]] = {}
+    """For each form of call that leaves nothing to defaults: the names of its positional arguments."""
+
+    def values(cls: type[luigi.Task], params: Any, args: Any, kwargs: Any) -> Any:
+        form = cls, id(params), len(args), *kwargs
+        names = accepted.get(form)
+        if names is None:
+            found = stock(cls, params, args, kwargs)
+            if len(args) + len(kwargs) == len(params) and params is cls.get_params():
+                accepted[form] = [name for name, parameter in params if parameter.positional][: len(args)]
+            return found
+        given = dict(zip(names, args, strict=True), **kwargs)
+        return [(name, _hashable(parameter.normalize(given[name]))) for name, parameter in params]
+
+    luigi.Task.get_param_values = classmethod(values)  # type: ignore[assignment,method-assign]
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, (list, set)):
+        return tuple(value)
+    return value
 
 
 def _compute_task_id_on_demand() -> None:

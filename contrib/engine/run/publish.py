@@ -20,6 +20,8 @@ from contrib.engine.worker import memoise
 from contrib.engine.worker.messages import Outcome
 from contrib.errors import UserError
 
+_REASONS_KEPT = 3
+
 
 class InputChanged(UserError):
     """An input changed while its reader ran, so the result belongs to neither version."""
@@ -95,6 +97,8 @@ class Publisher:
     def _record(self, turn: Turn, outcome: Outcome, outputs: list[Stamped]) -> Record:
         record = self._plan.new_record(turn.node, stamps_of(turn.seen), outputs, _usage(turn, outcome))
         record.announced = outcome.announced
+        record.reasons = list(turn.node.reasons[:_REASONS_KEPT])
+        record.commands = outcome.commands
         for keys in outcome.yields:
             record.yields.append([self._yielded(turn, turn.yielded[key], record) for key in keys])
         if turn.node.kind is Kind.TRACKED:

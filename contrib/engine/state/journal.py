@@ -91,6 +91,10 @@ class Record(msgspec.Struct, array_like=True, tag="done", gc=False):
     temporary: list[str] = []
     protected: list[str] = []
     announced: list[str] = []
+    reasons: list[str] = []
+    """The first few reasons why it ran."""
+    commands: list[str] = []
+    """The first few commands that it ran, with private values masked."""
 
 
 class Failure(msgspec.Struct, array_like=True, tag="failed"):

@@ -33,6 +33,8 @@ from contrib.errors import SET_ADVICE, UserError
 from contrib.files import STAGING_PREFIX
 
 _LARGEST_ATTRIBUTE = 1 << 16
+_COMMANDS_KEPT = 5
+_LONGEST_COMMAND = 2000
 _NOT_THE_TASK = ("contrib.", "tokenize", "linecache")
 current: "Attempt | None" = None
 
@@ -58,6 +60,13 @@ class Attempt:
         self._link.send(Status(self.order.tag, kind, value))
         if kind == "announce":
             self._outcome.announced.append(value)
+
+    def note_command(self, shown: str) -> None:
+        if self.order.print_commands:
+            self.tell("command", shown)
+        if len(self._outcome.commands) < _COMMANDS_KEPT:
+            shown = shown[:_LONGEST_COMMAND].replace(f"{STAGING_PREFIX}{self.order.tag}/", "")
+            self._outcome.commands.append(fit_to_share(shown) if "://" in shown else shown)
 
     def scratch(self) -> str:
         self._scratch = self._scratch or self.cleanup.enter_context(scratch_folder())

@@ -151,6 +151,7 @@ class Outcome(msgspec.Struct, array_like=True, tag=True):
     """Its process is no longer as it was, and must not run another task."""
     attributes: bytes = b""
     usage: Usage = msgspec.field(default_factory=Usage)
+    commands: list[str] = []
 
     @property
     def succeeded(self) -> bool:
