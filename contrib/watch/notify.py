@@ -157,8 +157,8 @@ def send(urls: dict[int, str], timeout: float, message: Message) -> None:
     given = json.dumps({"urls": urls, **asdict(message)}).encode()
     delivered, problem = b"", "could not be reached, or refused it"
     try:
-        courier = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "courier.py")]
-        delivered = subprocess.run(courier, input=given, capture_output=True, timeout=timeout).stdout
+        sender = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "notify_process.py")]
+        delivered = subprocess.run(sender, input=given, capture_output=True, timeout=timeout).stdout
     except subprocess.TimeoutExpired as late:
         delivered, problem = late.stdout or b"", "refused it, or did not answer in time"
     except OSError as error:

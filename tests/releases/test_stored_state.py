@@ -172,11 +172,11 @@ def test_a_cron_entry_is_listed_and_runs(flow, release, service, tmp_path):
     with release.in_use(project):
         project.greenpipe("cron", "install", "@daily", "--module", "flow", "Nightly")
     assert "Nightly" in project.greenpipe("cron", "list").stdout
-    (line,) = [line for line in project.run("crontab", "-l").stdout.splitlines() if line.startswith("@daily")]
+    (line,) = [line for line in project.run("crontab", "-l").stdout.splitlines() if "/bin/sh" in line]
     for script in tmp_path.parent.rglob("*.sh"):  # an upgrade replaces the code where it is installed
         if str(project.path) in script.read_text():
             script.write_text(script.read_text().replace(f":{release.folder}", ""))
-    project.run("sh", "-c", line.removeprefix("@daily"))
+    project.run("sh", "-c", line[line.index("/bin/sh") :])
     assert project.read("out/Nightly") == "ran"
 
 
