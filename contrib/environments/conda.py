@@ -15,8 +15,8 @@ from contrib.digests import digest, digest_of
 from contrib.engine.base import pinned_files
 from contrib.engine.base.settings import folder
 from contrib.engine.base.yaml_loader import parse_yaml
-from contrib.engine.outputs.artifacts import visible
 from contrib.engine.state import stamps
+from contrib.engine.state.file_view import visible
 from contrib.environments import building, last_seen
 from contrib.errors import UserError, did_you_mean
 from contrib.files import whole_file

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from contrib.engine.base.settings import folder
-from contrib.engine.outputs.artifacts import visible
+from contrib.engine.state.file_view import visible
 from contrib.environments import building, registry
 from contrib.environments.mounts import Mount
 from contrib.environments.settings import environments

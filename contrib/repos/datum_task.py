@@ -13,7 +13,7 @@ import luigi
 import msgspec
 from luigi.parameter import ParameterVisibility
 
-from contrib.engine.outputs.artifacts import visible
+from contrib.engine.state.file_view import visible
 from contrib.engine.task import Task
 from contrib.engine.worker import attempt
 from contrib.engine.worker.shell import CommandFailed

@@ -17,8 +17,8 @@ from contrib.clusters.plugin import Cluster, JobId, JobState, Phase, Resources, 
 from contrib.digests import digest_of
 from contrib.engine.base.resources import Request
 from contrib.engine.display.logs import log_tail
-from contrib.engine.outputs.artifacts import visible
 from contrib.engine.run.executors import RunContext
+from contrib.engine.state.file_view import visible
 from contrib.engine.worker.messages import Ending, Needs, Order, Outcome, Reply, Report, Resume, Status
 from contrib.errors import UserError
 from contrib.files import write_whole

@@ -10,7 +10,7 @@ import time
 
 from contrib.clusters.batch.spool import Activity, JobReport, Spool, Ticket
 from contrib.clusters.local.executor import LocalExecutor
-from contrib.engine.outputs.artifacts import visible
+from contrib.engine.state.file_view import visible
 from contrib.engine.worker.messages import Ending, Needs, Order, Outcome, Report, Resume
 
 WINDOW = 60

@@ -4,7 +4,6 @@ Local targets are handled here. Another kind of target can give its own artifact
 method. Of any other target we know only whether it exists.
 """
 
-import contextlib
 import copy
 import os
 import shutil
@@ -204,17 +203,6 @@ def _make_folder(path: str) -> None:
         os.mkdir(path)
     except (FileNotFoundError, FileExistsError):
         os.makedirs(path, exist_ok=True)
-
-
-def visible(path: str) -> bool:
-    """Whether a file exists. NFS remembers that one was absent until its folder is listed again."""
-    if os.path.lexists(path):
-        return True
-    parent = os.path.dirname(path) or "."
-    with contextlib.suppress(OSError):
-        if parent == path or visible(parent):
-            os.scandir(parent).close()
-    return os.path.lexists(path)
 
 
 class Derived(Artifact):

@@ -24,6 +24,8 @@ class RunContext:
     note: Callable[[str], None]
     may_want: Callable[[str, str], bool]
     """Whether the task with this key may be sent to this cluster."""
+    leaves_jobs: Callable[[], bool] = lambda: False
+    """Whether the run is ending because its host is, so that its cluster jobs should go on for the next run."""
 
 
 class ExecutorFactory(Protocol):
