@@ -27,6 +27,7 @@ LAYERS = [
     ["contrib.query", "contrib.launch"],
     ["contrib.public"],
     ["contrib.repos"],
+    ["contrib.snakefiles"],
     ["contrib.cli"],
     ["tasks.hep", "tasks.climate", "tasks.metagenomics", "tasks.query"],
     ["tasks.rebuild"],
