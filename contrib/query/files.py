@@ -78,6 +78,11 @@ class Table:
     entries: int
     schema: Schema
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no rows, and does not say what types its columns have. A query leaves such a file out."""
+        return not self.entries and not self.schema
+
     def _boundaries(self) -> Iterable[int]:
         """Entries at which reading can start with nothing decompressed twice."""
         raise NotImplementedError

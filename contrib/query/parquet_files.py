@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from contrib.errors import UserError
-from contrib.query.arrays import OFFSET, Array, Buffers, MissingValues, number_type
+from contrib.query.arrays import Buffers, number_type
+from contrib.query.arrow import TEXT, arrow_buffers
 from contrib.query.files import Bytes, Table
 from contrib.query.schema import Column, Schema
-
-_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _columns(
@@ -32,45 +31,12 @@ def _columns(
         yield from _columns(type.value_type, path, (*dims, getattr(type, "list_size", None)))
     elif pa.types.is_null(type):  # what lists that are all empty hold
         yield path, Column("float64", dims)
-    elif type in _TEXT:
+    elif type in TEXT:
         yield path, Column("uint8", (*dims, None), text=True)
     elif pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type):
         yield path, Column(number_type(np.dtype(type.to_pandas_dtype())) or "", dims)
     else:
         yield path, None
-
-
-def _buffers(array: Any, fields: list[str], column: Column, name: str) -> Buffers:
-    offsets: list[Array] = []
-    while True:
-        array = array.cast(pa.float64()) if pa.types.is_null(array.type) else getattr(array, "storage", array)
-        if array.null_count and not (pa.types.is_floating(array.type) or pa.types.is_struct(array.type)):
-            raise MissingValues(repr(name))
-        if pa.types.is_struct(array.type):
-            array = array.flatten()[array.type.get_field_index(fields.pop(0))]
-        elif pa.types.is_dictionary(array.type):
-            array = array.dictionary_decode()
-        elif array.type in _TEXT:
-            _, edges, data = (array := array.cast(pa.binary())).buffers()
-            edges = np.frombuffer(edges, OFFSET)[array.offset : array.offset + len(array) + 1]
-            return Buffers(np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], (*offsets, edges - edges[0]))
-        elif hasattr(array.type, "value_type"):
-            if not pa.types.is_fixed_size_list(array.type):
-                edges = _numbers(array.offsets)
-                offsets.append((edges - edges[0] if edges[0] else edges).astype(OFFSET, copy=False))
-            array = array.flatten()
-        else:
-            return Buffers(_numbers(array).astype(column.dtype, copy=False), tuple(offsets))
-
-
-def _numbers(array: Any) -> Array:
-    """`to_numpy` imports pandas, so it is left for nulls, which it makes NaN."""
-    if array.null_count or not len(array):
-        return np.asarray(array.to_numpy(zero_copy_only=False) if len(array) else ())
-    if pa.types.is_boolean(array.type):
-        bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
-        return bits[array.offset : array.offset + len(array)].view(bool)
-    return np.from_dlpack(array)
 
 
 class ParquetTable(Table):
@@ -108,7 +74,7 @@ class ParquetTable(Table):
         for batch in _regrouped(batches, step):
             paths = {name: self._columns[name][1] for name in names}
             yield {
-                name: _buffers(batch.column(top), fields, self.schema.require(name), name)
+                name: arrow_buffers(batch.column(top), fields, self.schema.require(name), name)
                 for name, (top, *fields) in paths.items()
             }
 

@@ -14,6 +14,7 @@ from contrib.storage.store import Entry
 _DATASET_NAME = re.compile(r"(?:rucio://)?([\w.-]+:[^/\s]\S*)")
 _WITH_TREE = re.compile(r"(.+\.root):([^:]+)")
 _DATA_FILE = re.compile(r".*\.(root(\.\d+)?|parquet|parq|pq)", re.IGNORECASE | re.DOTALL)
+_CSV_FILE = re.compile(r".*\.[ct]sv(\.gz)?", re.IGNORECASE | re.DOTALL)
 _SET_ASIDE = re.compile(r"/(\.|(_temporary|__MACOSX)/)")
 """Copies that Jupyter, Spark and macOS leave, whose events would count twice."""
 
@@ -89,8 +90,12 @@ def _entries(pattern: str) -> list[Entry]:
             [os.path.join(folder, name) for name in os.listdir(folder or ".")] if os.path.isdir(folder or ".") else []
         )
         raise UserError(f"{pattern} does not exist.{did_you_mean(pattern, siblings)}")
-    beneath = ((entry, "/" + os.path.relpath(entry.location, pattern)) for entry in access.list_files(pattern))
-    found = [entry for entry, name in beneath if _DATA_FILE.fullmatch(name) and not _SET_ASIDE.search(name)]
-    if not found:
-        raise UserError(f"{pattern} holds no .root or .parquet file.")
-    return found
+    beneath = []
+    for entry in access.list_files(pattern):
+        if not _SET_ASIDE.search("/" + os.path.relpath(entry.location, pattern)):
+            beneath.append(entry)
+    # A CSV file beside ROOT files is usually a note about them, and not more events.
+    for kind in (_DATA_FILE, _CSV_FILE):
+        if found := [entry for entry in beneath if kind.fullmatch(entry.location)]:
+            return found
+    raise UserError(f"{pattern} holds no .root, .parquet or .csv file.")

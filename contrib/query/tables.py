@@ -1,7 +1,8 @@
-"""Reading ROOT and Parquet files column by column, for code that works on arrays and not through a query."""
+"""Reading ROOT, Parquet and CSV files column by column, for code that works on arrays and not through a query."""
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 from contrib.errors import UserError
@@ -10,11 +11,12 @@ from contrib.query.files import Bytes, Chunk, NoTable, Table, as_user_error
 from contrib.query.schema import Column, Schema
 
 __all__ = ["Array", "Chunk", "Column", "NoTable", "Schema", "Table", "column_of", "open_table"]
+CSV_FILE = re.compile(r".*\.(csv|tsv|txt)(\.gz)?(\?.*)?", re.IGNORECASE | re.DOTALL)
 
 
 @contextlib.contextmanager
 def open_table(path_or_url: str | os.PathLike[str], tree: str | None = None, shown: str = "") -> Iterator[Table]:
-    """The named tree, or with None the only one. Parquet files hold one table, and ignore the name."""
+    """The named tree, or with None the only one. Parquet and CSV files hold one table, and ignore the name."""
     source = Bytes(os.fspath(path_or_url), shown or os.fspath(path_or_url))
     with source.stream:
         with as_user_error(source.location):
@@ -34,4 +36,8 @@ def _table(source: Bytes, tree: str | None) -> Table:
         return ParquetTable(source)
     if not magic:
         raise NoTable(f"{source.location}: the file is empty (0 bytes).")
-    raise UserError(f"{source.location}: not a ROOT or Parquet file.")
+    if CSV_FILE.fullmatch(source.location) or CSV_FILE.fullmatch(source.path):
+        from contrib.query.csv_files import CsvTable
+
+        return CsvTable(source)
+    raise UserError(f"{source.location}: not a ROOT or Parquet file, and its name does not end in .csv, .tsv or .txt.")
