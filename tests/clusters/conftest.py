@@ -6,7 +6,7 @@ import signal
 
 import psutil
 import pytest
-from support.clusters import cluster_project
+from support.clusters import HostsProject, cluster_project, hosts_project
 from support.flow import Flow
 
 WAYS = {
@@ -15,6 +15,8 @@ WAYS = {
     "ssh": ("ssh",),
     "transfer": ("htcondor", "--htcondor-transfer"),
     "login": ("slurm", "--slurm-login", "node1"),
+    "hosts": ("slurm",),
+    "hosts by ssh": ("ssh",),
 }
 
 
@@ -24,6 +26,11 @@ class ClusterFlow(Flow):
     def __init__(self, project, way):
         self.cluster, *flags = WAYS[way]
         super().__init__(project, "--cluster", self.cluster, *flags)
+
+    def release(self, gate):
+        super().release(gate)
+        if isinstance(self.project, HostsProject):  # or the node would go on seeing the file for a minute
+            self.project.forget()
 
     def usage(self):
         head, *rows = (line.split("\t") for line in self.project.greenpipe("usage").stdout.splitlines())
@@ -60,7 +67,10 @@ def on(service, tmp_path):
     with contextlib.ExitStack() as cleanup:
 
         def flow(way, folder="project"):
-            project = cleanup.enter_context(cluster_project(WAYS[way][0], service, tmp_path, folder))
+            if way.startswith("hosts"):
+                project = cleanup.enter_context(hosts_project(service, folder))
+            else:
+                project = cleanup.enter_context(cluster_project(WAYS[way][0], service, tmp_path, folder))
             if way == "login":
                 (project / "luigi.cfg").write_text(f"[ssh]\nconfig_file = {service('sshd')['SSH_TEST_CONFIG']}\n")
             cleanup.callback(lambda: [hold.unlink() for hold in project.path.glob("*.hold")])

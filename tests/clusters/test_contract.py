@@ -6,7 +6,7 @@ import pytest
 from support.project import wait_for
 
 pytestmark = pytest.mark.server
-SHARED = ["slurm", "htcondor", "ssh"]
+SHARED = ["slurm", "htcondor", "ssh", "hosts"]
 ODD = "a b'c\"d $(touch x) $$(y) `z` %j é\nline"
 
 GRAPH = """
@@ -55,7 +55,7 @@ GRAPH = """
 """
 
 
-@pytest.mark.parametrize("way", [*SHARED, "transfer", "login"])
+@pytest.mark.parametrize("way", [*SHARED, "transfer", "login", "hosts by ssh"])
 def test_a_graph_moves_to_a_cluster_unchanged(on, way):
     flow = on(way, "a pro$ject's %j é")
     project = flow.project

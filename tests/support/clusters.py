@@ -4,10 +4,47 @@ import contextlib
 import os
 import pwd
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 from support.project import Project
+from support.servers import SCRIPTS
+
+
+class HostsProject(Project):
+    """A project on the shared folder of scripts/services/hosts. Its commands run on `host`.
+
+    The test's own reads and writes go straight to the server, so to every host they come from another host.
+    """
+
+    host = "login1"
+
+    def start(self, *command, **options):
+        return super().start(SCRIPTS / "hosts", "on", self.host, *command, **options)
+
+    def hosts(self, *arguments):
+        command = [SCRIPTS / "hosts", *arguments]
+        return subprocess.run(command, env=self.env, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def forget(self):
+        """Empty every host's caches. Return how many requests each has sent to the server so far."""
+        return {host: int(count) for host, count in map(str.split, self.hosts("forget").splitlines())}
+
+
+@contextlib.contextmanager
+def hosts_project(service, folder="project"):
+    """A project on several hosts, in which `--cluster slurm` and `--cluster ssh` work."""
+    variables = service("hosts")
+    with contextlib.ExitStack() as cleanup:
+        home = Path(tempfile.mkdtemp(dir=variables["HOSTS_SHARED"]))
+        cleanup.callback(shutil.rmtree, home, ignore_errors=True)
+        project = HostsProject(home / folder)
+        cleanup.callback(project.close)
+        (home / "ssh.cfg").write_text(f"[ssh]\nhosts = node1:2 node2:2\nconfig_file = {variables['SSH_TEST_CONFIG']}\n")
+        project.env.update(variables, LUIGI_CONFIG_PATH=str(home / "ssh.cfg"))
+        project.forget()
+        yield project
 
 
 @contextlib.contextmanager

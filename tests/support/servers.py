@@ -21,7 +21,7 @@ def variables_in(file):
 def free_port(count=1):
     """The first of `count` in a row, below those that the kernel hands out."""
     used = {link.laddr.port for link in psutil.net_connections("tcp")}
-    starts = random.SystemRandom().sample(range(20000, 32000, 4), 100)
+    starts = random.SystemRandom().sample(range(20000, 32000, 8), 100)
     return next(port for port in starts if used.isdisjoint(range(port, port + count)))
 
 
@@ -33,6 +33,7 @@ class OwnServers:
         self.home.chmod(0o755)
         self.env = {"GREENPIPE_SERVICES": str(self.home), "SLURM_ACCOUNTING": "no"}
         self.env |= {f"{name}_PORT": str(free_port(3)) for name in ("MINIO", "XROOTD", "SLURM", "HTCONDOR", "SSHD")}
+        self.env["HOSTS_PORT"] = str(free_port(5))
         self.running = set()
         for name in _INSTALLED:
             (self.home / name).parent.mkdir(exist_ok=True)
