@@ -8,10 +8,16 @@ from contrib.engine.base.settings import folder, greenpipe
 from contrib.engine.run.executors import RunContext
 from contrib.engine.state import progress
 from contrib.engine.state.journal import Journal
-from contrib.engine.state.run_locks import RunLock, command_line, runs_in
+from contrib.engine.state.run_locks import OtherRun, RunLock, command_line, runs_in
 from contrib.errors import UserError
 
 _PATIENCE = 120
+
+
+def _live_runs(journal: Journal) -> list[tuple[int, OtherRun]]:
+    """Return each live run with its process id. Runs on two hosts may have the same id."""
+    holders = [(run.read()[0], run) for run in runs_in(journal.folder) if run.is_alive()]
+    return [(holder.pid, run) for holder, run in holders if holder]
 
 
 @click.command()
@@ -22,14 +28,16 @@ def cancel(processes: tuple[int, ...]) -> None:
     With process ids, as `greenpipe status` shows them, stop only those runs.
     """
     journal = Journal(folder("state"))
-    live = {holder.pid: run for run in runs_in(journal.folder) if run.is_alive() and (holder := run.read()[0])}
-    for unknown in set(processes) - live.keys():
-        raise UserError(f"No run in this folder has the process id {unknown}.")
-    chosen = {pid: live[pid] for pid in processes or live}
-    for run in chosen.values():
+    chosen = _live_runs(journal)
+    if processes:
+        unknown = set(processes) - {pid for pid, _ in chosen}
+        if unknown:
+            raise UserError(f"No run in this folder has the process id {min(unknown)}.")
+        chosen = [(pid, run) for pid, run in chosen if pid in processes]
+    for _, run in chosen:
         progress.ask_to_stop(run.folder)
     deadline = time.monotonic() + _PATIENCE
-    for pid, run in chosen.items():
+    for pid, run in chosen:
         while run.is_alive():
             if time.monotonic() > deadline:
                 raise UserError(f"Process {pid} has not stopped. Is it suspended?")

@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from contrib.engine.base.settings import greenpipe
+from contrib.engine.state import host_locks
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
 
@@ -21,13 +23,14 @@ def say(text: str) -> None:
 
 @contextlib.contextmanager
 def turn_to_make(path: str) -> Iterator[int]:
-    """Gives the lock. A program that inherits it keeps it even if this process is killed."""
+    """Give a kernel lock. A program that inherits it keeps others waiting even if this process is killed."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(f"{path}.lock", "a") as lock:
+    say_why = partial(say, f"Waiting for another process, which is making {path}.")
+    with host_locks.exclusive(path, say_why), open(f"{path}.lock", "a") as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            host_locks.flock_if_possible(lock.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say(f"Waiting for another process, which is making {path}.")
+            say_why()
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield lock.fileno()
 

@@ -101,14 +101,16 @@ SLOW = """
 """
 
 
-@pytest.mark.parametrize("way", SHARED)
-def test_the_next_run_adopts_and_collects_the_jobs_of_a_killed_driver(on, way):
+@pytest.mark.parametrize(
+    ("way", "sent"), [*((way, signal.SIGKILL) for way in SHARED), ("slurm", signal.SIGTERM), ("hosts", signal.SIGHUP)]
+)
+def test_the_next_run_adopts_and_collects_the_jobs_of_a_killed_driver(on, way, sent):
     flow = on(way)
     flow.define(SLOW)
     flow.project.write("quick.hold", "")
     running = flow.start_and_hold("slow", "Last")
     wait_for(lambda: flow.reached("quick"), 240)
-    running.process.kill()
+    running.process.send_signal(sent)
     running.wait(ok=False)
     flow.release("quick")
     wait_for(lambda: list(flow.project.path.glob("out/.greenpipe-staged-*/Quick")))

@@ -6,6 +6,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from support.project import Project
@@ -30,6 +31,13 @@ class HostsProject(Project):
     def forget(self):
         """Empty every host's caches. Return how many requests each has sent to the server so far."""
         return {host: int(count) for host, count in map(str.split, self.hosts("forget").splitlines())}
+
+    def age_leases(self):
+        """Make it as if a minute had passed since any process last renewed its locks."""
+        long_ago = time.time() - 60
+        for lease in self.path.rglob("*.held-by.*"):
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(lease, (long_ago, long_ago))
 
 
 @contextlib.contextmanager

@@ -11,13 +11,14 @@ from collections.abc import Iterator
 
 from contrib.clusters.batch.spool import FORMAT, Spool
 from contrib.engine.run.executors import RunContext
+from contrib.engine.state.host_locks import listed
 from contrib.engine.state.run_locks import OtherRun, runs_in
+
+_ENDED = ".ended"
 
 
 def spools_of(run: OtherRun) -> list[str]:
-    with contextlib.suppress(FileNotFoundError):
-        return os.listdir(os.path.join(run.folder, "jobs"))
-    return []
+    return listed(os.path.join(run.folder, "jobs"))
 
 
 def cluster_of(spool: str) -> str:
@@ -36,24 +37,34 @@ def abandoned(state: str, writes: set[str] | None = None) -> Iterator[str]:
 
 
 def open_spool(cluster: str, context: RunContext, folder: str | None) -> Spool:
+    """Become the one driver of the spool in `folder`, or of a new one if another run has just taken that."""
     spool = Spool(folder or "")
-    if not folder or not spool.own():
-        spool = Spool(os.path.join(context.lock.state, "spools", f"{cluster}.{FORMAT}.{context.run}"))
-        spool.own()
+    with context.lock.journal.locked():
+        if not folder or not spool.own():
+            spool = Spool(os.path.join(context.lock.state, "spools", f"{cluster}.{FORMAT}.{context.run}"))
+            spool.own()
     os.makedirs(os.path.join(context.lock.folder, "jobs"), exist_ok=True)
     open(os.path.join(context.lock.folder, "jobs", os.path.basename(spool.folder)), "w").close()
     return spool
 
 
+def _remove_ended(spools: str) -> None:
+    """Remove every ended spool. On NFS one can outlast its own run, while a job still has a file in it open."""
+    for name in listed(spools):
+        if name.endswith(_ENDED):
+            for _ in range(3):  # a job that is just leaving may write one more file
+                shutil.rmtree(os.path.join(spools, name), ignore_errors=True)
+
+
 def leave(spool: Spool, context: RunContext, *, remove: bool) -> None:
-    name = os.path.basename(spool.folder)
+    users = [OtherRun(context.lock.folder)]
     if remove:
         with contextlib.suppress(OSError):  # in one step, so that a job sees all of it or none
-            os.rename(spool.folder, spool.folder + ".ended")
-        shutil.rmtree(spool.folder + ".ended", ignore_errors=True)
+            os.rename(spool.folder, spool.folder + _ENDED)
+        _remove_ended(os.path.dirname(spool.folder))
+        users = runs_in(context.lock.state)
     spool.disown()
-    users = runs_in(context.lock.state) if remove else [OtherRun(context.lock.folder)]
     for run in users:
         with contextlib.suppress(OSError):
-            os.unlink(os.path.join(run.folder, "jobs", name))
+            os.unlink(os.path.join(run.folder, "jobs", os.path.basename(spool.folder)))
             os.rmdir(os.path.join(run.folder, "jobs"))

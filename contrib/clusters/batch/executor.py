@@ -205,6 +205,11 @@ class BatchExecutor:
             self._spool.remove("replies", "make-room")
 
     def close(self) -> None:
+        if self._context.lock.was_taken_over() or (self._entries and self._context.leaves_jobs()):
+            self._supply.finish_call()  # so that a submission under way reaches the ledger
+            self._spool.disown()
+            self._context.note(f"The jobs on {self._name} go on. Run again to take them over, or `greenpipe cancel`.")
+            return
         try:
             self._scan()
             for entry in self._entries.values():

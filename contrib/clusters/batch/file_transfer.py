@@ -118,7 +118,7 @@ def main(incoming: str, outgoing: str) -> None:
         parcel.extractall()
     os.unlink(incoming)
     spool, sandbox = Spool(os.path.join(home, "spool")), os.path.join(home, "tree")
-    spool.own()
+    spool.make()
     tickets = [ticket for ticket, _ in spool.tickets()]
     for ticket in tickets:
         folder = _relocate(ticket.order, sandbox)

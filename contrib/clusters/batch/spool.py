@@ -12,13 +12,13 @@ Only renames and exclusive creation are relied on, and those are atomic on NFS t
 
 import contextlib
 import enum
-import fcntl
 import os
 from collections.abc import Iterator
 
 import msgspec
 
 from contrib.clusters.plugin import JobId, Resources
+from contrib.engine.state import host_locks
 from contrib.engine.worker.messages import Order, Report, encode
 from contrib.files import write_whole
 
@@ -74,27 +74,27 @@ def _serial(name: str) -> int:
 class Spool:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._owner: int | None = None
+        self._lease: host_locks.Lease | None = None
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.folder, *parts)
 
-    def own(self) -> bool:
-        """Become the spool's one driver, making it if need be."""
+    def make(self) -> None:
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         for name in ("todo", "taken", "replies", "news", "started"):
             os.makedirs(self.path(name), exist_ok=True)
-        self._owner = os.open(self.path("owner"), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.disown()
-        return self._owner is not None
+
+    def own(self) -> bool:
+        """Become the spool's one driver, unless it has one. Call this while the journal is locked."""
+        self.make()
+        if host_locks.remove_ended_leases(self.path("owner")):
+            self._lease = host_locks.Lease(self.path("owner"))
+        return self._lease is not None
 
     def disown(self) -> None:
-        if self._owner is not None:
-            os.close(self._owner)
-            self._owner = None
+        if self._lease:
+            self._lease.end()
+            self._lease = None
 
     def post(self, ticket: Ticket) -> None:
         os.makedirs(self.path("todo", ticket.group), exist_ok=True)

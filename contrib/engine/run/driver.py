@@ -67,6 +67,8 @@ class Driver:
                 pass
         finally:
             self._display.close()
+            if self._executors.context.leaves_jobs():
+                self._attempts = {tag: turn for tag, turn in self._attempts.items() if turn.cluster == "local"}
             for tag, turn in self._attempts.items():
                 self._executors[turn.cluster].stop(tag)
             for turn in self._attempts.values():
@@ -74,6 +76,7 @@ class Driver:
         self._plan.journal.flush()
 
     def _step(self) -> bool:
+        self._executors.context.lock.require_held()
         self.stopping |= self._schedulers.stopping
         while self._advance():
             pass
@@ -97,6 +100,7 @@ class Driver:
     def _each_second(self) -> None:
         if time.monotonic() >= self._shared_at:
             self._shared_at = time.monotonic() + 1
+            self._executors.context.lock.require_held()
             progress.write(self._executors.context.lock.folder, self._display.progress())
             if progress.is_asked_to_stop(self._executors.context.lock.folder):
                 raise KeyboardInterrupt
@@ -224,6 +228,7 @@ class Driver:
     # Ending
 
     def _handle(self, report: Report) -> None:
+        self._executors.context.lock.require_held()
         turn = self._attempts.get(report.tag)
         if turn is None:
             return

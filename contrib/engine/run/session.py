@@ -24,7 +24,7 @@ from contrib.engine.run.executors import ExecutorFactory, Executors, RunContext,
 from contrib.engine.run.orders import Orders
 from contrib.engine.run.publish import Publisher
 from contrib.engine.run.run_record import record_run
-from contrib.engine.run.signals import handling_signals
+from contrib.engine.run.signals import Signals
 from contrib.engine.run.stale_marks import update_marks
 from contrib.engine.run.temporaries import Temporaries
 from contrib.engine.scheduler.client import SchedulerClient
@@ -59,6 +59,7 @@ class Session:
         self._driver: Driver | None = None
         self._logs: dict[str, str] = {}
         self._may_yield = False
+        self._signals = Signals(self._finish_gently)
         self.interrupted = False
         self.problem = ""
         """What stopped the run, if that was no task's failure."""
@@ -87,7 +88,7 @@ class Session:
     def _run_in_extensions(self, tasks: list[luigi.Task]) -> bool:
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(pinned_files.pinning({}))
-            cleanup.enter_context(handling_signals(self._finish_gently))
+            cleanup.enter_context(self._signals.handled())
             errors = [cleanup.enter_context(item.surround(tasks, self._workers)) for item in extensions.active]
             complete = self._plan_and_run(tasks, cleanup)
         self.problem = "\n".join(filter(None, errors))
@@ -96,6 +97,9 @@ class Session:
     def _finish_gently(self) -> None:
         if self._driver:
             self._driver.stopping = True
+
+    def _leaves_jobs(self) -> bool:
+        return self._signals.host_is_leaving or self._lock.was_taken_over()
 
     def _plan_and_run(self, tasks: list[luigi.Task], cleanup: contextlib.ExitStack) -> bool:
         with paused_collector():
@@ -126,7 +130,9 @@ class Session:
         cleanup.callback(self._lock.release)
         cleanup.callback(self._wind_up)
         note = self._display.note_once
-        context = RunContext(self._run, self._lock, self._settings, self._workers, note, self._may_want)
+        context = RunContext(
+            self._run, self._lock, self._settings, self._workers, note, self._may_want, self._leaves_jobs
+        )
         self._executors = cleanup.enter_context(contextlib.closing(Executors(self._factory, context)))
         self._executors["local"]  # starts the fork server now, before planning opens connections or fills memory
         self._schedulers = cleanup.enter_context(contextlib.closing(Schedulers(self._run, self._central)))

@@ -6,7 +6,6 @@ is skipped, which can only cause a rerun. Drivers append under a lock, so two ca
 
 import contextlib
 import enum
-import fcntl
 import os
 import re
 import zlib
@@ -15,6 +14,8 @@ from collections.abc import Iterator
 import msgspec
 
 from contrib.engine.base.naming import ClassName
+from contrib.engine.state.file_view import visible
+from contrib.engine.state.host_locks import exclusive
 from contrib.errors import UserError
 from contrib.files import whole_file
 
@@ -183,6 +184,8 @@ class Journal:
 
     def refresh(self) -> bool:
         """Take in what other drivers have written, and say whether there was anything."""
+        if not visible(self._path):
+            return False
         try:
             with open(self._path, "rb") as file:
                 inode = os.fstat(file.fileno()).st_ino
@@ -249,12 +252,8 @@ class Journal:
     def locked(self) -> Iterator[None]:
         if not os.path.isdir(self.folder):
             os.makedirs(self.folder, exist_ok=True)
-        descriptor = os.open(self._path + ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with exclusive(self._path):
             yield
-        finally:
-            os.close(descriptor)
 
     def flush(self) -> None:
         if not self._unwritten:

@@ -1,6 +1,6 @@
 """Each run locks the names that it will write and read, so that two runs in one folder keep off each other's files.
 
-A run has a folder under `runs/`, and holds a lock on the `claim` file in it. The lock goes when the process does.
+A run has a folder under `runs/`, with a `claim` file that lists those names. It holds a lease on that file.
 """
 
 import contextlib
@@ -16,7 +16,9 @@ from dataclasses import dataclass
 import msgspec
 
 from contrib.engine.base.masking import masked_arguments
+from contrib.engine.state import host_locks
 from contrib.engine.state.journal import Journal
+from contrib.errors import UserError
 from contrib.files import STAGING_PREFIX
 
 
@@ -47,19 +49,30 @@ def command_line() -> str:
 class OtherRun:
     folder: str
 
+    @property
+    def claim(self) -> str:
+        return os.path.join(self.folder, "claim")
+
     def is_alive(self) -> bool:
+        if any(map(host_locks.is_in_force, host_locks.leases_on(self.claim))):
+            return True
+        # Where the kernel's locks reach other hosts, they also show a run that is suspended and renews no lease.
         try:
-            with open(os.path.join(self.folder, "claim"), "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with open(self.claim, "rb") as file:
+                host_locks.flock_if_possible(file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
         except FileNotFoundError:
             pass
         return False
 
+    def is_over(self) -> bool:
+        """Say whether it is dead. If so, make sure that it stays so. Call this while the journal is locked."""
+        return not self.is_alive() and host_locks.remove_ended_leases(self.claim)
+
     def read(self) -> tuple[Holder | None, _Names]:
         holder, names = None, _Names(set(), set())
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), open(f"{self.folder}/claim", "rb") as file:
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), open(self.claim, "rb") as file:
             holder = msgspec.json.decode(file.readline(), type=Holder)
             for line in file:
                 more = msgspec.json.decode(line, type=_Names)
@@ -81,9 +94,7 @@ class OtherRun:
 
 def runs_in(state: str) -> list[OtherRun]:
     folder = os.path.join(state, "runs")
-    if not os.path.isdir(folder):
-        return []
-    return [OtherRun(os.path.join(folder, name)) for name in os.listdir(folder)]
+    return [OtherRun(os.path.join(folder, name)) for name in host_locks.listed(folder)]
 
 
 @dataclass(frozen=True)
@@ -97,44 +108,63 @@ class Conflict:
 
 class RunLock:
     def __init__(self, journal: Journal, run: str, command: str) -> None:
-        self._journal, self.state = journal, journal.folder
+        self.journal, self.state = journal, journal.folder
         self.writes: set[str] = set()
         self.folder = os.path.join(journal.folder, "runs", run)
         self._holder = Holder(run, os.getpid(), os.uname()[1], command, time.time())
         self._descriptor: int | None = None
+        self._lease: host_locks.Lease | None = None
 
     def extend(self, writes: Iterable[str], reads: Iterable[str]) -> Conflict | None:
         """Lock these names too. If another run holds any of them, lock none and return the conflict."""
         wanted = _Names(set(writes), set(reads))
-        with self._journal.locked():
-            for other in runs_in(self._journal.folder):
-                if other.folder != self.folder and other.is_alive():
+        with self.journal.locked():
+            for other in runs_in(self.state):
+                if other.folder != self.folder and not other.is_over():
                     holder, theirs = other.read()
                     shared = wanted.writes & (theirs.writes | theirs.reads) or wanted.reads & theirs.writes
                     if holder and shared:
                         return Conflict(other, holder, min(shared))
             if self._descriptor is None:
-                os.makedirs(self.folder, exist_ok=True)
-                flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-                self._descriptor = os.open(os.path.join(self.folder, "claim"), flags, 0o666)
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-                os.write(self._descriptor, msgspec.json.encode(self._holder) + b"\n")
+                self._descriptor = self._begin()
             os.write(self._descriptor, msgspec.json.encode(wanted) + b"\n")
+            os.close(os.dup(self._descriptor))  # NFS sends what was written when a descriptor is closed
         self.writes |= wanted.writes
         return None
+
+    def _begin(self) -> int:
+        claim = OtherRun(self.folder).claim
+        os.makedirs(self.folder, exist_ok=True)
+        self._lease = host_locks.Lease(claim, self.journal.locked)
+        descriptor = os.open(claim, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+        host_locks.flock_if_possible(descriptor, fcntl.LOCK_EX)
+        os.write(descriptor, msgspec.json.encode(self._holder) + b"\n")
+        return descriptor
 
     @property
     def held(self) -> bool:
         return self._descriptor is not None
 
+    def was_taken_over(self) -> bool:
+        """Say whether a run on another host has taken this one for dead, and so may be using its files and jobs."""
+        return self._lease is not None and not self._lease.holds()
+
+    def require_held(self) -> None:
+        if self.was_taken_over():
+            raise UserError(
+                f"This run has lost its lock in {os.path.relpath(self.state)}, so it stops. That happens if it is "
+                f"suspended or cut off for {host_locks.SILENCE:.0f} s while another host runs here. Run it again."
+            )
+
     def release(self) -> None:
         """Unlock everything. Remove this run's folder, and those of dead runs that left no jobs behind."""
-        if self._descriptor is None:
+        if self._descriptor is None or self._lease is None:
             return
-        with self._journal.locked():
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        with self.journal.locked():
+            host_locks.flock_if_possible(self._descriptor, fcntl.LOCK_UN)
             os.close(self._descriptor)
-            self._descriptor = None
-            for other in runs_in(self._journal.folder):
-                if not other.is_alive() and not os.path.exists(os.path.join(other.folder, "jobs")):
+            self._lease.end()
+            self._descriptor = self._lease = None
+            for other in runs_in(self.state):
+                if other.is_over() and not os.path.exists(os.path.join(other.folder, "jobs")):
                     other.sweep()

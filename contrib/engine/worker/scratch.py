@@ -1,11 +1,12 @@
 """Private folders in the node's $TMPDIR that do not outlast their attempt, however it ends."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+
+from contrib.engine.state.host_locks import Process, this_process
 
 _PREFIX = f"greenpipe-scratch-{os.getuid()}-"
 
@@ -13,21 +14,23 @@ _PREFIX = f"greenpipe-scratch-{os.getuid()}-"
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[str]:
     sweep()
-    home = tempfile.mkdtemp(prefix=_PREFIX)
+    home = tempfile.mkdtemp(prefix=f"{_PREFIX}{this_process()}.")
     try:
-        with open(os.path.join(home, "new"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            os.rename(lock.name, os.path.join(home, "lock"))
-            os.mkdir(os.path.join(home, "work"))
-            yield os.path.join(home, "work")
+        yield home
     finally:
         shutil.rmtree(home, ignore_errors=True)
 
 
+def _is_abandoned(name: str) -> bool:
+    owner, here = Process.named(name.removeprefix(_PREFIX).partition(".")[0]), this_process()
+    was_rebooted = owner.host == here.host and owner.boot != here.boot
+    return was_rebooted or owner.has_ended
+
+
 def sweep() -> None:
-    """Remove the folders of attempts that were killed."""
+    """Remove the folders of this host's attempts that were killed. Some sites give several hosts one $TMPDIR."""
     parent = tempfile.gettempdir()
-    for home in (os.path.join(parent, name) for name in os.listdir(parent) if name.startswith(_PREFIX)):
-        with contextlib.suppress(OSError), open(os.path.join(home, "lock")) as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            shutil.rmtree(home)
+    for name in os.listdir(parent):
+        with contextlib.suppress(OSError, ValueError):
+            if name.startswith(_PREFIX) and _is_abandoned(name):
+                shutil.rmtree(os.path.join(parent, name))
