@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from contrib.repos.api import JobsFailed, Store
+    from contrib.repos.splitting import Split
 
-__all__ = ["JobsFailed", "Store", "commit_of", "commits_of"]
+__all__ = ["JobsFailed", "Split", "Store", "commit_of", "commits_of"]
 
 
 def commit_of(url: str) -> str:
@@ -24,7 +25,7 @@ def commits_of(locations: Iterable[str]) -> dict[str, str]:
 
 def __getattr__(name: str) -> Any:
     # Every run imports this package, and few of them need SQLite.
-    if name not in ("JobsFailed", "Store"):
+    if name not in ("JobsFailed", "Split", "Store"):
         raise AttributeError(name)
     from contrib.repos import api
 

@@ -9,6 +9,7 @@ from contrib.errors import UserError
 MAX_DEPTH = 100
 MAX_NAME_BYTES = 255
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}").fullmatch
+_TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}").fullmatch
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]").search
 is_id = re.compile(r"[0-9a-f]{32}").fullmatch
 
@@ -26,6 +27,13 @@ def checked_name(name: str, kind: str) -> str:
     if kind == "branch" and is_id(name):
         raise UserError(f"{name} cannot name a branch: it looks like a commit's id.")
     return name
+
+
+def check_tag_name(name: str) -> None:
+    if not _TAG(name):
+        raise UserError(f"{name!r} cannot name a tag: use up to 100 letters, digits, _, - and dots, like v1.0.")
+    if is_id(name.partition(".")[0]):
+        raise UserError(f"{name} cannot name a tag: it looks like a commit's id.")
 
 
 def check_file_name(name: str, place: str) -> None:
@@ -57,7 +65,7 @@ def joined(parts: Parts) -> str:
 class Address(NamedTuple):
     repo: str
     ref: str
-    """A branch or a commit's id, perhaps with ancestry marks. Empty when not given."""
+    """A branch, a tag or a commit's id, perhaps with ancestry marks. Empty when not given."""
     path: str
     """As it was typed. Empty when not given."""
 
@@ -86,4 +94,9 @@ class Address(NamedTuple):
         return split_path(self.path)
 
     def __str__(self) -> str:
-        return self.repo + f"@{self.ref}" * bool(self.ref) + f":{self.path}" * bool(self.path)
+        text = self.repo
+        if self.ref:
+            text += f"@{self.ref}"
+        if self.path:
+            text += f":{self.path}"
+        return text

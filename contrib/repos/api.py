@@ -3,19 +3,28 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from contrib.errors import UserError
-from contrib.repos import changes, records, settings, transactions
-from contrib.repos.addresses import Address, new_id
+from contrib.repos import changes, records, settings, sharing, ticks, transactions
+from contrib.repos.addresses import Address, joined, new_id
 from contrib.repos.browsing import Browser, Path, explained, to_stderr
 from contrib.repos.database import create_store
+from contrib.repos.datums import Matches, datums_of
 from contrib.repos.propagation import changing
 from contrib.repos.spec import Spec, Trigger, encoded
+from contrib.repos.splitting import Split
 from contrib.repos.trees import EMPTY
 from contrib.repos.uploads import Source, Upload, read_source
+from contrib.text import count
 
+if TYPE_CHECKING:
+    from contrib.repos.backups import Receipt
+
+_POLL_SECONDS = 0.5
 SpecSource = Mapping[str, Any] | Path | bytes
 
 
@@ -90,7 +99,36 @@ class Store(Browser):
             raise UserError("Jobs cannot run inside a transaction.")
         self._raise(Runner(self.db, self.options, nested=False).run_all)
 
-    # Repos, branches and commits
+    def flush_commit(self, *addresses: str, repos: Sequence[str] = ()) -> list[records.Commit]:
+        """Run or wait for the jobs that derive from all of these commits. Return their output commits."""
+        from contrib.repos.runner import Runner
+
+        db = self.db
+        if db.in_transaction:
+            raise UserError("Jobs cannot run inside a transaction.")
+        sources = [self.inspect_commit(address).id for address in addresses]
+        wanted = [self.inspect_repo(repo).name for repo in repos]
+        has_waited = False
+        while True:
+            with db.reading():
+                found = [commit for commit in records.derived(db, sources) if not wanted or commit.repo in wanted]
+                unfinished = [commit.id for commit in found if not commit.finished]
+                jobs = [job for id in unfinished for job in records.jobs(db, "output_commit = ?", id)]
+            if not jobs:
+                return found
+            db.due.update(job.id for job in jobs)
+            runner = Runner(db, self.options, nested=False)
+            with explained():
+                problems = runner.run_due()
+            if runner.is_stuck:
+                raise JobsFailed("\n".join(problems))
+            if any(records.jobs(db, "id = ? AND state = 'held'", job.id) for job in jobs):
+                if not has_waited:
+                    to_stderr("Waiting for an open commit to be finished.")
+                has_waited = True
+                time.sleep(_POLL_SECONDS)
+
+    # Repos, branches, tags and commits
 
     def create_repo(self, repo: str, description: str = "") -> None:
         """Create a repo, and the store if there is none."""
@@ -121,6 +159,16 @@ class Store(Browser):
         repo, branch, _ = Address.of_commit(address)
         self._apply(changes.delete_branch, repo=repo, branch=branch, force=force)
 
+    def create_tag(self, address: str, head: str = "master", *, message: str = "") -> None:
+        """Give a commit a name that never moves: `create tag raw@v1.0 --head master`."""
+        repo, tag, _ = Address.of_commit(address)
+        self._apply(changes.create_tag, repo=repo, tag=tag, head=head.removeprefix(f"{repo}@"), description=message)
+
+    def delete_tag(self, address: str, *, force: bool = False) -> None:
+        """Delete a tag, so that its commit can be deleted. No other commit can get its name."""
+        repo, tag, _ = Address.of_commit(address)
+        self._apply(changes.delete_tag, repo=repo, tag=tag, force=force)
+
     def start_commit(self, address: str, *, parent: str = "", message: str = "") -> str:
         repo, branch, _ = Address.of_commit(address) if "@" in address else Address.parse(address)
         id = new_id()
@@ -140,15 +188,32 @@ class Store(Browser):
     # Files
 
     def put_file(
-        self, address: str, *sources: Source, recursive: bool = False, append: bool = False, message: str = ""
+        self,
+        address: str,
+        *sources: Source,
+        recursive: bool = False,
+        append: bool = False,
+        delete: bool = False,
+        split: Split | str | None = None,
+        message: str = "",
     ) -> str:
-        """Store paths, URLs, bytes or a binary stream. Gives the commit's id."""
+        """Store paths, URLs, bytes or a binary stream. Return the commit's id.
+
+        With `delete`, a folder on the branch loses the files that its source no longer has.
+        """
         if not sources:
             raise UserError(f"{address}: there is nothing to put.")
+        if delete and (append or not recursive):
+            raise UserError("--delete needs -r, and cannot be used with --append.")
+        if split and recursive:
+            raise UserError("--split takes files, and cannot be used with -r.")
         target = Address.of_file(address)
-        return self._put(
-            target, lambda upload: upload.add_all(target.path, sources, recursive=recursive), append, message
-        )
+        cutting = Split(split) if isinstance(split, str) else split
+
+        def fill(upload: Upload) -> None:
+            upload.add_all(target.path, sources, recursive=recursive, split=cutting)
+
+        return self._put(target, fill, append, message, replace_folders=delete or bool(split))
 
     def copy_file(self, source: str, address: str, *, append: bool = False) -> str:
         """Copy a file or folder between repos or commits, without copying its content."""
@@ -157,18 +222,31 @@ class Store(Browser):
             target, lambda upload: upload.add_entry(target.parts, self.inspect_file(source).entry), append, ""
         )
 
-    def _put(self, target: Address, fill: Callable[[Upload], None], append: bool, message: str) -> str:
+    def _put(
+        self, target: Address, fill: Callable[[Upload], None], append: bool, message: str, replace_folders: bool = False
+    ) -> str:
         db = self.db
         if not self.queue:  # a mistyped name should not cost a long upload
             records.repo(db, target.repo)
         with explained(), db.holding_objects():
             with Upload(db.objects, append=append) as upload:
                 fill(upload)
-                tree = upload.tree().stamp
-            if tree == EMPTY.stamp:
+                tree = upload.tree()
+            folders = upload.folders if replace_folders else {}
+            for parts, source in folders.items():
+                if db.trees.find(tree, parts) in (None, EMPTY):  # a disk that is not mounted looks like this
+                    raise UserError(f"{source} is empty, so nothing was put. To remove files, use `delete file`.")
+            if tree == EMPTY:
                 raise UserError(f"{target}: there is nothing to put: the source holds no file.")
-            arguments = {"repo": target.repo, "ref": target.ref, "tree": tree, "append": append, "description": message}
-            commit = self._record(changes.put_file, **arguments)
+            commit = self._record(
+                changes.put_file,
+                repo=target.repo,
+                ref=target.ref,
+                tree=tree.stamp,
+                append=append,
+                description=message,
+                whole=[joined(parts) for parts in folders],
+            )
         self.follow_up()
         return str(commit or "")
 
@@ -193,11 +271,11 @@ class Store(Browser):
         elif isinstance(source, bytes):
             data = source
         else:
+            name = os.fspath(source)
             with explained():
-                data = read_source(name := os.fspath(source))
-            home = (
-                os.path.dirname(os.path.abspath(name)) if os.path.isfile(name) and not name.startswith("/dev/") else "."
-            )
+                data = read_source(name)
+            if os.path.isfile(name) and not name.startswith("/dev/"):
+                home = os.path.dirname(os.path.abspath(name))
         specs = read_specs(data, name, notices)
         for notice in notices:
             to_stderr(notice)
@@ -208,6 +286,27 @@ class Store(Browser):
         with self.db.writing() if self.queue else self._step():
             for spec in specs:
                 self._record(change, pipeline=spec.pipeline.name, spec=encoded(spec), home=home, **more)
+        for spec in specs:
+            if any(spec.input.crons()):
+                command = f'greenpipe cron install "* * * * *" DataJobs --repos-store {shlex.quote(self.folder)}'
+                to_stderr(f"{spec.pipeline.name} ticks whenever pending jobs are run. To do that by itself: {command}")
+
+    def preview_datums(self, spec: SpecSource) -> list[Matches]:
+        """Return the datums that a spec would have now. Nothing is created."""
+        db = self.db
+        found = []
+        for item in self._specs(spec)[0]:
+            roots = {}
+            for leaf in item.input.leaves():
+                if leaf.repo not in [cron.repo for cron in item.input.crons()]:
+                    records.repo(db, leaf.repo)
+                head = records.head_at(db, *leaf.source)
+                if not head and leaf.trigger:  # the pipeline would make that branch
+                    head = records.head_at(db, leaf.repo, leaf.trigger.branch)
+                if head:
+                    roots[leaf.source] = records.commit(db, head).root
+            found += datums_of(item.input, db.trees, roots)
+        return found
 
     def create_pipeline(self, spec: SpecSource) -> None:
         """From a dict, or from the path, URL or bytes of one or more specs."""
@@ -232,6 +331,11 @@ class Store(Browser):
         """Start a new job on the same inputs. Datums that have succeeded are still skipped."""
         self._apply(changes.run_pipeline, pipeline=name)
 
+    def run_cron(self, name: str) -> None:
+        """Give a pipeline's cron inputs a tick now."""
+        with explained(), self._step():
+            ticks.tick_now(self.db, name)
+
     def stop_job(self, id: str) -> None:
         """Kill a job. Its branch still reads as the last good output."""
         self._apply(changes.stop_job, job=id)
@@ -241,6 +345,32 @@ class Store(Browser):
         self._apply(changes.delete_job, job=id)
 
     # Upkeep
+
+    def share(self, group: str) -> None:
+        """Let a Unix group read and write the store, and create the store if there is none."""
+        number = sharing.group_id(group)
+        self.create()
+        with explained():
+            refused = sharing.share_all(self.folder, number)
+        if refused:
+            raise UserError(
+                f"{count(len(refused), 'path')} could not be given to {group}, such as {refused[0]}. You must be in "
+                "that group, and each owner must run this command."
+            )
+
+    def backup(self, location: Path, *, verify: bool = False) -> "Receipt":
+        """Copy what is new to a folder or URL, and read it back. With `verify`, also check and mend what is there."""
+        from contrib.repos.backups import back_up
+
+        with explained():
+            return back_up(self.db, os.fspath(location), verify=verify)
+
+    def restore(self, location: Path, *, snapshot: str = "") -> list[str]:
+        """Make this store from a backup. Return what the user should know."""
+        from contrib.repos.restoring import restore
+
+        with explained():
+            return restore(os.fspath(location), self.folder, snapshot)
 
     def garbage_collect(self) -> tuple[int, int]:
         """Gives the number of objects removed, and their bytes."""

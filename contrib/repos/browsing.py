@@ -6,18 +6,21 @@ import itertools
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from contrib.errors import UserError
 from contrib.files import make_parent, whole_file
-from contrib.repos import records
+from contrib.repos import code_copies, records
 from contrib.repos.addresses import Address, Parts, joined
-from contrib.repos.database import Database, locked, pipeline_lock
+from contrib.repos.database import Database
 from contrib.repos.globs import Glob, named
+from contrib.repos.locks import pipeline_locked
 from contrib.repos.objects import Entry
-from contrib.repos.records import Branch, Commit, Job, Pipeline, Repo
+from contrib.repos.records import Branch, Commit, Job, Pipeline, Repo, Tag
 from contrib.repos.settings import store_folder
+from contrib.repos.uploads import upload_to
 
 Path = str | os.PathLike[str]
 
@@ -98,6 +101,12 @@ class Browser:
     def inspect_branch(self, address: str) -> Branch:
         return records.branch(self.db, *Address.of_commit(address)[:2])
 
+    def list_tags(self, repo: str) -> list[Tag]:
+        return records.tags(self.db, "repo = ? AND NOT deleted", self.inspect_repo(repo).name)
+
+    def inspect_tag(self, address: str) -> Tag:
+        return records.tag(self.db, *Address.of_commit(address)[:2])
+
     def list_commits(self, address: str, *, since: str = "", number: int = 0) -> list[Commit]:
         """All of a repo's commits, or the history of `repo@ref`, back to but without `since`."""
         repo, ref, _ = Address.of_commit(address) if "@" in address else Address.parse(address)
@@ -116,6 +125,29 @@ class Browser:
     def provenance(self, commit: Commit) -> list[Commit]:
         return records.provenance(self.db, commit.id)
 
+    def _code_tree(self, address: str) -> str:
+        commit = self.inspect_commit(address)
+        if commit.code_tree:
+            return commit.code_tree
+        if not commit.epoch:
+            raise UserError(f"{address} was not made by a pipeline, so it has no code.")
+        raise UserError(f"{address} has no recorded code: its job has not begun, or was run by greenpipe 0.1.0.")
+
+    def inspect_code(self, address: str) -> tuple[code_copies.About, dict[str, Entry]]:
+        """Return the spec, image and scripts that made a commit."""
+        tree = self._code_tree(address)
+        return code_copies.about(self.db, tree), code_copies.files(self.db, tree)
+
+    def get_code(self, address: str, folder: Path) -> str:
+        """Copy out the scripts and the spec that made a commit. Return the path of the spec."""
+        tree = self._code_tree(address)
+        spec = code_copies.about(self.db, tree).spec
+        with explained():
+            home = code_copies.check_out(self.db, tree, os.fspath(folder))
+            path = os.path.join(home, f"{spec['pipeline']['name']}.pipeline.json")
+            _write(path, iter([json.dumps(spec, indent=2).encode()]))
+        return path
+
     # Pipelines and jobs
 
     def list_pipelines(self) -> list[Pipeline]:
@@ -128,8 +160,10 @@ class Browser:
         """A job appears once all of its input commits are finished."""
         db = self.db
         with db.reading():
-            names = [self.inspect_pipeline(pipeline).name] if pipeline else []
-            jobs = records.jobs(db, "state != 'held'" + " AND pipeline = ?" * len(names), *names)
+            if pipeline:
+                jobs = records.jobs(db, "state != 'held' AND pipeline = ?", self.inspect_pipeline(pipeline).name)
+            else:
+                jobs = records.jobs(db, "state != 'held'")
             if output:
                 made = self.inspect_commit(output).id
                 jobs = [job for job in jobs if job.output_commit == made]
@@ -147,7 +181,7 @@ class Browser:
         if job.state == "running":
             with (
                 contextlib.suppress(OSError),
-                locked(pipeline_lock(self.folder, job.pipeline), fcntl.LOCK_SH | fcntl.LOCK_NB),
+                pipeline_locked(self.folder, job.pipeline, fcntl.LOCK_SH | fcntl.LOCK_NB),
             ):
                 now = records.job(self.db, job.id)
                 return now._replace(state="starting") if now.state == "running" else now
@@ -171,7 +205,9 @@ class Browser:
             commit = records.resolve(self.db, address.repo, address.ref)
             if not commit or commit.is_readable or not commit.epoch:
                 return commit
-            last = records.readable(self.db, commit.id) if records.is_branch(address.ref) else None
+            last = None
+            if records.is_branch(self.db, address.repo, address.ref):
+                last = records.readable(self.db, commit.id)
         place, why = f"{address.repo}@{address.ref}", records.why_unreadable(commit)
         if not last:
             raise UserError(f"{place} has no data: {why}.")
@@ -222,17 +258,20 @@ class Browser:
         return b"".join(self.stream(address))
 
     def download(self, address: str, path: Path, *, recursive: bool = False) -> None:
-        """Copy out a file, or a folder into a folder. Each file appears whole, and other files there are kept."""
+        """Copy out a file, or a folder, to a path or URL. Each file appears whole, and other files there are kept."""
         path = os.fspath(path)
+        if path.startswith("repo://"):
+            raise UserError(f"{path} is in a repo. Use `copy file`.")
         with explained():
-            if not recursive or not (top := self.inspect_file(address)).entry.is_folder:
-                inside = os.path.isdir(path) or path.endswith("/")
-                name = os.path.basename(self.inspect_file(address).path) if inside else ""
-                _write(os.path.join(path, name) if inside else path, self.stream(address))
+            if recursive and self.inspect_file(address).entry.is_folder:
+                for parts, entry in self.db.trees.files(self.inspect_file(address).entry):
+                    _write(os.path.join(path, *parts), self.db.objects.blocks(entry))
+                if "://" not in path:
+                    os.makedirs(path, exist_ok=True)
                 return
-            os.makedirs(path, exist_ok=True)
-            for parts, entry in self.db.trees.files(top.entry):
-                _write(os.path.join(path, *parts), self.db.objects.blocks(entry))
+            if os.path.isdir(path) or path.endswith("/"):
+                path = os.path.join(path, os.path.basename(self.inspect_file(address).path))
+            _write(path, self.stream(address))
 
     def diff(self, new: str, old: str = "", *, shallow: bool = False) -> list[tuple[File | None, File | None]]:
         """(old, new) for each file that differs. The default for `old` is the same path in the parent commit."""
@@ -254,6 +293,12 @@ class Browser:
 
 
 def _write(path: str, blocks: Iterator[bytes]) -> None:
+    if "://" in path:
+        with tempfile.NamedTemporaryFile() as copy:
+            copy.writelines(blocks)
+            copy.flush()
+            upload_to(copy.name, path)
+        return
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
         with open(path, "wb") as stream:
             stream.writelines(blocks)

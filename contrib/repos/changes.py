@@ -1,16 +1,16 @@
 """Every change that a user can ask for. The arguments are plain values, so that a transaction can keep them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from contrib.errors import UserError
-from contrib.repos import records
-from contrib.repos.addresses import checked_name, joined, new_id, split_path
+from contrib.repos import records, splitting
+from contrib.repos.addresses import check_tag_name, checked_name, joined, new_id, split_path
 from contrib.repos.database import Database
 from contrib.repos.globs import named
 from contrib.repos.objects import Entry
-from contrib.repos.propagation import add_commit, end_job, head_of, movers, set_head
+from contrib.repos.propagation import add_commit, author, end_job, head_of, movers, set_head
 from contrib.repos.records import UNFINISHED, Commit
 from contrib.repos.spec import Spec, Trigger, decode_spec, decode_trigger, encoded
 
@@ -43,6 +43,7 @@ def update_repo(db: Database, repo: str, description: str) -> None:
 def delete_repo(db: Database, repo: str, force: bool) -> None:
     if records.pipelines(db, "name = ?", records.repo(db, repo).name):
         raise UserError(f"{repo} is a pipeline's output. Use `delete pipeline {repo}`.")
+    _check_untagged(records.tags(db, "repo = ? AND NOT deleted", repo))
     _let_go(db, repo, None, force)
     db.rows("DELETE FROM repos WHERE name = ?", repo)
 
@@ -63,8 +64,13 @@ def check_not_output(db: Database, repo: str, branch: str) -> None:
 
 
 def _ensure_branch(db: Database, repo: str, branch: str) -> None:
-    names = records.repo(db, repo).name, checked_name(branch, "branch")
-    db.rows("INSERT OR IGNORE INTO branches (repo, name) VALUES (?, ?)", *names)
+    records.repo(db, repo)
+    for tag in records.tags(db, "repo = ?", repo):
+        if tag.name == branch:
+            raise UserError(f"{repo}@{branch} is the name of a tag, which never moves. Give the branch another name.")
+        if _hides(tag.name, branch):
+            raise UserError(f"{repo} has the tag {tag.name}, which would read as a commit of a branch {branch}.")
+    db.rows("INSERT OR IGNORE INTO branches (repo, name) VALUES (?, ?)", repo, checked_name(branch, "branch"))
 
 
 def _set_trigger(db: Database, repo: str, branch: str, trigger: Trigger) -> None:
@@ -99,6 +105,47 @@ def delete_branch(db: Database, repo: str, branch: str, force: bool) -> None:
     db.rows("DELETE FROM branches WHERE repo = ? AND name = ?", repo, branch)
 
 
+# Tags
+
+
+def _hides(tag: str, branch: str) -> bool:
+    """Say whether a tag's name also means something on a branch, as v1.2 means the second commit of v1."""
+    stem, _, number = tag.partition(".")
+    return tag == branch or (stem == branch and number.isdecimal() and not number.startswith("0"))
+
+
+def _check_untagged(tags: list[records.Tag]) -> None:
+    if tags:
+        name = f"{tags[0].repo}@{tags[0].name}"
+        raise UserError(f"That would delete the commit of the tag {name}. Use `delete tag {name} --force` first.")
+
+
+@_change
+def create_tag(db: Database, repo: str, tag: str, head: str, description: str) -> None:
+    check_tag_name(tag)
+    commit = records.existing(db, repo, head)
+    if not commit.is_readable:
+        raise UserError(f"{repo}@{head} cannot be tagged: {records.why_unreadable(commit)}.")
+    for branch in records.branches(db, "repo = ?", repo):
+        if _hides(tag, branch.name):
+            raise UserError(f"{repo}@{tag} already names a commit of the branch {branch.name}. Choose another name.")
+    for earlier in records.tags(db, "repo = ? AND name = ?", repo, tag):
+        if earlier.target != commit.id:
+            raise UserError(f"The tag {repo}@{tag} was given to {earlier.target}, and a tag never moves.")
+        if not earlier.deleted:
+            return
+    row = records.Tag(repo, tag, commit.id, author(), time.time(), description, deleted=False)
+    db.rows("INSERT OR REPLACE INTO tags VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+
+
+@_change
+def delete_tag(db: Database, repo: str, tag: str, force: bool) -> None:
+    records.tag(db, repo, tag)
+    if not force:
+        raise UserError(f"Others may cite {repo}@{tag}, and its name can never be used again. Pass --force.")
+    db.rows("UPDATE tags SET deleted = 1 WHERE repo = ? AND name = ?", repo, tag)
+
+
 # Commits and files
 
 
@@ -106,12 +153,13 @@ def delete_branch(db: Database, repo: str, branch: str, force: bool) -> None:
 def start_commit(db: Database, repo: str, branch: str, id: str, parent: str, description: str) -> None:
     records.repo(db, repo)
     if branch:
-        check_not_output(db, repo, checked_name(branch, "branch"))
+        _ensure_branch(db, repo, branch)
+        check_not_output(db, repo, branch)
     before = records.existing(db, repo, parent).id if parent else head_of(db, repo, branch)
-    if before and not (last := records.commit(db, before)).finished:
-        raise UserError(
-            f"{repo}@{parent or branch} is at {before}, and {records.why_unreadable(last)}. Finish it first."
-        )
+    last = records.commit(db, before) if before else None
+    if last and not last.finished:
+        why = records.why_unreadable(last)
+        raise UserError(f"{repo}@{parent or branch} is at {before}, and {why}. Finish it first.")
     tree = records.root_of(records.readable(db, before)).stamp
     add_commit(db, Commit(id, repo, branch, before, tree, time.time(), None, description, None, ""))
 
@@ -140,6 +188,7 @@ def delete_commit(db: Database, repo: str, ref: str) -> None:
     derived = """WITH RECURSIVE derived(id) AS (SELECT ? UNION SELECT output FROM provenance JOIN derived ON input = id)
         SELECT id FROM derived"""
     for id in db.column(derived, commit.id):
+        _check_untagged(records.tags(db, "target = ? AND NOT deleted", id))
         parent = records.commit(db, id).parent
         db.rows("UPDATE branches SET head = ? WHERE head = ?", parent, id)
         db.rows("UPDATE commits SET parent = ? WHERE parent = ?", parent, id)
@@ -149,22 +198,36 @@ def delete_commit(db: Database, repo: str, ref: str) -> None:
 def edit_files(db: Database, repo: str, ref: str, description: str, edit: Callable[[Entry], Entry]) -> str:
     """Change the open commit, or else make one finished commit. Gives its id."""
     check_not_output(db, repo, ref)
+    if records.untagged(db, repo, ref) != ref:
+        raise UserError(f"{repo}@{ref} is a tag, whose files never change. Write to a branch.")
     head = head_of(db, repo, ref)
-    if whole := records.is_branch(ref) and (not head or records.commit(db, head).finished is not None):
+    is_open = head is not None and records.commit(db, head).finished is None
+    finished = None
+    if records.is_branch(db, repo, ref) and not is_open:
         start_commit(db, repo, ref, new_id(), "", description)
+        finished = time.time()
     commit = _open_commit(db, repo, ref)
     statement = "UPDATE commits SET tree = ?, finished = ?, description = ? WHERE id = ?"
-    db.rows(
-        statement, edit(commit.root).stamp, time.time() if whole else None, description or commit.description, commit.id
-    )
+    db.rows(statement, edit(commit.root).stamp, finished, description or commit.description, commit.id)
     return commit.id
 
 
 @_change
-def put_file(db: Database, repo: str, ref: str, tree: str, append: bool, description: str) -> str:
-    return edit_files(
-        db, repo, ref, description, lambda root: db.trees.overlaid(root, Entry.from_stamp(tree), append=append)
-    )
+def put_file(
+    db: Database, repo: str, ref: str, tree: str, append: bool, description: str, whole: Sequence[str] = ()
+) -> str:
+    """Each folder in `whole` replaces what lay at its path. With `append` they hold a split file's further pieces."""
+
+    def laid_over(root: Entry) -> Entry:
+        new = Entry.from_stamp(tree)
+        for parts in map(split_path, whole):
+            if append:
+                new = splitting.numbered_after(db.trees, root, new, parts)
+            else:
+                root = db.trees.replaced(root, parts, None)
+        return db.trees.overlaid(root, new, append=append)
+
+    return edit_files(db, repo, ref, description, laid_over)
 
 
 @_change
@@ -202,6 +265,10 @@ def _connect(db: Database, spec: Spec) -> None:
         raise UserError(
             f"{output.repo}@{output.name} has commits or a trigger of its own, so no pipeline can write it."
         )
+    for cron in spec.input.crons():
+        if not records.repos(db, "name = ?", cron.repo):
+            create_repo(db, cron.repo, f"Cron tick repo for pipeline {spec.pipeline.name}.")
+        check_not_output(db, cron.repo, "master")
     for leaf in spec.input.leaves():
         _ensure_branch(db, *leaf.source)
         if leaf.trigger and leaf.trigger != records.branch(db, *leaf.source).trigger:
@@ -242,12 +309,25 @@ def update_pipeline(db: Database, pipeline: str, spec: str, home: str, reprocess
 
 @_change
 def delete_pipeline(db: Database, pipeline: str, keep_repo: bool, force: bool) -> None:
-    _kill_jobs(db, records.pipeline(db, pipeline).name, "the pipeline was deleted")
+    spec = records.pipeline(db, pipeline).spec
+    _kill_jobs(db, pipeline, "the pipeline was deleted")
     if not keep_repo and not force and _has_own_commits(db, pipeline):
         raise UserError(f"The repo {pipeline} also holds commits that no job made. Pass --keep-repo or --force.")
     db.rows("DELETE FROM pipelines WHERE name = ?", pipeline)
     if not keep_repo:
         delete_repo(db, pipeline, force)
+        for cron in spec.input.crons():
+            if _is_unused_tick_repo(db, cron.repo):
+                delete_repo(db, cron.repo, force=False)
+
+
+def _is_unused_tick_repo(db: Database, repo: str) -> bool:
+    """Say whether a repo holds only cron ticks, which no pipeline reads."""
+    if any(source[0] == repo for other in records.pipelines(db) for source in other.spec.sources):
+        return False
+    is_tagged = records.tags(db, "repo = ? AND NOT deleted", repo)
+    holds_more = records.commits(db, "repo = ? AND description != ?", repo, records.TICK)
+    return bool(records.repos(db, "name = ?", repo)) and not is_tagged and not holds_more
 
 
 @_change

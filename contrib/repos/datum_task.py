@@ -18,7 +18,7 @@ from contrib.engine.task import Task
 from contrib.engine.worker import attempt
 from contrib.engine.worker.shell import CommandFailed
 from contrib.errors import UserError
-from contrib.repos import parcels, sandbox
+from contrib.repos import parcels, sandbox, secret_files
 from contrib.repos.addresses import Parts, joined
 from contrib.repos.database import Database
 from contrib.repos.datums import Matches
@@ -99,24 +99,25 @@ class Datum(Task):
             self.on_made(self)
 
     def run(self) -> None:
-        root = self._perform(self.spec.transform.cmd, self.spec.transform.stdin)
+        root, placeholders = self._perform(self.spec.transform.cmd, self.spec.transform.stdin)
         sandbox.keep_links_inside(root)
         try:
-            parcels.pack(f"{root}/out", self.output().path, self.assignment.folder, self.assignment.store)
+            parcels.pack(f"{root}/out", self.output().path, self.assignment.folder, self.assignment.store, placeholders)
         except UserError as error:
             raise UserError(str(error).replace(root, sandbox.PFS)) from None
 
-    def _perform(self, command: list[str], lines: list[str]) -> str:
-        """Gives the folder that stood for /pfs."""
+    def _perform(self, command: list[str], lines: list[str]) -> tuple[str, dict[str, Entry]]:
+        """Return the folder that stood for /pfs, and the stored file that each empty input stood for."""
         assignment, root = self.assignment, f"{self.scratch()}/pfs"
         if attempt.current:  # its scripts are in its id, and the sandbox's arguments are no scripts
             attempt.current.witness.counts_commands = False
         self._check_wanted()
         os.makedirs(f"{root}/out")
-        _copy_inputs(assignment.store, self.matches, root)
+        placeholders = _copy_inputs(assignment.store, self.matches, root)
+        secrets = secret_files.mounts(self.spec.transform.secrets)
         with (
             open(f"{root}-stdin", "w+b") as stdin,
-            sandbox.starting(assignment.code, root, assignment.store, self._variables) as start,
+            sandbox.starting(assignment.code, root, assignment.store, self._variables, secrets) as start,
         ):
             stdin.write("".join(line.removesuffix("\n") + "\n" for line in lines).encode())
             stdin.seek(0)
@@ -129,7 +130,7 @@ class Datum(Task):
         self._check_wanted()
         if code and code not in self.spec.transform.accept_return_code:
             raise CommandFailed(code, " ".join(command))
-        return root
+        return root, placeholders
 
     def _check_wanted(self) -> None:
         if why := self.assignment.interruption():
@@ -160,6 +161,7 @@ class Datum(Task):
             variables[f"{match.name}_COMMIT"] = assignment.commits[match.repo, match.branch]
             keys = {"JOIN_ON": match.join_on, "GROUP_BY": match.group_by}
             variables |= {f"PACH_DATUM_{match.name}_{kind}": key for kind, key in keys.items() if key}
+        variables |= secret_files.variables(self.spec.transform.secrets)
         return {**variables, "PFS_ROOT": root, "PFS_OUT": f"{root}/out", **self.spec.transform.env}
 
 
@@ -173,7 +175,10 @@ class DatumRecovery(Datum):
         open(self.output().path, "w").close()
 
 
-def _copy_inputs(store: str, matches: Matches, root: str) -> None:
+def _copy_inputs(store: str, matches: Matches, root: str) -> dict[str, Entry]:
+    """Return the real path of each file that was left empty, with the content that a link to it must give."""
+    placeholders = {}
+    real_root = os.path.realpath(root)
     copied: set[tuple[str, str, Parts]] = set()
     with contextlib.closing(Database(store)) as db:
         for match in matches:
@@ -187,9 +192,13 @@ def _copy_inputs(store: str, matches: Matches, root: str) -> None:
                     _copy(db, None if match.empty else entry, root + joined(parts))
                 except FileExistsError:
                     raise UserError(f"two of its inputs would both be {sandbox.PFS}{joined(parts)}.") from None
+                if match.empty:
+                    placeholders[real_root + joined(parts)] = entry
+    return placeholders
 
 
 def _copy(db: Database, entry: Entry | None, path: str) -> None:
     """A copy, never a link: nothing done to it can reach the store."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o444)) as file:
-        file.writelines(db.objects.blocks(entry) if entry else ())
+        if entry:
+            file.writelines(db.objects.blocks(entry))

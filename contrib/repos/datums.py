@@ -41,16 +41,18 @@ def label(datum: Matches) -> str:
 
 def datums_of(source: Input, trees: Trees, roots: Mapping[tuple[str, str], Entry]) -> list[Matches]:
     """`roots` gives the tree of each (repo, branch) that has a head."""
-    if source.pfs:
-        found = _matched(source.pfs, trees, roots.get(source.pfs.source, EMPTY))
+    if source.leaf:
+        found = _matched(source.leaf, trees, roots.get(source.leaf.source, EMPTY))
     else:
         members = [datums_of(member, trees, roots) for member in source.members]
         if source.cross:
             found = _crossed([members])
         elif source.join:
             found = _joined(members, [any(leaf.outer_join for leaf in member.leaves()) for member in source.join])
+        elif source.union:
+            found = list(dict.fromkeys(itertools.chain(*members)))
         else:
-            found = list(dict.fromkeys(itertools.chain(*members))) if source.union else _grouped(members)
+            found = _grouped(members)
     _check_count(len(found))
     return found
 

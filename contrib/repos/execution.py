@@ -1,7 +1,6 @@
 """One job, from cutting its datums to its output commit."""
 
 import contextlib
-import functools
 import json
 import math
 import os
@@ -16,7 +15,7 @@ from contrib.digests import digest
 from contrib.engine.base.naming import log_name
 from contrib.engine.base.settings import folder
 from contrib.errors import UserError
-from contrib.repos import parcels, records
+from contrib.repos import parcels, records, secret_files, sharing, transforms
 from contrib.repos.addresses import joined
 from contrib.repos.database import Database
 from contrib.repos.datum_task import Assignment, Datum, DatumRecovery
@@ -24,8 +23,7 @@ from contrib.repos.datums import Matches, datums_of, label
 from contrib.repos.objects import Entry
 from contrib.repos.propagation import changing, end_job, running_marker, work_folder
 from contrib.repos.records import Job
-from contrib.repos.spec import encoded, seconds
-from contrib.repos.transforms import code_of
+from contrib.repos.spec import decode_spec, encoded, seconds
 from contrib.repos.trees import EMPTY
 from contrib.text import count
 
@@ -60,10 +58,15 @@ class Execution:
                 return False
             pipeline, commits = records.pipeline(db, job.pipeline), records.inputs_of(db, job.output_commit)
             roots = {source: records.commit(db, id).root for source, id in commits.items()}
-        spec, code = pipeline.spec, code_of(pipeline, db.folder, setup)
+        spec = pipeline.spec
+        sources = transforms.sources_of(pipeline, db.folder)
+        code = transforms.code_of(pipeline, sources, setup)
+        secret_files.variables(spec.transform.secrets)  # without them the job stays pending, and does not fail
         deadline = time.time() + (seconds(spec.job_timeout) or math.inf)
         self.assignment = Assignment(db.folder, job.id, job.output_commit, encoded(spec), code, commits, deadline)
-        salt = pipeline.salt + code.digest + (job.id if spec.reprocess_spec == "every_job" else "")
+        salt = pipeline.salt + code.digest
+        if spec.reprocess_spec == "every_job":
+            salt += job.id
         try:
             self._datums = {_identity(salt, datum): datum for datum in datums_of(spec.input, db.trees, roots)}
         except UserError as error:
@@ -72,7 +75,9 @@ class Execution:
         with changing(db):
             if not records.jobs(db, _IS_READY, job.id):
                 return False
-            known = self._take_stock(code.digest)
+            copy = transforms.store_copy(db, pipeline, sources, code)
+            db.rows("UPDATE commits SET code = ?, code_tree = ? WHERE id = ?", code.digest, copy, job.output_commit)
+            known = self._take_stock()
         self._waiting = {id: self._task(Datum, id) for id in self._datums if id not in known}
         self.collect()
         self.tasks = list(self._waiting.values())
@@ -85,7 +90,7 @@ class Execution:
         query = "SELECT datum, tree FROM json_each(?) CROSS JOIN results ON pipeline = ? AND datum = value"
         return dict(self._db.rows(query, json.dumps(list(self._datums)), self.job.pipeline))
 
-    def _take_stock(self, code: str) -> set[str]:
+    def _take_stock(self) -> set[str]:
         """Mark the job as running, and give the datums that have results."""
         db, job = self._db, self.job
         known = set(self._results())
@@ -97,9 +102,9 @@ class Execution:
             started = coalesce(started, ?), skipped = ?, total = ? WHERE id = ?"""
         db.rows(statement, time.time(), skipped, len(self._datums), job.id)
         db.rows(_TALLY, job.id, 0, 0)
-        db.rows("UPDATE commits SET code = ? WHERE id = ?", code, job.output_commit)
-        os.makedirs(self.assignment.folder, exist_ok=True)
-        open(running_marker(db.folder, job.id), "w").close()
+        sharing.make_folder(self.assignment.folder, db.folder)
+        with contextlib.suppress(FileExistsError):
+            open(running_marker(db.folder, job.id), "x").close()
         return known
 
     def _task(self, kind: type[Datum], id: str) -> Datum:
@@ -150,8 +155,11 @@ class Execution:
         objects, parts = self._db.objects, []
         for path in paths:
             with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-                parts += [objects.add(file.read)] if os.fstat(file.fileno()).st_size else []
-        return functools.reduce(objects.concatenate, parts).stamp if parts else ""
+                if os.fstat(file.fileno()).st_size:
+                    parts.append(objects.add(file.read))
+        if len(parts) > 1:
+            return objects.concatenate(*parts).stamp
+        return parts[0].stamp if parts else ""
 
     def collect(self) -> None:
         """Store all that has been made, also by an earlier command that was killed."""
@@ -184,7 +192,7 @@ class Execution:
                     self._record(list(recovered.values()), "recovered")
                     self._record(failed, "failed")
         if failed:
-            others = f" (and {count(len(failed) - 1, 'other')})" * (len(failed) > 1)
+            others = f" (and {count(len(failed) - 1, 'other')})" if len(failed) > 1 else ""
             self._end("failure", f"the datum {failed[0].files}{others} failed: {failures[repr(failed[0])].rstrip('.')}")
             return
         with db.holding_objects():
@@ -192,8 +200,9 @@ class Execution:
             wanted = [id for id in self._datums if id not in recovered]
             if not all(id in results for id in wanted):  # the job has been stopped, and they were dropped
                 return
+            outputs = [(label(self._datums[id]), Entry.from_stamp(results[id])) for id in wanted]
             try:
-                tree = db.trees.merged([(label(self._datums[id]), Entry.from_stamp(results[id])) for id in wanted])
+                tree = db.trees.merged(outputs, join_files=decode_spec(self.assignment.spec).merge_outputs)
             except UserError as error:
                 self._end("failure", str(error).rstrip("."))
             else:

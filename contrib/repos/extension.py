@@ -10,11 +10,12 @@ from luigi.task import flatten
 
 from contrib.engine.base.extensions import Extension
 from contrib.engine.base.settings import greenpipe
+from contrib.errors import UserError
 from contrib.repos.settings import PIN, has_store, store_folder
 
 
 def _run_jobs(store: str, workers: int) -> str:
-    from contrib.repos import records
+    from contrib.repos import records, ticks
     from contrib.repos.database import Database
     from contrib.repos.runner import Runner
 
@@ -22,11 +23,25 @@ def _run_jobs(store: str, workers: int) -> str:
         runner = Runner(db, {"workers": workers}, nested=True)
         if greenpipe().dry_run:
             pending = [(job.pipeline, "it is pending") for job in records.jobs(db, records.UNFINISHED)]
+            for item in records.pipelines(db, "NOT stopped"):
+                if any(any(ticks.due(db, item, cron)) for cron in item.spec.input.crons()):
+                    pending.insert(0, (item.name, "a tick of its cron input is due"))
             for pipeline, why in [*pending[::-1], *runner.outdated()]:
                 print(f"A job of {pipeline} would run first: {why}.")
         else:
             runner.run_all()
         return "\n".join(runner.problems)
+
+
+class DataJobs(luigi.WrapperTask):
+    """What `greenpipe data run` does, as a task that `greenpipe cron install` can schedule."""
+
+    runs_data_jobs = True
+
+    def requires(self) -> list[luigi.Task]:
+        if not has_store(store_folder()):
+            raise UserError(f"There is no store in {store_folder()}. Set [repos] store.")
+        return []
 
 
 class Repos(Extension):

@@ -14,6 +14,7 @@ import msgspec
 from blake3 import blake3
 
 from contrib.errors import UserError
+from contrib.repos import sharing
 
 SMALL = 256 << 10
 """The largest object that is kept in the database."""
@@ -108,8 +109,9 @@ def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
 def _write(descriptor: int, block: memoryview) -> None:
     """What has to be synced anyway reaches the disk twice as fast if it bypasses the page cache."""
     while block:
+        flags = os.O_DIRECT if len(block) == _DIRECT_BLOCK else 0
         with contextlib.suppress(OSError):  # not every file system can
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT * (len(block) == _DIRECT_BLOCK))
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
         block = block[os.write(descriptor, block) :]
 
 
@@ -170,6 +172,7 @@ class Objects:
                         _write(file.fileno(), block)
                     hasher.update(block)
                     size += len(block)
+                sharing.share(file.fileno(), self.store)
                 os.fsync(file.fileno())
             self.adopt(draft, hasher.digest())
         finally:
@@ -180,12 +183,13 @@ class Objects:
     def adopt(self, file: str, digest: bytes) -> None:
         """Move in a large file that is already synced."""
         folder = os.path.dirname(self.path(digest))
-        os.makedirs(folder, exist_ok=True)
+        if folder not in self._unsynced:
+            sharing.make_folder(folder, self.store)
         os.replace(file, self.path(digest))
         self._unsynced.update((folder, os.path.dirname(folder)))
 
-    def concatenate(self, first: Entry, second: Entry) -> Entry:
-        blocks = (block for entry in (first, second) for block in self.blocks(entry) if block)
+    def concatenate(self, *entries: Entry) -> Entry:
+        blocks = (block for entry in entries for block in self.blocks(entry) if block)
         return self.add(lambda _: next(blocks, b""))
 
 

@@ -7,12 +7,13 @@ of its tree and large files. The large files lie beside it under their digests, 
 import json
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 from blake3 import blake3
 
 from contrib.errors import UserError
+from contrib.repos import sharing
 from contrib.repos.database import Database
 from contrib.repos.objects import Entry, Objects
 from contrib.repos.uploads import Upload
@@ -38,12 +39,13 @@ class _Packer(Objects):
         return digest
 
 
-def pack(source: str, parcel: str, folder: str, store: str) -> Entry:
+def pack(source: str, parcel: str, folder: str, store: str, placeholders: Mapping[str, Entry] = {}) -> Entry:
     """Write a local file or folder as a parcel, whose large files go in `folder`."""
     with open(parcel, "wb") as file:
+        sharing.share(file.fileno(), store)
         file.write(_HEADER)
         packer = _Packer(store, folder, file)
-        with Upload(packer) as upload:
+        with Upload(packer, placeholders=placeholders) as upload:
             entry = upload.only(source)
         listed = json.dumps([entry.stamp, sorted(packer.large)]).encode()
         file.writelines((_RECORD.pack(_END, len(listed)), listed))

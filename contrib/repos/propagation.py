@@ -1,6 +1,7 @@
 """What follows from a change, in the same atomic step: branch triggers, output commits and jobs."""
 
 import contextlib
+import getpass
 import graphlib
 import itertools
 import os
@@ -40,7 +41,8 @@ def running_marker(store: str, job: str) -> str:
 def _signal_stopped_jobs(db: Database) -> None:
     for job in filter(is_id, os.listdir(work_folder(db.folder, ""))):
         if not records.jobs(db, f"id = ? AND {records.UNFINISHED}", job):
-            with contextlib.suppress(FileNotFoundError):
+            # The change is already made. A job that does not hear of it has its results dropped.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
                 os.unlink(running_marker(db.folder, job))
 
 
@@ -83,7 +85,15 @@ def set_head(db: Database, repo: str, branch: str, head: str | None) -> None:
     db.rows(statement, repo, branch, head)
 
 
+def author() -> str:
+    try:
+        return os.environ.get("GREENPIPE_AUTHOR") or getpass.getuser()
+    except (KeyError, OSError):  # in a container, a user may have no name
+        return str(os.getuid())
+
+
 def add_commit(db: Database, commit: Commit) -> None:
+    commit = commit._replace(author=author())
     db.rows(f"INSERT INTO commits ({', '.join(Commit._fields)}) VALUES ({', '.join('?' * len(commit))})", *commit)
     if commit.branch:
         set_head(db, commit.repo, commit.branch, commit.id)
@@ -103,16 +113,18 @@ def _test_trigger(db: Database, branch: Branch) -> None:
         newer = [commit for commit in newer if commit.id not in held]
     growth = watched.root.size - records.root_of(records.readable(db, branch.head)).size
     amounts = [(growth, trigger.bytes), (sum(commit.is_readable for commit in newer), trigger.commits)]
-    if newer and (all if trigger.all else any)(amount >= needed for amount, needed in amounts if needed):
+    reached = [amount >= needed for amount, needed in amounts if needed]
+    is_due = all(reached) if trigger.all else any(reached)
+    if newer and is_due:
         set_head(db, branch.repo, branch.name, watched.id)
 
 
 def _follow_inputs(db: Database, pipeline: Pipeline) -> None:
     heads = {source: head for source in pipeline.spec.sources if (head := head_of(db, *source))}
     last = head_of(db, *pipeline.spec.output)
-    if not heads or (
-        last and records.commit(db, last).epoch == pipeline.epoch and records.inputs_of(db, last) == heads
-    ):
+    if not heads:
+        return
+    if last and records.commit(db, last).epoch == pipeline.epoch and records.inputs_of(db, last) == heads:
         return
     output, job = new_id(), new_id()
     add_commit(db, Commit(output, *pipeline.spec.output, last, EMPTY.stamp, time.time(), None, "", pipeline.epoch, ""))
@@ -148,5 +160,7 @@ def _note_readable_heads(db: Database) -> None:
         WHERE log.repo = branches.repo AND branch = name ORDER BY serial DESC LIMIT 1) AS noted FROM branches)
         WHERE head IS NOT noted"""
     for repo, branch, head, noted in db.rows(query):
-        if (now := (found := records.readable(db, head)) and found.id) != noted:
+        found = records.readable(db, head)
+        now = found.id if found else None
+        if now != noted:
             db.rows("INSERT INTO readable_heads (repo, branch, head) VALUES (?, ?, ?)", repo, branch, now)

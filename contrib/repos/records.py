@@ -17,6 +17,8 @@ NOW = 1 << 62
 UNFINISHED = "state IN ('held', 'starting', 'running')"
 """A job is held, and not listed, until all its input commits are finished."""
 STOPPED = "it was stopped"
+TICK = "A cron tick"
+"""The description of each commit that a cron input makes."""
 
 
 class Repo(NamedTuple):
@@ -41,6 +43,10 @@ class Commit(NamedTuple):
     """Why its job gave it no data."""
     code: str | None = None
     """A digest of the transform, scripts and image that its job ran."""
+    author: str = ""
+    """Who made it, or made the change that started its job. Release 0.1.0 recorded nobody."""
+    code_tree: str | None = None
+    """The copy of the spec and scripts that its job ran."""
 
     @property
     def root(self) -> Entry:
@@ -58,6 +64,18 @@ class Branch(NamedTuple):
     trigger: Trigger | None
     tested: str | None
     """The last commit that its trigger was tested on."""
+
+
+class Tag(NamedTuple):
+    repo: str
+    name: str
+    target: str
+    """The id of its commit."""
+    author: str
+    created: float
+    description: str
+    deleted: bool
+    """A deleted tag is remembered, so that its name never means another commit."""
 
 
 class Pipeline(NamedTuple):
@@ -114,6 +132,18 @@ def commits(db: Database, where: str = "1", *values: Any) -> list[Commit]:
 def branches(db: Database, where: str = "1", *values: Any) -> list[Branch]:
     rows = _select(db, "branches", Branch._fields, where, values)
     return [Branch(repo, name, head, text and decode_trigger(text), tested) for repo, name, head, text, tested in rows]
+
+
+def tags(db: Database, where: str = "1", *values: Any) -> list[Tag]:
+    return [Tag(*row) for row in _select(db, "tags", Tag._fields, where, values)]
+
+
+def tag(db: Database, repo_name: str, name: str) -> Tag:
+    def known() -> list[str]:
+        return [other.name for other in tags(db, "repo = ? AND NOT deleted", repo(db, repo_name).name)]
+
+    found = tags(db, "repo = ? AND name = ? AND NOT deleted", repo_name, name)
+    return _the(found, f"{repo_name} has no tag {name!r}", name, known)
 
 
 def pipelines(db: Database, where: str = "1", *values: Any) -> list[Pipeline]:
@@ -182,14 +212,28 @@ def root_of(found: Commit | None) -> Entry:
     return found.root if found else EMPTY
 
 
+def untagged(db: Database, repo_name: str, ref: str) -> str:
+    """If a ref starts with a tag, put the id of the tag's commit in its place."""
+    name = re.split(r"[\^~]", ref)[0]
+    for found in tags(db, "repo = ? AND name = ?", repo_name, name):
+        if found.deleted:
+            raise UserError(f"The tag {repo_name}@{name} was deleted. It named the commit {found.target}.")
+        return found.target + ref.removeprefix(name)
+    if "." in name and not _REF(name):
+        tag(db, repo_name, name)  # no branch has such a name, so say that the tag is missing
+    return ref
+
+
 def split_ref(ref: str) -> tuple[str, str]:
-    """The branch or id, and the ancestry marks after it."""
-    if not (match := _REF(ref)):
+    """Return the branch or id, and the ancestry marks after it."""
+    match = _REF(ref)
+    if not match:
         raise UserError(f"{ref!r} is not a branch or a commit. Ancestors are written master^, master~2 or master.1.")
     return match[1], ref[len(match[1]) :]
 
 
-def is_branch(ref: str) -> bool:
+def is_branch(db: Database, repo_name: str, ref: str) -> bool:
+    ref = untagged(db, repo_name, ref)
     return not split_ref(ref)[1] and not is_id(ref)
 
 
@@ -207,6 +251,7 @@ def follow(db: Database, repo_name: str, ref: str, start: str | None) -> Commit 
 
 def resolve(db: Database, repo_name: str, ref: str) -> Commit | None:
     """None is a branch with no head."""
+    ref = untagged(db, repo_name, ref)
     base = split_ref(ref)[0]
     if not is_id(base):
         return follow(db, repo_name, ref, branch(db, repo_name, base).head)
@@ -238,3 +283,11 @@ def provenance(db: Database, id: str) -> list[Commit]:
     above = """WITH RECURSIVE above(id) AS (
         SELECT input FROM provenance WHERE output = ? UNION SELECT input FROM provenance JOIN above ON output = id)"""
     return commits(db, f"id IN ({above} SELECT id FROM above)", id)
+
+
+def derived(db: Database, ids: list[str]) -> list[Commit]:
+    """Return the commits that derive from every one of these, the oldest first."""
+    below = """WITH RECURSIVE below(id) AS (
+        SELECT output FROM provenance WHERE input = ? UNION SELECT output FROM provenance JOIN below ON input = id)"""
+    where = " AND ".join([f"id IN ({below} SELECT id FROM below)"] * len(ids))
+    return commits(db, where or "0", *ids)[::-1]

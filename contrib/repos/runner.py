@@ -16,14 +16,14 @@ from contrib.engine.base import extensions, luigi_cfg
 from contrib.engine.base.settings import folder, greenpipe
 from contrib.engine.state.journal import Forget, Journal
 from contrib.errors import UserError
-from contrib.repos import changes, records
+from contrib.repos import changes, records, ticks, transforms
 from contrib.repos.browsing import to_stderr
-from contrib.repos.database import Database, locked, pipeline_lock
+from contrib.repos.database import Database
 from contrib.repos.datum_task import Datum
 from contrib.repos.execution import Execution
+from contrib.repos.locks import pipeline_locked
 from contrib.repos.propagation import changing, head_of
 from contrib.repos.records import UNFINISHED, Job
-from contrib.repos.transforms import code_of
 
 _MOST_ROUNDS = 5
 """For one job. It needs another when its script is edited, or when another job in its round is stopped."""
@@ -54,6 +54,11 @@ class Runner:
         self._seen: dict[str, None] = {}
         self._ran: list[str] = []
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a job had to be left pending."""
+        return bool(self._stuck)
+
     def _setting(self, name: str) -> Any:
         return self._options.get(name, getattr(greenpipe, name).task_value("greenpipe", name))
 
@@ -63,6 +68,10 @@ class Runner:
 
     def _setup(self) -> dict[str, str]:
         return registry.setup_of(Datum, self._setting("cluster"))
+
+    def _code_digest(self, pipeline: records.Pipeline) -> str:
+        sources = transforms.sources_of(pipeline, self._db.folder)
+        return transforms.code_of(pipeline, sources, self._setup()).digest
 
     def outdated(self) -> Iterator[tuple[str, str]]:
         """The pipelines that need a job although their inputs have not moved, each with the reason."""
@@ -74,7 +83,7 @@ class Runner:
             try:
                 if output.failure not in ("", records.STOPPED):
                     yield pipeline.name, "its last job failed"
-                elif output.code and output.code != code_of(pipeline, db.folder, self._setup()).digest:
+                elif output.code and output.code != self._code_digest(pipeline):
                     yield pipeline.name, "its script, settings, image or cluster's setup changed"
             except UserError as error:
                 self.problems.append(f"The pipeline {pipeline.name} cannot be checked: {error}")
@@ -82,6 +91,7 @@ class Runner:
     def run_all(self) -> list[str]:
         """Bring every pipeline up to date. Gives what went wrong."""
         db = self._db
+        ticks.commit_due(db)
         if names := [name for name, _ in self.outdated()]:
             with changing(db):
                 for pipeline in records.pipelines(db, "NOT stopped"):
@@ -98,7 +108,7 @@ class Runner:
                     self._round(jobs)
                     continue
             self._say(f"Waiting for another command, which is running a job of {ready[0].pipeline}.")
-            with locked(pipeline_lock(self._db.folder, ready[0].pipeline), fcntl.LOCK_SH):
+            with pipeline_locked(self._db.folder, ready[0].pipeline, fcntl.LOCK_SH):
                 pass
         self._db.due.clear()
         _forget(self._ran)
@@ -107,7 +117,7 @@ class Runner:
                 self._say(f"{job.pipeline}: job {job.id} succeeded: {job.progress}")
             elif job.finished:
                 verb = "failed" if job.state == "failure" else "was killed"
-                logs = f" See `greenpipe data logs --job {job.id}`." * bool(job.failed)
+                logs = f" See `greenpipe data logs --job {job.id}`." if job.failed else ""
                 self.problems.append(f"{job.pipeline}: job {job.id} {verb}: {job.reason}.{logs}")
         return self.problems
 
@@ -143,7 +153,7 @@ class Runner:
 
     def _lock(self, held: contextlib.ExitStack, job: Job) -> bool:
         try:
-            held.enter_context(locked(pipeline_lock(self._db.folder, job.pipeline), fcntl.LOCK_EX | fcntl.LOCK_NB))
+            held.enter_context(pipeline_locked(self._db.folder, job.pipeline, fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
             return False
         return True
@@ -163,7 +173,8 @@ class Runner:
                         raise UserError(
                             f"it has begun {_MOST_ROUNDS} times. Does it write to its own script or settings?"
                         )
-                    begun += [execution] * execution.begin(self._setup())
+                    if execution.begin(self._setup()):
+                        begun.append(execution)
                 except UserError as error:
                     self._give_up(job, str(error))
                 self._rounds[job.id] += 1

@@ -32,15 +32,24 @@ def _bubblewrap() -> list[str] | None:
 
 
 @contextlib.contextmanager
-def starting(code: Code, root: str, store: str, variables: Callable[[str], dict[str, str]]) -> Iterator[Start]:
-    """`root` holds the inputs and `out`. `variables` is told where the command sees it."""
+def starting(
+    code: Code, root: str, store: str, variables: Callable[[str], dict[str, str]], secrets: dict[str, str]
+) -> Iterator[Start]:
+    """`root` holds the inputs and `out`, and `variables` is told where the command sees it.
+
+    `secrets` gives the folder that the command is to see at each path.
+    """
     store = os.path.realpath(store)
     if code.image:
-        with _in_image(code, root, variables(PFS)) as prefix:
+        with _in_image(code, root, variables(PFS), secrets) as prefix:
             yield Start(prefix, {}, None)
     elif words := _bubblewrap():
         mounts = ["--ro-bind", store, store, "--ro-bind", root, PFS, "--bind", f"{root}/out", f"{PFS}/out"]
+        for path, folder in secrets.items():
+            mounts += ["--ro-bind", folder, path]
         yield Start([*words, *mounts, "--chdir", code.folder, "--"], variables(PFS), None)
+    elif secrets:
+        raise UserError("a secret's mount_path needs bubblewrap or an image. Use `key` and `env_var` instead.")
     elif code.needs_pfs:
         raise UserError(
             "its transform uses /pfs, and bubblewrap is not installed or not allowed here. Give it an image, "
@@ -50,13 +59,17 @@ def starting(code: Code, root: str, store: str, variables: Callable[[str], dict[
         yield Start([], variables(root), code.folder)
 
 
-def _in_image(code: Code, root: str, variables: dict[str, str]) -> contextlib.AbstractContextManager[list[str]]:
+def _in_image(
+    code: Code, root: str, variables: dict[str, str], secrets: dict[str, str]
+) -> contextlib.AbstractContextManager[list[str]]:
     from contrib.environments import containers, mounts
 
     # All but /pfs/out is read-only, so a store that lies in the project's folder is too.
     shown = mounts.in_place([code.home, *filter(os.path.exists, code.scripts)], []) if code.folder else []
-    os.mkdir(temporary := f"{root}-tmp")
+    temporary = f"{root}-tmp"
+    os.mkdir(temporary)
     ours = [mounts.Mount(root, PFS), mounts.Mount(f"{root}/out", f"{PFS}/out", True)]
+    ours += [mounts.Mount(folder, path) for path, folder in secrets.items()]
     # No shell keeps a variable with a dash in its name.
     kept = {name: text for name, text in variables.items() if name.isidentifier() and name.isascii()}
     return containers.running(

@@ -4,6 +4,8 @@ import os
 import sys
 from typing import NamedTuple
 
+from contrib.errors import UserError
+
 DATABASE = "store.sqlite"
 DEFAULT_STORE = "repo-store"
 PIN = "GREENPIPE_REPOS_PIN_1"
@@ -40,7 +42,14 @@ def configured() -> Settings:
 
 
 def store_folder(given: str | os.PathLike[str] | None = None) -> str:
-    return os.path.abspath(os.path.expanduser(given) if given else configured().store)
+    folder = os.path.expanduser(given) if given else configured().store
+    if "://" in folder:
+        scheme = folder.partition("://")[0]
+        raise UserError(
+            f"A store must be a folder, and {scheme}://... is a URL. "
+            "To keep a copy of the store on a server, use `greenpipe data backup`."
+        )
+    return os.path.abspath(folder)
 
 
 def has_store(folder: str) -> bool:

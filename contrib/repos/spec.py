@@ -1,5 +1,6 @@
 """A pipeline's spec, with Pachyderm's field names."""
 
+import datetime
 import functools
 import re
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from contrib.errors import UserError
 from contrib.repos.addresses import checked_name
 from contrib.repos.globs import Glob
 
@@ -48,8 +50,10 @@ class Trigger(_Section):
         return parse_size(str(self.size)) if self.size else 0
 
     def __str__(self) -> str:
-        conditions = [f"Size({self.size})"] * bool(self.size) + [f"Commits({self.commits})"] * bool(self.commits)
-        return f"{self.branch} on {(' and ' if self.all else ' or ').join(conditions)}"
+        amounts = {"Size": self.size, "Commits": self.commits}
+        conditions = [f"{name}({amount})" for name, amount in amounts.items() if amount]
+        word = " and " if self.all else " or "
+        return f"{self.branch} on {word.join(conditions)}"
 
 
 class Pfs(_Section):
@@ -78,19 +82,53 @@ class Pfs(_Section):
         return self.repo, self.branch
 
 
+class Cron(_Section):
+    """At each tick, an empty file named after the time is committed to `repo`."""
+
+    name: str
+    spec: str
+    repo: str = ""
+    start: datetime.datetime | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        self.as_pfs()
+        if self.start and not self.start.tzinfo:
+            self.start = self.start.replace(tzinfo=datetime.UTC)
+        try:
+            self.after(datetime.datetime.now(datetime.UTC))
+        except (UserError, ValueError, OverflowError):
+            raise ValueError(f'{self.spec!r} is not a schedule. Write it like "15 2 * * *" or "@every 10m"') from None
+
+    def as_pfs(self) -> Pfs:
+        return Pfs(repo=self.repo or self.name, glob="/*", branch="master", name=self.name)
+
+    def after(self, moment: datetime.datetime) -> datetime.datetime:
+        """Return the time of the next tick."""
+        word, _, interval = self.spec.strip().partition(" ")
+        if word == "@every" and interval:
+            return moment + datetime.timedelta(seconds=seconds(interval) or 0)
+        from contrib.watch import crontab
+
+        return crontab.next_time(crontab.parse_schedule(self.spec), moment.astimezone(datetime.UTC))
+
+
 class Input(_Section):
     pfs: Pfs | None = None
+    cron: Cron | None = None
     cross: "list[Input]" = []
     union: "list[Input]" = []
     join: "list[Input]" = []
     group: "list[Input]" = []
 
     def __post_init__(self) -> None:
-        if sum(map(bool, (self.pfs, self.cross, self.union, self.join, self.group))) != 1:
-            raise ValueError("an input has exactly one of pfs, cross, union, join and group")
-        for members, kind, key in ((self.join, "join", "join_on"), (self.group, "group", "group_by")):
-            for leaf in (leaf for member in members for leaf in member.leaves() if not getattr(leaf, key)):
-                raise ValueError(f"{leaf.name} is in a {kind}, so it needs {key}")
+        if sum(map(bool, (self.pfs, self.cron, self.cross, self.union, self.join, self.group))) != 1:
+            raise ValueError("an input has exactly one of pfs, cron, cross, union, join and group")
+        for leaf in self.leaves():
+            if self.join and not leaf.join_on:
+                raise ValueError(f"{leaf.name} is in a join, so it needs join_on")
+            if self.group and not leaf.group_by:
+                raise ValueError(f"{leaf.name} is in a group, so it needs group_by")
         names = [name for member in self.members for name in {leaf.name for leaf in member.leaves()}]
         if not self.union and len(set(names)) < len(names):
             raise ValueError(f"two inputs are named {max(names, key=names.count)!r}; give one another name")
@@ -99,17 +137,49 @@ class Input(_Section):
     def members(self) -> "list[Input]":
         return self.cross or self.union or self.join or self.group
 
+    @property
+    def leaf(self) -> Pfs | None:
+        """The repo that it reads, unless it combines other inputs."""
+        return self.cron.as_pfs() if self.cron else self.pfs
+
     def leaves(self) -> Iterator[Pfs]:
-        if self.pfs:
-            yield self.pfs
+        if self.leaf:
+            yield self.leaf
         for member in self.members:
             yield from member.leaves()
+
+    def crons(self) -> Iterator[Cron]:
+        if self.cron:
+            yield self.cron
+        for member in self.members:
+            yield from member.crons()
 
     def __str__(self) -> str:
         if self.pfs:
             return f"{self.pfs.repo}:{self.pfs.glob}"
-        sign = "⨯" if self.cross else "∪" if self.union else "⋈" if self.join else "group"
-        return f"({f' {sign} '.join(map(str, self.members))})"
+        if self.cron:
+            return f"{self.cron.name}:{self.cron.spec}"
+        signs = {" ⨯ ": self.cross, " ∪ ": self.union, " ⋈ ": self.join, " group ": self.group}
+        sign = next(sign for sign, members in signs.items() if members)
+        return f"({sign.join(map(str, self.members))})"
+
+
+class Secret(_Section):
+    """A use of one of the user's secrets: as a folder with a file for each key, or as a variable with one key."""
+
+    name: str
+    mount_path: str = ""
+    key: str = ""
+    env_var: str = ""
+
+    def __post_init__(self) -> None:
+        checked_name(self.name, "secret")
+        if bool(self.key) != bool(self.env_var) or not (self.mount_path or self.env_var):
+            raise ValueError("a secret needs mount_path, or both key and env_var")
+        if self.mount_path and not re.fullmatch(r"(?!/pfs(/|$))(/[\w-][\w.-]*)+/?", self.mount_path):
+            raise ValueError("mount_path must be an absolute path outside /pfs")
+        if self.env_var and not self.env_var.isidentifier():
+            raise ValueError(f"{self.env_var!r} cannot name a variable")
 
 
 class Transform(_Section):
@@ -121,12 +191,14 @@ class Transform(_Section):
     accept_return_code: list[int] = []
     err_cmd: list[str] = []
     err_stdin: list[str] = []
+    secrets: list[Secret] = []
 
     def __post_init__(self) -> None:
         if any("\0" in word for word in (*self.cmd, *self.err_cmd, *self.env, *self.env.values())):
             raise ValueError("a command or a variable cannot contain a NUL character")
-        for name in (name for name in self.env if not name or "=" in name):
-            raise ValueError(f"{name!r} cannot name a variable")
+        for name in self.env:
+            if not name or "=" in name:
+                raise ValueError(f"{name!r} cannot name a variable")
 
 
 class Requests(_Section):
@@ -154,6 +226,7 @@ class Spec(_Section):
     transform: Transform
     description: str = ""
     output_branch: str = "master"
+    merge_outputs: bool = False
     datum_tries: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 3
     datum_timeout: str = ""
     job_timeout: str = ""
@@ -168,6 +241,8 @@ class Spec(_Section):
             except ValueError:
                 advice = 'it needs a unit, and must be 1s or more: "30s", "5m" or "1h30m"'
                 raise ValueError(f"{field}: {text!r} is not a time; {advice}") from None
+        for cron in self.input.crons():
+            cron.repo = checked_name(cron.repo or f"{self.pipeline.name}_{cron.name}", "repo")
         for number, leaf in enumerate((leaf for leaf in self.input.leaves() if leaf.trigger), 1):
             leaf.branch = leaf.branch or checked_name(f"{self.pipeline.name}-trigger-{number}", "branch")
         for leaf in self.input.leaves():

@@ -17,6 +17,8 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     **dict.fromkeys(["input", "cross", "union", "join", "group"], spec.Input),
     "pipeline": spec.Name,
     "pfs": spec.Pfs,
+    "cron": spec.Cron,
+    "secrets": spec.Secret,
     "trigger": spec.Trigger,
     "transform": spec.Transform,
     "resource_requests": spec.Requests,
@@ -30,9 +32,8 @@ _KUBERNETES: dict[type, str] = {
     spec.Pfs: "lazy",
 }
 _ADVICE = {
-    "cron": " Use `greenpipe cron install` to run on a schedule.",
+    "cron": " To run on a schedule, use a cron input.",
     "gpu": " Set `gpus` under [Datum] in luigi.cfg instead.",
-    "secrets": " Set the variables in the environment instead.",
 }
 
 
@@ -44,7 +45,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _documents(data: bytes, file: str) -> Iterator[Any]:
+def documents_in(data: bytes, file: str) -> Iterator[Any]:
     if len(data) > MAX_BYTES:
         raise UserError(f"{file}: larger than {MAX_BYTES >> 20} MB, the limit for a spec.")
     try:
@@ -105,11 +106,12 @@ def to_spec(document: Any, notices: list[str], file: str = "spec") -> spec.Spec:
         cause, _, place = str(error).partition(" - at `$")
         advice = " Put it in quotes." if re.match(r"Expected `str`, got `(int|float|bool|date)", cause) else ""
         place = place.strip(".`").replace("[...]", "")
-        raise UserError(f"{file}: {place}{': ' * bool(place)}{cause}.{advice}") from None
+        where = f"{file}: {place}" if place else file
+        raise UserError(f"{where}: {cause}.{advice}") from None
 
 
 def read_specs(data: bytes, file: str, notices: list[str]) -> list[spec.Spec]:
-    documents = [item for found in _documents(data, file) for item in (found if isinstance(found, list) else [found])]
+    documents = [item for found in documents_in(data, file) for item in (found if isinstance(found, list) else [found])]
     specs = [to_spec(document, notices, file) for document in documents if document is not None]
     if not specs:
         raise UserError(f"{file}: there is no pipeline spec in it.")

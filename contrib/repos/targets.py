@@ -10,7 +10,7 @@ from contrib.engine.outputs.artifacts import ABSENT, Look
 from contrib.engine.state.journal import Journal
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
-from contrib.repos import parcels, views
+from contrib.repos import parcels, sharing, views
 from contrib.repos.addresses import Address
 from contrib.repos.objects import Entry
 from contrib.repos.propagation import work_folder
@@ -74,8 +74,9 @@ class RepoArtifact(RemoteArtifact):
         if not os.path.exists(self._staged_at):
             raise UserError(f"it returned without writing {self.name}. Write to its local_path(), or use its open().")
         parcel, folder = self._parcel(tag)
-        os.makedirs(folder, exist_ok=True)
-        if (entry := parcels.pack(self._staged_at, parcel, folder, views.store())) == EMPTY:
+        sharing.make_folder(folder, views.store())
+        entry = parcels.pack(self._staged_at, parcel, folder, views.store())
+        if entry == EMPTY:
             raise UserError(f"it wrote nothing in {self.name}, and a repo holds no empty folders.")
         order = attempt.current.order
         return json.dumps([FORMAT, entry.stamp, sum(name.startswith("repo://") for name in order.outputs), order.key])

@@ -181,15 +181,23 @@ class Trees:
         }
         return self.changed(old, changes)
 
-    def merged(self, trees: Sequence[tuple[str, Entry]], parts: Parts = ()) -> Entry:
-        """The files of all the trees, each of which comes with the name of its maker. No two may share a file."""
+    def merged(self, trees: Sequence[tuple[str, Entry]], parts: Parts = (), *, join_files: bool) -> Entry:
+        """Return one tree with the files of all these. Each comes with the name of the datum that made it."""
         if len(trees) == 1:
             return trees[0][1]
+        file_makers = [maker for maker, entry in trees if not entry.is_folder]
+        folder_makers = [maker for maker, entry in trees if entry.is_folder]
+        if file_makers and folder_makers:
+            makers = f"{file_makers[0]} and {folder_makers[0]}"
+            raise UserError(f"the datums {makers} both wrote {joined(parts)}, as a file and as a folder")
+        if file_makers and not join_files:
+            advice = "To join such files, put `merge_outputs: true` in the spec"
+            raise UserError(f"the datums {file_makers[0]} and {file_makers[1]} both wrote {joined(parts)}. {advice}")
+        if file_makers:
+            return self._objects.concatenate(*(entry for _, entry in trees))
         by_name: dict[str, list[tuple[str, Entry]]] = {}
         for maker, entry in trees:
-            if not entry.is_folder:
-                other = trees[0][0] if entry is not trees[0][1] else trees[1][0]
-                raise UserError(f"the datums {maker} and {other} both wrote {joined(parts)}")
             for name, inner in self._all(self.node(entry.digest)).items():
                 by_name.setdefault(name, []).append((maker, inner))
-        return self.changed(EMPTY, {name: self.merged(group, (*parts, name)) for name, group in by_name.items()})
+        merged = {name: self.merged(group, (*parts, name), join_files=join_files) for name, group in by_name.items()}
+        return self.changed(EMPTY, merged)

@@ -19,8 +19,8 @@ from contrib.repos.records import UNFINISHED
 _LEFTOVERS_KEPT = 30 * 86400
 
 
-def _roots(db: Database) -> dict[str, str]:
-    """Every tree that something refers to, with the name of one such thing."""
+def roots(db: Database) -> dict[str, str]:
+    """Return every tree that something refers to, with the name of one such thing."""
     with db.reading():
         requests = [(json.loads(text), id) for text, id in db.rows("SELECT arguments, within FROM requests")]
         return {
@@ -28,15 +28,18 @@ def _roots(db: Database) -> dict[str, str]:
             **dict(db.rows("SELECT log, 'a log of job ' || job FROM attempted WHERE log != ''")),
             **dict(db.rows("SELECT tree, 'the output of a datum of ' || pipeline FROM results")),
             **{arguments["tree"]: f"transaction {id}" for arguments, id in requests if "tree" in arguments},
+            **dict(db.rows("SELECT code_tree, 'the code of ' || repo FROM commits WHERE code_tree IS NOT NULL")),
             **dict(db.rows("SELECT tree, repo || '@' || id FROM commits")),
         }
 
 
-def _reach(db: Database, on_file: Callable[[Entry], object], on_fault: Callable[[str], object]) -> set[bytes]:
-    """Visit each stored file once, and give the digests of all objects in use."""
+def reach(
+    db: Database, trees: dict[str, str], on_file: Callable[[Entry], object], on_fault: Callable[[str], object]
+) -> set[bytes]:
+    """Visit each file in these trees once. Return the digests of all their objects."""
     nodes: set[bytes] = set()
     files: set[bytes] = set()
-    for stamp, owner in _roots(db).items():
+    for stamp, owner in trees.items():
         stack: list[tuple[Parts, Entry]] = [((), Entry.from_stamp(stamp))]
         while stack:
             parts, entry = stack.pop()
@@ -56,12 +59,24 @@ def _reach(db: Database, on_file: Callable[[Entry], object], on_fault: Callable[
     return nodes | files
 
 
-def collect_garbage(db: Database) -> tuple[int, int]:
-    """Remove what nothing refers to. Gives the number of objects removed, and their bytes."""
-
+def in_use(db: Database) -> set[bytes]:
     def refuse(fault: str) -> None:
         raise UserError(f"Nothing was removed, because the store is damaged. {fault}")
 
+    return reach(db, roots(db), lambda entry: None, refuse)
+
+
+def drop_small_objects(db: Database, live: set[bytes]) -> list[int]:
+    """Remove all others than these from the database. Return their sizes."""
+    rows = [row for row in db.rows("SELECT digest, length(content) FROM objects") if row[0] not in live]
+    with db.writing():
+        db.for_each("DELETE FROM objects WHERE digest = ?", [row[:1] for row in rows])
+    db.give_back_free_pages()
+    return [size for _, size in rows]
+
+
+def collect_garbage(db: Database) -> tuple[int, int]:
+    """Remove what nothing refers to. Return the number of objects removed, and their bytes."""
     if db.in_transaction:
         raise UserError("Garbage cannot be collected inside a transaction.")
     with db.holding_objects(alone=True):
@@ -70,12 +85,9 @@ def collect_garbage(db: Database) -> tuple[int, int]:
             # A running job has already counted on the results that it found.
             db.rows("""DELETE FROM results WHERE job NOT IN (SELECT id FROM jobs)
                 AND pipeline NOT IN (SELECT pipeline FROM jobs WHERE state = 'running')""")
-        live = _reach(db, lambda entry: None, refuse)
-        rows = [row for row in db.rows("SELECT digest, length(content) FROM objects") if row[0] not in live]
-        with db.writing():
-            db.for_each("DELETE FROM objects WHERE digest = ?", [row[:1] for row in rows])
-        db.give_back_free_pages()
-        sizes, kept = [size for _, size in rows], {db.objects.path(digest) for digest in live}
+        live = in_use(db)
+        sizes = drop_small_objects(db, live)
+        kept = {db.objects.path(digest) for digest in live}
         for name in ("blobs", "incoming"):
             for top, _, files in os.walk(f"{db.folder}/{name}"):
                 for path in {f"{top}/{file}" for file in files} - kept:
@@ -90,8 +102,11 @@ def _sweep_work(db: Database) -> None:
     for name in os.listdir(work_folder(db.folder, "")):
         path = work_folder(db.folder, name)
         with contextlib.suppress(FileNotFoundError):
-            is_old = time.time() - os.path.getmtime(path) > _LEFTOVERS_KEPT
-            if not records.jobs(db, f"id = ? AND {UNFINISHED}", name) if is_id(name) else is_old:
+            if is_id(name):
+                is_left_over = not records.jobs(db, f"id = ? AND {UNFINISHED}", name)
+            else:
+                is_left_over = time.time() - os.path.getmtime(path) > _LEFTOVERS_KEPT
+            if is_left_over:
                 shutil.rmtree(path, ignore_errors=True)
 
 
@@ -109,11 +124,14 @@ def check(db: Database) -> list[str]:
             for table, row, other, _ in db.rows("PRAGMA foreign_key_check"):
                 faults.append(f"database: row {row} of {table} refers to one that is not in {other}.")
             faults = faults or list(_history_faults(db))
-        _reach(db, read, faults.append)
+        reach(db, roots(db), read, faults.append)
     return faults
 
 
 _MUST_BE_EMPTY = {
+    "SELECT repo || '@' || name FROM tags WHERE NOT deleted AND target NOT IN (SELECT id FROM commits)": (
+        "the commit of this tag is gone"
+    ),
     "SELECT b.repo || '@' || name FROM branches b JOIN commits c ON c.id = head WHERE c.repo != b.repo": (
         "its head is in another repo"
     ),

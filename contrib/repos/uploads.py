@@ -6,7 +6,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from contrib.errors import UserError
 from contrib.repos.addresses import Parts, check_depth, check_file_name, joined, split_path
 from contrib.repos.objects import SMALL, THREADS, Entry, Objects
+from contrib.repos.splitting import Split, piece_name
 from contrib.repos.trees import Draft, Trees, folder_in
 
 Source = str | os.PathLike[str] | bytes | BinaryIO
@@ -28,11 +29,23 @@ def _servers() -> Any:
     return access
 
 
-def read_source(location: str) -> bytes:
+def _opened(location: str) -> BinaryIO:
     if "://" not in location:
-        with open(location, "rb") as file:
-            return file.read()
-    return bytes(_servers().read_bytes(location))
+        return open(location, "rb")
+    stream: BinaryIO = _servers().open_binary(location)
+    return stream
+
+
+def read_source(location: str) -> bytes:
+    with _opened(location) as file:
+        return file.read()
+
+
+def upload_to(path: str, url: str) -> None:
+    access = _servers()
+    if not access.is_remote(url):
+        raise UserError(f"{url} is not a URL that greenpipe knows.")
+    access.upload(path, url)
 
 
 def listed_sources(location: str) -> list[str]:
@@ -55,11 +68,45 @@ def _own_path(location: str) -> str:
     return unquote(urlsplit(location).path) if location.startswith("http") else "/".join(location.split("/")[3:])
 
 
-class Upload:
-    """With the store's own objects, use it inside `holding_objects`."""
+def _places(location: str, target: str, *, is_alone: bool) -> tuple[Parts, Parts]:
+    """Return the path that a source gets if it is a file, and the path that it gets if it is a folder."""
+    if not location:
+        raise UserError("A source's name is empty.")
+    if location.startswith("repo://"):
+        raise UserError(f"{location} is already in a repo. Use `copy file`.")
+    own = _own_path(location)
+    if target and is_alone:
+        folder = split_path(target)
+        if target.endswith("/") or not folder:
+            return split_path(f"{target}/{os.path.basename(own)}"), folder
+        return folder, folder
+    if own.split("/")[0] == "..":
+        raise UserError(f"{location}: a path in a repo cannot contain '..'. Put it alone, to repo@branch:/path.")
+    parts = split_path(f"{target}/{own}")
+    return parts, parts
 
-    def __init__(self, objects: Objects, *, append: bool = False) -> None:
-        self._objects, self._trees, self._append = objects, Trees(objects), append
+
+def _as_stream(source: bytes | BinaryIO) -> BinaryIO:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise UserError(f"A source is a path, a URL, bytes or a binary stream, not {type(source).__name__}.")
+    return source
+
+
+class Upload:
+    """With the store's own objects, use it inside `holding_objects`.
+
+    `placeholders` has the real paths of empty files that stand for stored ones.
+    """
+
+    def __init__(self, objects: Objects, *, append: bool = False, placeholders: Mapping[str, Entry] = {}) -> None:
+        self._objects = objects
+        self._trees = Trees(objects)
+        self._append = append
+        self._placeholders = placeholders
+        self.folders: dict[Parts, str] = {}
+        """The source of each folder that was added whole."""
         self._store = os.path.realpath(objects.store)
         self._draft: Draft = {}
         self._pool = ThreadPoolExecutor(THREADS)
@@ -99,51 +146,57 @@ class Upload:
         if len(self._under_way) == _MOST_UNDER_WAY:
             self._collect()
 
-    def add_all(self, target: str, sources: Sequence[Source], *, recursive: bool) -> None:
+    def add_all(self, target: str, sources: Sequence[Source], *, recursive: bool, split: Split | None = None) -> None:
         """One source takes the target as its name. Several keep their own paths, under the target."""
         for source in sources:
-            if not isinstance(source, str | os.PathLike):
-                if len(sources) > 1 or not split_path(target):
-                    raise UserError("Data from standard input or memory goes alone, to a path: repo@branch:/file.")
-                stream = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
-                if isinstance(stream, io.TextIOBase) or not hasattr(stream, "read"):
-                    raise UserError(
-                        f"A source is a path, a URL, bytes or a binary stream, not {type(source).__name__}."
-                    )
-                self.add_entry(split_path(target), self._objects.add(stream.read))
+            if isinstance(source, str | os.PathLike):
+                location = os.fspath(source)
+                file, folder = _places(location, target, is_alone=len(sources) == 1)
+                if split:
+                    with _opened(location) as stream:
+                        self._add_pieces(stream, file, split, location)
+                else:
+                    self._add_location(location, file, folder if recursive else None)
                 continue
-            location = os.fspath(source)
-            if not location:
-                raise UserError("A source's name is empty.")
-            if location.startswith("repo://"):
-                raise UserError(f"{location} is already in a repo. Use `copy file`.")
-            if target and len(sources) == 1:
-                folder = split_path(target)
-                inside = target.endswith("/") or not folder
-                file = split_path(f"{target}/{os.path.basename(_own_path(location))}") if inside else folder
-            elif _own_path(location).split("/")[0] == "..":
-                raise UserError(
-                    f"{location}: a path in a repo cannot contain '..'. Put it alone, to repo@branch:/path."
-                )
+            file = split_path(target)
+            if len(sources) > 1 or not file:
+                raise UserError("Data from standard input or memory goes alone, to a path: repo@branch:/file.")
+            if split:
+                self._add_pieces(_as_stream(source), file, split, "The data")
             else:
-                folder = file = split_path(f"{target}/{_own_path(location)}")
-            if "://" in location:
-                self._add_url(location, file, folder if recursive else None)
-            elif not os.path.isdir(location):
-                with open(location, "rb", buffering=0) as opened:  # a pipe will do, as in -f <(command)
-                    if stat.S_ISREG(os.fstat(opened.fileno()).st_mode):
-                        self.add_local(location, file)
-                    else:
-                        self.add_entry(file, self._objects.add(opened.read))
-            elif recursive:
-                self.add_local(location, folder)
-            else:
-                raise UserError(f"{location} is a folder. Pass -r to put all that is in it.")
+                self.add_entry(file, self._objects.add(_as_stream(source).read))
+
+    def _add_location(self, location: str, file: Parts, folder: Parts | None) -> None:
+        """`folder` is where the source goes if it is a folder. If that is None, it must be a file."""
+        if "://" in location:
+            self._add_url(location, file, folder)
+        elif not os.path.isdir(location):
+            with open(location, "rb", buffering=0) as opened:  # a pipe will do, as in -f <(command)
+                if stat.S_ISREG(os.fstat(opened.fileno()).st_mode):
+                    self.add_local(location, file)
+                else:
+                    self.add_entry(file, self._objects.add(opened.read))
+        elif folder is None:
+            raise UserError(f"{location} is a folder. Pass -r to put all that is in it.")
+        else:
+            self.folders[folder] = location
+            self.add_local(location, folder)
+
+    def _add_pieces(self, stream: BinaryIO, parts: Parts, split: Split, name: str) -> None:
+        if parts in self.folders:
+            raise UserError(f"Two of the sources would be stored as {joined(parts)}.")
+        self.folders[parts] = name
+        for number, piece in enumerate(split.pieces(stream, name)):
+            self.add_bytes((*parts, piece_name(number)), piece)
+
+    def add_bytes(self, parts: Parts, content: bytes) -> None:
+        self.add_entry(parts, self._objects.add(io.BytesIO(content).read))
 
     def _add_url(self, url: str, file: Parts, folder: Parts | None) -> None:
         access = _servers()
         found = access.stat(url) if folder is not None else None
         if found and found.is_folder and folder is not None:
+            self.folders[folder] = url
             names = [entry.location for entry in access.list_files(url)]
             places = {name: split_path(f"{joined(folder)}/{name.removeprefix(url.rstrip('/'))}") for name in names}
         else:
@@ -152,7 +205,7 @@ class Upload:
             self._start(self._folder_for(parts), parts, self._fetch, location)
 
     def _fetch(self, url: str) -> Entry | bytes:
-        with _servers().open_binary(url) as stream:
+        with _opened(url) as stream:
             return self._objects.taken(stream.read)
 
     def _folder_for(self, parts: Parts) -> Draft:
@@ -202,8 +255,11 @@ class Upload:
     def _add_file(self, path: str, folder: Draft, parts: Parts) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            if os.fstat(descriptor).st_size > SMALL:
+            size = os.fstat(descriptor).st_size
+            if size > SMALL:
                 self._start(folder, parts, self._take, path)
+            elif size == 0 and self._placeholders and os.path.realpath(path) in self._placeholders:
+                self._place(folder, parts, self._placeholders[os.path.realpath(path)])
             else:
                 self._place(folder, parts, self._objects.add(functools.partial(os.read, descriptor)))
         finally:
@@ -211,7 +267,8 @@ class Upload:
 
     def _take(self, path: str) -> Entry | bytes:
         with open(path, "rb", buffering=0) as file:
-            if (before := os.fstat(file.fileno())).st_size <= SMALL:
+            before = os.fstat(file.fileno())
+            if before.st_size <= SMALL:
                 return self._objects.taken(file.read)
             entry = self._objects.add_large(file)
             if (entry.size, os.fstat(file.fileno()).st_mtime_ns) != (before.st_size, before.st_mtime_ns):

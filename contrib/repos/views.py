@@ -15,6 +15,7 @@ from contrib.repos import changes, records
 from contrib.repos.addresses import Address, is_id, new_id
 from contrib.repos.browsing import to_stderr
 from contrib.repos.database import Database
+from contrib.repos.locks import LocksUnsafe
 from contrib.repos.objects import Entry
 from contrib.repos.propagation import changing, head_of
 from contrib.repos.settings import PIN, store_folder
@@ -28,6 +29,8 @@ class _Pin(NamedTuple):
     store: str
     moment: int
     run: str
+    refusal: str = ""
+    """Why the store could not be opened when the run began. This stops only the tasks that use it."""
 
 
 class View(NamedTuple):
@@ -47,20 +50,40 @@ def _pin() -> _Pin | None:
 @contextlib.contextmanager
 def pinned(folder: str) -> Iterator[None]:
     """Until this ends, nobody else's commits show through repo://."""
-    with contextlib.closing(Database(folder)) as db:
-        pin = _Pin(folder, db.value("SELECT max(serial) FROM readable_heads") or 0, new_id())
-    outer, os.environ[PIN] = os.environ.get(PIN), json.dumps(pin)
+    try:
+        with contextlib.closing(Database(folder)) as db:
+            pin = _Pin(folder, db.value("SELECT max(serial) FROM readable_heads") or 0, new_id())
+    except LocksUnsafe as error:
+        pin = _Pin(folder, 0, "", str(error))
+    outer = os.environ.get(PIN)
+    os.environ[PIN] = json.dumps(pin)
     try:
         yield
     finally:
-        os.environ.update({PIN: outer}) if outer else os.environ.pop(PIN)
-        _connections.clear()
-        with contextlib.suppress(UserError), contextlib.closing(Database(folder)) as db:
-            if db.value("SELECT 1 FROM views WHERE run = ?", pin.run):
-                db.rows("DELETE FROM views WHERE run = ?", pin.run)
-                if pending := records.jobs(db, "state = 'starting'"):
-                    names = ", ".join(sorted({job.pipeline for job in pending}))
-                    to_stderr(f"Jobs of {names} are pending. `greenpipe data run` or the next Rebuild runs them.")
+        if outer:
+            os.environ[PIN] = outer
+        else:
+            del os.environ[PIN]
+        if not pin.refusal:
+            _forget_view(pin)
+        for key in list(_connections):
+            _disconnect(key)
+
+
+def _forget_view(pin: _Pin) -> None:
+    with contextlib.suppress(UserError), contextlib.closing(Database(pin.store)) as db:
+        if not db.value("SELECT 1 FROM views WHERE run = ?", pin.run):
+            return
+        db.rows("DELETE FROM views WHERE run = ?", pin.run)
+        pending = records.jobs(db, "state = 'starting'")
+        if pending:
+            names = ", ".join(sorted({job.pipeline for job in pending}))
+            to_stderr(f"Jobs of {names} are pending. `greenpipe data run` or the next Rebuild runs them.")
+
+
+def _disconnect(key: tuple[int, int, str]) -> None:
+    if key[0] == os.getpid() and key in _connections:
+        _connections.pop(key).close()
 
 
 def store() -> str:
@@ -70,13 +93,19 @@ def store() -> str:
 def database() -> Database:
     key = os.getpid(), threading.get_ident(), store()
     if key not in _connections:
+        pin = _pin()
+        if pin and pin.refusal:
+            raise LocksUnsafe(pin.refusal)
         _connections[key] = Database(key[2])
+        if attempt.current:  # a worker may end at any moment, and other hosts must not wait for it then
+            attempt.current.cleanup.callback(_disconnect, key)
     return _connections[key]
 
 
 def _finished(db: Database, repo: str, ref: str, moment: int) -> View | None:
-    base = records.split_ref(ref)[0]
     with db.reading():
+        ref = records.untagged(db, repo, ref)
+        base = records.split_ref(ref)[0]
         if is_id(base):
             commit = records.resolve(db, repo, ref)
         else:
@@ -123,8 +152,8 @@ def entry_at(url: str) -> Entry | None:
 
 def check_writable(url: str) -> None:
     repo, ref, _ = Address.of_file(url)
-    if not records.is_branch(ref):
-        raise UserError(f"{url} names a commit, which cannot change. An output goes on a branch.")
+    if not records.is_branch(database(), repo, ref):
+        raise UserError(f"{url} names a commit or a tag, which cannot change. An output goes on a branch.")
     changes.check_not_output(database(), records.repo(database(), repo).name, ref)
 
 
@@ -146,7 +175,8 @@ def write(entries: Mapping[str, Entry | None], message: str) -> None:
         for (repo, branch), wanted in by_branch.items():
             edit, head = functools.partial(edited, wanted), head_of(db, repo, branch)
             view = view_of(repo, branch)
-            if not head or edit(root := records.commit(db, head).root) != root:
+            root = records.commit(db, head).root if head else EMPTY
+            if not head or edit(root) != root:
                 head = changes.edit_files(db, repo, branch, message, edit)
             if pin:
                 row = pin.run, repo, branch, head, edit(view.root if view else EMPTY).stamp, time.time()

@@ -89,7 +89,7 @@ def test_kubernetes_fields_are_ignored_with_a_notice(data):
     [
         (spec(egress={"URL": "s3://x"}), "does not support the field egress"),
         (spec(outptu_branch="dev"), "Did you mean 'output_branch'"),
-        (spec(input={"cron": {"spec": "@daily"}}), "greenpipe cron install"),
+        (spec(input={"cron": {"name": "t", "spec": "often"}}), "is not a schedule"),
         (spec(input=pfs("raw", name="out")), "cannot be named 'out'"),
         (spec(input=pfs("raw", "/[a")), "is not a glob"),
         (spec(input={"cross": [pfs("raw"), pfs("raw")]}), "two inputs are named 'raw'"),

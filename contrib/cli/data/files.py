@@ -9,6 +9,7 @@ from contrib.cli.data.printing import inspection, is_raw, printed, size, table
 from contrib.cli.data.verbs import changes, forward, ignored, reads, verb
 from contrib.repos.api import Store
 from contrib.repos.browsing import File
+from contrib.repos.splitting import KINDS, Split
 from contrib.repos.uploads import Source, listed_sources
 
 _LARGEST_DIFF = 1 << 20
@@ -26,6 +27,11 @@ _progress = click.option("--progress", is_flag=False, flag_value="true", hidden=
 @click.option("-i", "--input-file", help="A file, a URL or -, which lists a path or URL on each line.")
 @click.option("-r", "--recursive", is_flag=True, help="Put all that is in a folder.")
 @click.option("-m", "--message", default="", help="The commit's description.")
+@click.option("--delete", is_flag=True, help="With -r, also remove the files that the folder no longer has.")
+@click.option("--split", type=click.Choice(KINDS), help="Store each file as a folder of numbered pieces.")
+@click.option("--target-file-datums", type=click.IntRange(0), default=0, help="With --split: records in a piece.")
+@click.option("--target-file-bytes", type=click.IntRange(0), default=0, help="With --split: bytes that end a piece.")
+@click.option("--header-records", type=click.IntRange(0), default=0, help="With --split: records to repeat in each.")
 @_append
 @_overwrite
 @ignored("-c", "--commit")
@@ -35,8 +41,15 @@ _progress = click.option("--progress", is_flag=False, flag_value="true", hidden=
 @changes
 def put_file(store: Store, address: str, files: tuple[str, ...], input_file: str | None, **options: Any) -> None:
     """Store files: in the branch's open commit, or else all in one new commit."""
-    names = [*files, *listed_sources(input_file)] if input_file is not None else files or ["-"]
-    sources: list[Source] = [sys.stdin.buffer if name == "-" else name for name in names]
+    sizes = [options.pop(name) for name in ("target_file_datums", "target_file_bytes", "header_records")]
+    if options["split"]:
+        options["split"] = Split(options["split"], *sizes)
+    elif any(sizes):
+        raise click.UsageError("--target-file-datums, --target-file-bytes and --header-records need --split.")
+    names = list(files)
+    if input_file is not None:
+        names += listed_sources(input_file)
+    sources: list[Source] = [sys.stdin.buffer if name == "-" else name for name in names or ["-"]]
     store.put_file(address, *sources, **options)
 
 
@@ -46,7 +59,7 @@ forward("delete file", _address)
 
 @verb("get file")
 @_address
-@click.option("-o", "--output", help="Where to write it; by default, standard output.")
+@click.option("-o", "--output", help="A path or URL to write to; by default, standard output.")
 @click.option("-r", "--recursive", is_flag=True, help="Copy a whole folder into --output.")
 @ignored("-p", "--parallelism", is_flag=False)
 @_progress

@@ -1,4 +1,4 @@
-"""Repos, branches and commits."""
+"""Repos, branches, tags and commits."""
 
 import functools
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from contrib.cli.data.printing import ago, inspection, printed, size, stamp, table
-from contrib.cli.data.verbs import changes, forward, reads, verb
-from contrib.repos.api import Store
-from contrib.repos.records import Branch, Commit, Repo
+from contrib.cli.data.verbs import changes, forward, reads, runs_jobs, verb
+from contrib.repos import records
+from contrib.repos.api import JobsFailed, Store
+from contrib.repos.records import Branch, Commit, Repo, Tag
 
 _address = click.argument("address", metavar="REPO@REF")
 _branch_address = click.argument("address", metavar="REPO@BRANCH")
@@ -87,6 +88,43 @@ def list_branch(store: Store, repo: str) -> None:
 inspection("branch", "REPO@BRANCH", "Show a branch.", lambda store, address: _branch(store.inspect_branch(address)))
 
 
+_tag_address = click.argument("address", metavar="REPO@TAG")
+forward(
+    "create tag",
+    _tag_address,
+    click.option("--head", default="master", show_default=True, help="The branch or commit to name."),
+    click.option("-m", "--message", default="", help="The tag's description."),
+)
+forward("delete tag", _tag_address, click.option("-f", "--force", is_flag=True, help="Yes, really."))
+
+
+def _tag(tag: Tag) -> dict[str, Any]:
+    return {
+        "repo": tag.repo,
+        "name": tag.name,
+        "commit": tag.target,
+        "author": tag.author,
+        "created": stamp(tag.created),
+        "description": tag.description,
+    }
+
+
+@verb("list tag")
+@_repo_name
+@printed
+@reads
+def list_tag(store: Store, repo: str) -> None:
+    """List a repo's tags."""
+
+    def row(tag: Tag) -> tuple[object, ...]:
+        return tag.name, tag.target, ago(tag.created), tag.author, tag.description
+
+    table("TAG|COMMIT|CREATED|AUTHOR|DESCRIPTION", store.list_tags(repo), row, _tag)
+
+
+inspection("tag", "REPO@TAG", "Show a tag.", lambda store, address: _tag(store.inspect_tag(address)))
+
+
 @verb("start commit")
 @click.argument("address", metavar="REPO[@BRANCH]")
 @click.option("-p", "--parent", default="", help="The parent, if not the branch's head.")
@@ -100,11 +138,52 @@ def start_commit(store: Store, address: str, parent: str, message: str) -> None:
 def _commit(store: Store, commit: Commit) -> dict[str, Any]:
     return {
         **{name: getattr(commit, name) for name in ("id", "repo", "branch", "parent", "description", "failure")},
+        "author": commit.author,
+        "tags": [tag.name for tag in records.tags(store.db, "target = ? AND NOT deleted", commit.id)],
+        "code": commit.code or "",
         "started": stamp(commit.started),
         "finished": stamp(commit.finished),
         "size_bytes": commit.root.size,
         "provenance": [f"{other.repo}@{other.id}" for other in store.provenance(commit)],
     }
+
+
+def _commit_row(commit: Commit) -> tuple[object, ...]:
+    return (
+        commit.repo,
+        commit.branch or None,
+        commit.id,
+        ago(commit.finished),
+        size(commit.root.size),
+        commit.author or None,
+        commit.description or commit.failure,
+    )
+
+
+def _print_commits(store: Store, commits: list[Commit]) -> None:
+    header = "REPO|BRANCH|COMMIT|FINISHED|SIZE|AUTHOR|DESCRIPTION"
+    table(header, commits, _commit_row, functools.partial(_commit, store))
+
+
+def check_succeeded(commits: list[Commit]) -> None:
+    failures = [f"{commit.repo}@{commit.id} has no data: {commit.failure}." for commit in commits if commit.failure]
+    if failures:
+        raise JobsFailed("\n".join(failures))
+
+
+flushed_commits = click.argument("addresses", metavar="REPO@REF...", nargs=-1, required=True)
+
+
+@verb("flush commit")
+@flushed_commits
+@click.option("-r", "--repos", multiple=True, help="Only the commits in this repo.")
+@printed
+@runs_jobs
+def flush_commit(store: Store, addresses: tuple[str, ...], repos: tuple[str, ...]) -> None:
+    """Run or wait for the jobs that derive from all of these commits, and list their outputs."""
+    commits = store.flush_commit(*addresses, repos=repos)
+    _print_commits(store, commits)
+    check_succeeded(commits)
 
 
 @verb("list commit")
@@ -115,15 +194,7 @@ def _commit(store: Store, commit: Commit) -> dict[str, Any]:
 @reads
 def list_commit(store: Store, address: str, since: str, number: int) -> None:
     """List a repo's commits, or a branch's history."""
-    table(
-        "REPO|BRANCH|COMMIT|FINISHED|SIZE|DESCRIPTION",
-        store.list_commits(address, since=since, number=number),
-        lambda commit: (
-            *(commit.repo, commit.branch or None, commit.id, ago(commit.finished), size(commit.root.size)),
-            commit.description or commit.failure,
-        ),
-        functools.partial(_commit, store),
-    )
+    _print_commits(store, store.list_commits(address, since=since, number=number))
 
 
 inspection(
@@ -132,3 +203,30 @@ inspection(
     "Show a commit, with every commit that it derives from.",
     lambda store, address: _commit(store, store.inspect_commit(address)),
 )
+
+
+def _code(store: Store, address: str) -> dict[str, Any]:
+    about, files = store.inspect_code(address)
+    return {
+        "code": store.inspect_commit(address).code,
+        "files": {name: entry.digest.hex() for name, entry in files.items()},
+        "left_out": about.left_out,
+        "image": about.image,
+        "image_identity": about.image_identity,
+        "spec": about.spec,
+    }
+
+
+inspection("code", "REPO@REF", "Show the spec, scripts and image that made a commit.", _code)
+
+
+@verb("get code")
+@_address
+@click.option("-o", "--output", required=True, help="A new or empty folder.")
+@reads
+def get_code(store: Store, address: str, output: str) -> None:
+    """Copy out the scripts and spec that made a commit, and print the spec's path."""
+    click.echo(store.get_code(address, output))
+    left_out = store.inspect_code(address)[0].left_out
+    if left_out:
+        click.echo(f"These were private, so the store has no copy: {', '.join(left_out)}.", err=True)

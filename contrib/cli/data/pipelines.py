@@ -10,15 +10,23 @@ from typing import Any
 import click
 import msgspec
 
+from contrib.cli.data.history import check_succeeded, flushed_commits
 from contrib.cli.data.printing import ago, as_json, duration, inspection, is_raw, printed, size, stamp, table
 from contrib.cli.data.verbs import changes, data, forward, ignored, reads, runs_jobs, verb
+from contrib.repos.addresses import joined
 from contrib.repos.api import Store
 from contrib.repos.browsing import Attempted
+from contrib.repos.datums import Matches
 from contrib.repos.records import Job, Pipeline
 
+_JOB_HEADER = "ID|PIPELINE|STARTED|DURATION|RESTART|PROGRESS|DL|UL|STATE"
 _name = click.argument("name")
 _id = click.argument("id")
 _spec = click.option("-f", "--file", default="-", help="A path or URL of JSON or YAML; by default, standard input.")
+
+
+def _source(file: str) -> str | bytes:
+    return sys.stdin.buffer.read() if file == "-" else file
 
 
 @verb("create pipeline")
@@ -26,7 +34,7 @@ _spec = click.option("-f", "--file", default="-", help="A path or URL of JSON or
 @changes
 def create_pipeline(store: Store, file: str) -> None:
     """Create pipelines from Pachyderm's specs."""
-    store.create_pipeline(sys.stdin.buffer.read() if file == "-" else file)
+    store.create_pipeline(_source(file))
 
 
 @verb("update pipeline")
@@ -35,13 +43,13 @@ def create_pipeline(store: Store, file: str) -> None:
 @changes
 def update_pipeline(store: Store, file: str, reprocess: bool) -> None:
     """Give pipelines new specs, and start a job on the current inputs."""
-    store.update_pipeline(sys.stdin.buffer.read() if file == "-" else file, reprocess=reprocess)
+    store.update_pipeline(_source(file), reprocess=reprocess)
 
 
 @data.group(invoke_without_command=True)
 @runs_jobs
 def run(store: Store) -> None:
-    """Run pending jobs, and those of pipelines that failed or whose scripts changed."""
+    """Run pending jobs, due cron ticks, and the jobs of pipelines that failed or whose scripts changed."""
     if not click.get_current_context().invoked_subcommand:
         store.run_jobs()
 
@@ -55,6 +63,7 @@ forward(
 forward("stop pipeline", _name)
 forward("start pipeline", _name)
 forward("run pipeline", _name)
+forward("run cron", _name, kind=runs_jobs)
 forward("stop job", _id, kind=runs_jobs)
 forward("delete job", _id, kind=runs_jobs)
 
@@ -126,7 +135,20 @@ def _job_row(job: Job) -> tuple[object, ...]:
 def list_job(store: Store, pipeline: str, inputs: tuple[str, ...], output: str, state: tuple[str, ...]) -> None:
     """List the jobs. Progress is processed + skipped / total."""
     jobs = [job for job in store.list_jobs(pipeline, inputs=inputs, output=output) if not state or job.state in state]
-    table("ID|PIPELINE|STARTED|DURATION|RESTART|PROGRESS|DL|UL|STATE", jobs, _job_row, _job)
+    table(_JOB_HEADER, jobs, _job_row, _job)
+
+
+@verb("flush job")
+@flushed_commits
+@click.option("-p", "--pipeline", "pipelines", multiple=True, help="Only this pipeline's.")
+@printed
+@runs_jobs
+def flush_job(store: Store, addresses: tuple[str, ...], pipelines: tuple[str, ...]) -> None:
+    """Run or wait for the jobs that derive from all of these commits, and list them."""
+    commits = store.flush_commit(*addresses, repos=pipelines)
+    made = {commit.id for commit in commits}
+    table(_JOB_HEADER, [job for job in store.list_jobs() if job.output_commit in made], _job_row, _job)
+    check_succeeded(commits)
 
 
 inspection("job", "ID", "Show a job.", lambda store, id: _job(store.inspect_job(id)))
@@ -136,12 +158,23 @@ def _files(datum: Attempted) -> list[str]:
     return [f"{repo}:{path}" for repo, path in datum.files]
 
 
+def _matched(datum: Matches) -> list[str]:
+    return [f"{match.repo}:{joined(match.parts)}" for match in datum]
+
+
 @verb("list datum")
-@click.argument("job")
+@click.argument("job", required=False)
+@click.option("-f", "--file", help="A spec. List the datums that it would have, and create nothing.")
 @printed
 @reads
-def list_datum(store: Store, job: str) -> None:
-    """List the datums that a job ran."""
+def list_datum(store: Store, job: str, file: str | None) -> None:
+    """List the datums that a job ran, or that a spec would have."""
+    if bool(job) == bool(file):
+        raise click.UsageError("Give a job's id, or a spec with --file.")
+    if file:
+        datums = map(_matched, store.preview_datums(_source(file)))
+        table("ID|STATUS|FILES", datums, lambda files: (None, None, ", ".join(files)), lambda files: {"files": files})
+        return
     table(
         "ID|STATUS|FILES",
         store.list_datums(job),

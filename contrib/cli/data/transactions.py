@@ -57,7 +57,7 @@ def delete_transaction(store: Store, id: str | None) -> None:
 
 def _request(request: Request) -> str:
     given = request.arguments
-    named = [given[name] for name in ("pipeline", "repo", "branch", "ref") if given.get(name)]
+    named = [given[name] for name in ("pipeline", "repo", "branch", "tag", "ref") if given.get(name)]
     return f"{request.change.replace('_', ' ')} {'@'.join(named)}"
 
 

@@ -15,11 +15,12 @@ from contrib.repos.settings import has_store
 Function = Callable[..., None]
 _VERBS = {
     "copy": "Copy files within the store.",
-    "create": "Create a repo, a branch or a pipeline.",
-    "delete": "Delete a repo, branch, commit, file, pipeline, job or transaction.",
+    "create": "Create a repo, branch, tag, pipeline or secret.",
+    "delete": "Delete a repo, branch, tag, commit, file, pipeline, job, secret or transaction.",
     "diff": "Compare files.",
     "finish": "Finish a commit or a transaction.",
-    "get": "Read files.",
+    "flush": "Wait for all that follows from a commit.",
+    "get": "Read files, or the code that made them.",
     "glob": "Show what a glob matches.",
     "inspect": "Show one thing in full.",
     "list": "List things, the newest first.",
@@ -108,4 +109,6 @@ def verb(words: str) -> Callable[[Function], click.Command]:
 def forward(words: str, *parameters: Callable[[Function], Function], kind: Callable[..., Function] = changes) -> None:
     """Add a command that only calls the `Store` method of its name, whose docstring is its help."""
     command = kind(getattr(Store, words.replace(" ", "_")))
-    verb(words)(functools.reduce(lambda function, add: add(function), reversed(parameters), command))
+    for add_parameter in reversed(parameters):
+        command = add_parameter(command)
+    verb(words)(command)
