@@ -1,4 +1,4 @@
-"""Turning a numba function into object code, and loading such code.
+"""Turning a numba function, or a module in LLVM's language, into object code, and loading such code.
 
 Loading needs only llvmlite. That matters, because importing numba takes most of a second.
 """
@@ -29,6 +29,11 @@ def toolchain() -> tuple[str, ...]:
     return *_processor(), importlib.metadata.version("numba"), importlib.metadata.version("llvmlite")
 
 
+def processor_and_llvm() -> tuple[object, ...]:
+    """Describe what the object code of `emit_module` depends on, besides the module."""
+    return *_processor(), llvm.llvm_version_info
+
+
 def _machine(optimisation: int) -> Any:
     triple, name, features = _processor()
     return llvm.Target.from_triple(triple).create_target_machine(name, features, opt=optimisation, jit=True)
@@ -48,6 +53,21 @@ def emit(cfunc: Any, name: str, *, optimisation: int = 2) -> tuple[bytes, set[st
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     declared = {function.name for function in module.functions if function.is_declaration}
     return machine.emit_object(module), {needed for needed in declared if not needed.startswith("llvm.")}
+
+
+def emit_module(text: str) -> bytes:
+    """Return the object code of a module in LLVM's language, optimised for this processor."""
+    machine = _machine(2)
+    module = llvm.parse_assembly(text)
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False  # it doubles the time to compile, and a loop over one event's objects is short
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    code: bytes = machine.emit_object(module)
+    return code
 
 
 def load(code: bytes, name: str, arguments: int) -> Function:

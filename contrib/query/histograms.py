@@ -21,13 +21,15 @@ _FORMS = "an axis is `bins, low, high`, a list of edges, or one from hist.axis"
 _MANY = 50_000
 _FILL = """
 def kernel(count, bins, unused, spare, slots, values, edges, counts):
-    low, width, size = edges[0], edges[1], float64(bins)
+    low = edges[0]
+    width = edges[1]
+    size = float64(bins)
     for first in range(0, count, 1024):
-        some = min(1024, count - first)
-        for at in range(some):
+        some = 1024 if count - first > 1024 else count - first
+        for at in range(0, some):
             z = (float64(values[first + at]) - low) / width
             slots[at] = int64((z * size if z >= 0 else -1.0) if z < 1 else size) + 1
-        for at in range(some):
+        for at in range(0, some):
             counts[slots[at]] += 1
     return 0
 """

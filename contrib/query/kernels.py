@@ -1,13 +1,7 @@
-"""Compiling a query's loops with numba, caching the machine code, and running it.
+"""Compiling a query's loops, caching the machine code, and running it."""
 
-The cache holds object code, which llvmlite alone can load: importing numba would take most of a repeated query.
-"""
-
-import ctypes
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,30 +10,18 @@ from contrib import machine_code
 from contrib.query import loops
 from contrib.query.arrays import Array, Block, Lists, Records
 from contrib.query.cache import Cache
+from contrib.query.compiler import ENTRY, translate
 from contrib.query.nodes import Node
 from contrib.query.vectorised import Failure, Inputs
 
 BLOCK_BYTES = 16 << 20
 MAX_EVENT_BYTES = 256 << 20
-_ENTRY = "greenpipe_kernel"
 _lock = threading.Lock()
 _loaded: dict[str, machine_code.Function] = {}
 
 
-def _compile(source: str, types: Sequence[str]) -> bytes:
-    import numba
-
-    names: dict[str, Any] = {"__name__": __name__, "math": math, "np": np}
-    names |= {name: getattr(numba, name) for name in (*types, "int64", "uint64", "float64")}
-    body = next(part for part in compile(source, "<query>", "exec").co_consts if isinstance(part, CodeType))
-    pointers = [numba.types.CPointer(getattr(numba, type)) for type in ("int64", *types)]
-    signature = numba.int64(*[numba.int64] * 4, *pointers)
-    # Inlined, the loop is seen to raise nothing, and the wrapper's calls into numba's runtime fall away.
-    compiled = numba.cfunc(signature, error_model="numpy", forceinline=True)(FunctionType(body, names))
-    code, needs = machine_code.emit(compiled, _ENTRY)
-    for name in needs:
-        assert hasattr(ctypes.CDLL(None), name), f"the compiled loop needs {name}"
-    return code
+def _compile(module: str) -> bytes:
+    return machine_code.emit_module(module)
 
 
 def compiled(source: str, types: Sequence[str], cache: Cache) -> Callable[[Sequence[int], Sequence[Array]], int]:
@@ -47,10 +29,13 @@ def compiled(source: str, types: Sequence[str], cache: Cache) -> Callable[[Seque
     identity = f"{types}\n{source}"
     with _lock:
         if identity not in _loaded:
-            key = ("kernel", identity, machine_code.toolchain())
-            if (found := cache.get(key)) is None:
-                cache.put(key, found := [np.frombuffer(_compile(source, types), np.uint8)])
-            _loaded[identity] = machine_code.load(found[0].tobytes(), _ENTRY, 5 + len(types))
+            module = translate(source, ["int64", *types])
+            key = ("kernel", module, machine_code.processor_and_llvm())
+            found = cache.get(key)
+            if found is None:
+                found = [np.frombuffer(_compile(module), np.uint8)]
+                cache.put(key, found)
+            _loaded[identity] = machine_code.load(found[0].tobytes(), ENTRY, 5 + len(types))
         function = _loaded[identity]
     return lambda numbers, arrays: int(function(*numbers, *(array.ctypes.data for array in arrays)))
 

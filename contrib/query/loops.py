@@ -1,4 +1,4 @@
-"""The source of one fused loop over events, for numba.
+"""The source of one fused loop over events, in the part of Python that `compiler` translates.
 
 It holds no text of the user's: names are numbered, and constants are arguments, so another cut needs no compiling.
 It allocates nothing. When an output or a table is full it returns, and its caller makes room and resumes.
