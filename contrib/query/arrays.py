@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from contrib.query.schema import Column
+from contrib.query.schema import NOT_NUMBERS, Column, Kind, Struct, Unreadable
 
 Array: TypeAlias = NDArray[Any]
 OFFSET = np.dtype(np.int32)
@@ -83,6 +83,17 @@ def head(block: Block, rows: int) -> Block:
     return block[:rows]
 
 
+def tail(block: Block, rows: int) -> Block:
+    """Return a copy of the last rows, or of all if there are fewer."""
+    skipped = max(0, rows_of(block) - rows)
+    if isinstance(block, Lists):
+        offsets = block.offsets[skipped:] - block.offsets[skipped]
+        return Lists(offsets, tail(block.content, int(offsets[-1])), block.kind)
+    if isinstance(block, Records):
+        return Records(block.names, tuple(tail(field, rows) for field in block.fields), block.rows - skipped)
+    return block[skipped:].copy()
+
+
 def outline(block: Block) -> object:
     """Its nesting and names, without the types of its numbers."""
     if isinstance(block, Lists):
@@ -136,18 +147,24 @@ def number_type(dtype: np.dtype[Any]) -> str | None:
     return None if dtype.kind not in "biuf" or dtype.itemsize > 8 else dtype.name.replace("float16", "float32")
 
 
-def column_of_form(form: Any) -> Column | None:
-    """The type of an awkward form, if it is numbers or text within lists."""
+def kind_of_form(form: Any, dims: tuple[int | None, ...] = (), counter: str = "") -> Kind:
+    """Return the type of an awkward form that lies within lists of these sizes."""
+    if form.is_unknown:
+        return Column("float64", dims, counter=counter)
     if form.is_numpy:
         dtype = number_type(np.dtype(form.primitive))
-        return Column(dtype, tuple(form.inner_shape)) if dtype else None
-    if form.is_unknown:
-        return Column("float64")
-    inner = column_of_form(form.content) if form.is_list or form.is_option or form.is_indexed else None
-    if inner is None or not form.is_list:
-        return inner
-    text = form.parameter("__array__") in ("string", "bytestring")
-    return Column(inner.dtype, (form.size if form.is_regular and not text else None, *inner.dims), inner.text or text)
+        return Column(dtype, (*dims, *form.inner_shape), counter=counter) if dtype else NOT_NUMBERS
+    if form.parameter("__array__") in ("string", "bytestring") and form.is_list:
+        return Column("uint8", (*dims, None), text=True)
+    if form.is_list:
+        return kind_of_form(form.content, (*dims, form.size if form.is_regular else None), counter)
+    if form.is_option or form.is_indexed:
+        return kind_of_form(form.content, dims, counter)
+    if not form.is_record:
+        return NOT_NUMBERS
+    fields = tuple((name, kind_of_form(form.content(name), dims, counter)) for name in form.fields)
+    struct = Struct(dims, fields, form.is_tuple, counter)
+    return struct if any(struct.columns("")) else Unreadable("holds objects with no numbers or text in them")
 
 
 def field_of_form(form: Any, name: str) -> Any:
@@ -156,7 +173,8 @@ def field_of_form(form: Any, name: str) -> Any:
 
 def column_of(array: Any) -> Column | None:
     if hasattr(array, "layout"):
-        return column_of_form(array.layout.form)
+        kind = kind_of_form(array.layout.form)
+        return kind if isinstance(kind, Column) else None
     dtype = number_type(np.asarray(array).dtype)
     return Column(dtype, np.shape(array)[1:]) if dtype else None
 

@@ -19,6 +19,8 @@ def arrow_buffers(array: Any, fields: list[str], column: Column, name: str) -> B
             raise MissingValues(repr(name))
         if pa.types.is_struct(array.type):
             array = array.flatten()[array.type.get_field_index(fields.pop(0))]
+        elif pa.types.is_map(array.type):
+            array = pa.ListArray.from_arrays(array.offsets, array.values)
         elif pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         elif array.type in TEXT:

@@ -1,19 +1,22 @@
-"""A TTree's branches of plain numbers, which go from uproot's baskets to a chunk in a single pass."""
+"""A TTree's branches of plain numbers, which go from their baskets to a chunk in a single pass."""
 
 import bisect
-from collections.abc import Iterator, Mapping, Sequence
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import uproot
-from uproot.models.TBasket import Model_TBasket, _tbasket_format1
-from uproot.source.chunk import Chunk
-from uproot.source.cursor import Cursor
 
 from contrib.query import compression
 from contrib.query.arrays import OFFSET, Array, Buffers, number_type, offsets_of
 from contrib.query.files import Bytes, Table
 from contrib.query.schema import Column
+
+_KEY = struct.Struct(">6xi4xh")
+"""Where a basket's key holds the size of the uncompressed basket, and its own size."""
+Reader = Callable[[int, int], Buffers]
+"""Reads a column from one entry up to another."""
 
 
 class _Basket(NamedTuple):
@@ -50,7 +53,8 @@ def plain_numbers(branch: Any) -> tuple[np.dtype[Any], int | None] | None:
 def layout_of(branch: Any, column: Column) -> Layout | None:
     if (numbers := plain_numbers(branch)) is None:
         return None
-    count, features = branch._num_normal_baskets, branch.member("fIOFeatures", none_if_missing=True)
+    count = branch.num_baskets - len(branch.embedded_baskets)
+    features = branch.member("fIOFeatures", none_if_missing=True)
     starts, sizes = (branch.member(name)[:count].tolist() for name in ("fBasketSeek", "fBasketBytes"))
     embedded = [_Basket(basket.data, basket.byte_offsets) for basket in branch.embedded_baskets]
     # ROOT can be told to leave out the offsets that a counter gives.
@@ -64,37 +68,35 @@ def layout_of(branch: Any, column: Column) -> Layout | None:
 
 
 def _counter_of(branch: Any) -> Layout | None:
+    if branch.count_branch is None or branch.count_branch.num_entries < branch.num_entries:
+        return None
     stored, header = plain_numbers(branch.count_branch) or (None, None)
     if stored is None or stored.kind not in "iu" or header is not None:
         return None
     return layout_of(branch.count_branch, Column(stored.name))
 
 
-class _Owner(uproot.behaviors.TBranch.TBranch):  # type: ignore[misc]
-    """Stands in for a basket's branch, file and source, of which uproot asks only the name when it decodes one."""
-
-    file_path = "this file"
-
-
-_OWNER = _Owner()
-
-
 def _decoded(stored: bytes) -> _Basket:
-    """`Model_TBasket.read`, less its hooks and bookkeeping, which take as long as inflating a small basket does."""
-    basket = Model_TBasket.__new__(Model_TBasket)
-    basket._members, basket._parent, basket._cursor = {}, _OWNER, Cursor(0)
-    basket.read_members(Chunk.wrap(_OWNER, np.frombuffer(stored, np.uint8)), Cursor(0), {}, _OWNER)
-    return _Basket(basket.data, basket.byte_offsets)
+    """A basket is a key, then its entries, and then their offsets if their sizes vary."""
+    size, key_size = _KEY.unpack_from(stored)
+    border = int.from_bytes(stored[key_size - 5 : key_size - 1]) - key_size
+    data = compression.decompress(stored[key_size:], size)
+    if border == size:
+        return _Basket(data, None)
+    byte_offsets = data[border:].view(">i4")[1:] - key_size
+    byte_offsets[-1] = border
+    return _Basket(data[:border], byte_offsets)
 
 
 def _counted(stored: bytes, byte_offsets: Array) -> _Basket:
     """A jagged basket ends with its offsets, which can be most of it, and which the counter has already given."""
-    _, _, size, _, key_size, _ = _tbasket_format1.unpack_from(stored)
+    size, key_size = _KEY.unpack_from(stored)
     ending = np.empty(len(byte_offsets) + 1, ">i4")
     np.add(byte_offsets, key_size, out=ending[1:])
-    ending[0], ending[-1] = len(byte_offsets), 0
+    ending[0] = len(byte_offsets)
+    ending[-1] = 0
     if size == int(byte_offsets[-1]) + ending.nbytes:
-        data = compression.all_but(ending.view(np.uint8), memoryview(stored)[key_size:], size)
+        data = compression.all_but(ending.view(np.uint8), stored[key_size:], size)
         if data is not None:
             return _Basket(data, byte_offsets, True)
     basket = _decoded(stored)
@@ -192,17 +194,16 @@ def _numbers(data: Array, edges: Array, header: int) -> Array:
 
 
 def read_branches(
-    data: Bytes, branches: Mapping[str, Any], start: int, stop: int, step: int
+    data: Bytes, branches: Mapping[str, Layout | Reader], start: int, stop: int, step: int
 ) -> Iterator[dict[str, Buffers]]:
-    """Each branch is given as its `Layout`, or as a function of a first and a last entry."""
     counters = Counters(data, start, stop)
     counting = {x.counter.path for x in branches.values() if isinstance(x, Layout) and x.counter}
 
-    def reader(branch: Any) -> Any:
+    def reader(branch: Layout | Reader) -> Reader:
         if not isinstance(branch, Layout):
             return branch
         if branch.path in counting:
-            return lambda *span: Buffers(counters.counts(branch, *span))
+            return lambda first, last: Buffers(counters.counts(branch, first, last))
         return BranchReader(data, branch, counters).read
 
     readers = {name: reader(branch) for name, branch in branches.items()}

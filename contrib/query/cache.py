@@ -5,7 +5,7 @@ is an aid: if it is damaged, full or read-only, a query is slower and still righ
 """
 
 import contextlib
-import json
+import glob
 import os
 import shutil
 import struct
@@ -21,7 +21,7 @@ from contrib.digests import digest_of
 from contrib.files import read_checked, write_checked
 from contrib.query.arrays import Array
 
-FORMAT = 2
+FORMAT = 3
 _HEADER = struct.Struct("<Q")
 """The number of arrays. An `_ARRAY` for each follows, then each, padded to 8 bytes."""
 _ARRAY = np.dtype([("size", "<u8"), ("type", "S8")])
@@ -68,12 +68,6 @@ class Cache:
             if self._reserve(_on_disk(sum(map(len, pieces)))):
                 write_checked(self._path(key), b"".join(pieces), xxh3_128_hexdigest)
 
-    def get_json(self, key: Sequence[object]) -> Any:
-        return None if (found := self.get(key)) is None else json.loads(found[0].tobytes())
-
-    def put_json(self, key: Sequence[object], value: object) -> None:
-        self.put(key, [np.frombuffer(json.dumps(value).encode(), np.uint8)])
-
     def _reserve(self, size: int) -> bool:
         if size > self.limit // 4:
             return False
@@ -86,22 +80,22 @@ class Cache:
     def _evict(self, size: int) -> int:
         """Remove what was used longest ago, and give the bytes that may now be added."""
         entries = []
-        for shelf in "0123456789abcdef":
-            with contextlib.suppress(OSError), os.scandir(os.path.join(self.folder, f"v{FORMAT}", shelf)) as listing:
-                for entry in listing:
-                    with contextlib.suppress(OSError):
-                        entries.append((entry.stat().st_mtime_ns, _on_disk(entry.stat().st_size), entry.path))
+        for path in glob.iglob(os.path.join(glob.escape(self.folder), "v*", "*", "*"), include_hidden=True):
+            with contextlib.suppress(OSError):  # older formats count too, and so they go first
+                status = os.stat(path)
+                entries.append((status.st_mtime_ns, _on_disk(status.st_size), path))
         os.makedirs(self.folder, exist_ok=True)
         # A cache that filled the disk would make the query's own result, and other work, fail.
         used = sum(size for _, size, _ in entries)
         limit = min(self.limit, (used + shutil.disk_usage(self.folder).free) // 2)
         wanted = max(size, limit // 16) if size <= limit // 4 else 0
         excess = used + wanted - limit
-        for _, size, path in sorted(entries) if excess > 0 else ():
+        for _, taken, path in sorted(entries):
+            if excess <= 0:
+                break
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
-            if (excess := excess - size) <= 0:
-                break
+            excess -= taken
         return wanted
 
 

@@ -1,52 +1,96 @@
 """Decompressing ROOT's blocks, which is most of a first pass."""
 
-import contextlib
-import functools
-from collections.abc import Callable
+import ctypes
+import lzma
+import threading
+import weakref
 from typing import Any
 
-import imagecodecs
+import deflate
 import numpy as np
 import uproot
+from deflate import _deflate
+from uproot.source.chunk import Chunk, Source
+from uproot.source.cursor import Cursor
 
 from contrib.query.arrays import Array
 
-_codecs: Any = imagecodecs
-"""Its type hints leave out arrays, which it takes."""
 _HEADER = 9
 _LARGEST_BLOCK = 0xFFFFFF
 _LONGEST_MATCH = 258
 _XZ_WITH_CRC32 = b"\x00\x01YZ"
 
-
-def _whole(decode: Callable[..., Array], data: Array, size: int) -> Array:
-    """With no byte to spare, liblzma would stop short of the checksum."""
-    return decode(data, out=np.empty(size + 1, np.uint8))
-
-
-# Each is twice as fast as uproot's own choice. What this process writes is compressed as before.
-uproot.compression._decompress_ZLIB.decompress = functools.partial(_whole, _codecs.deflate_decode)
-uproot.compression._decompress_LZMA.decompress = functools.partial(_whole, _codecs.lzma_decode)
+# The package's Python functions give nothing back when their room is full. Its copy of libdeflate does.
+_library = ctypes.CDLL(_deflate.__file__)
+_library.libdeflate_alloc_decompressor.restype = ctypes.c_void_p
+_library.libdeflate_free_decompressor.argtypes = [ctypes.c_void_p]
+_library.libdeflate_zlib_decompress.argtypes = [ctypes.c_void_p] * 6
+_of_thread = threading.local()
 
 
-def all_but(ending: Array, block: memoryview, size: int) -> Array | None:
-    """What a block of `size` bytes holds before `ending`, or None if that is not how it ends.
+class _Inflater:
+    def __init__(self) -> None:
+        self._state = _library.libdeflate_alloc_decompressor()
+        if not self._state:
+            raise MemoryError
+        weakref.finalize(self, _library.libdeflate_free_decompressor, self._state).atexit = False
+
+    def fill(self, room: Array, stream: bytes) -> bool:
+        """Inflate as much as fits. Return whether that is the whole stream, and its checksum is right."""
+        address = ctypes.addressof(ctypes.c_char.from_buffer(room.data))
+        return not _library.libdeflate_zlib_decompress(self._state, stream, len(stream), address, len(room), None)
+
+
+def _inflater() -> _Inflater:
+    if not hasattr(_of_thread, "inflater"):
+        _of_thread.inflater = _Inflater()
+    inflater: _Inflater = _of_thread.inflater
+    return inflater
+
+
+class _Nowhere(Source):  # type: ignore[misc]
+    """uproot's messages name the source of a block."""
+
+    file_path = "this file"
+
+
+def decompress(blocks: bytes, size: int) -> Array:
+    """Return the `size` bytes that ROOT stored. It stores bytes as they are if they do not shrink."""
+    if len(blocks) == size:
+        return np.frombuffer(blocks, np.uint8)
+    if blocks[:2] == b"ZL" and int.from_bytes(blocks[6:9], "little") == size:
+        room = np.empty(size, np.uint8)
+        if not _inflater().fill(room, blocks[_HEADER:]):
+            raise ValueError("a compressed block is not valid, or its checksum does not match")
+        return room
+    chunk = Chunk.wrap(_Nowhere(), np.frombuffer(blocks, np.uint8))
+    data: Array = uproot.compression.decompress(chunk, Cursor(0), {}, len(blocks), size).raw_data
+    return data
+
+
+def all_but(ending: Array, block: bytes, size: int) -> Array | None:
+    """Return what a block of `size` bytes holds before `ending`, or None if that is not how it ends.
 
     The ending is not decompressed. The block's own checksum shows that it, and all before it, are right.
     """
-    if not len(ending) <= size <= _LARGEST_BLOCK:
+    wanted = size - len(ending)
+    if wanted < 0 or size > _LARGEST_BLOCK:
         return None
-    if (kind := block[:2].tobytes()) == b"ZL":
-        decode, checksum, stored = _codecs.deflate_decode, _codecs.deflate_adler32, block[-4:].tobytes()
-    elif kind == b"XZ" and block[-4:].tobytes() == _XZ_WITH_CRC32:
+    checksum: Any
+    if block[:2] == b"ZL":
+        room = np.empty(wanted + _LONGEST_MATCH, np.uint8)
+        _inflater().fill(room, block[_HEADER:])
+        data = room[:wanted]
+        checksum = deflate.adler32
+        stored = int.from_bytes(block[-4:], "big")
+    elif block[:2] == b"XZ" and block[-4:] == _XZ_WITH_CRC32:
+        try:
+            data = np.frombuffer(lzma.LZMADecompressor().decompress(block[_HEADER:], wanted), np.uint8)
+        except lzma.LZMAError:
+            return None
         index = -12 - 4 * (int.from_bytes(block[-8:-4], "little") + 1)
-        decode, checksum, stored = _codecs.lzma_decode, _codecs.deflate_crc32, block[index - 4 : index].tobytes()[::-1]
+        checksum = deflate.crc32
+        stored = int.from_bytes(block[index - 4 : index], "little")
     else:
         return None
-    room = np.empty(size - len(ending) + _LONGEST_MATCH, np.uint8)
-    with contextlib.suppress(
-        _codecs.DeflateError, _codecs.LzmaError
-    ):  # libdeflate's way of saying that the room is full
-        decode(block[_HEADER:], out=room)
-    data = room[:-_LONGEST_MATCH]
-    return data if checksum(ending, checksum(data)) == int.from_bytes(stored) else None
+    return data if checksum(ending, checksum(data)) == stored else None

@@ -117,6 +117,8 @@ def _matches(cells: Any, pattern: str) -> Any:
 
 
 class CsvTable(Table):
+    slow_to_read = True
+
     def __init__(self, data: Bytes) -> None:
         self.file = data.location
         content = b"".join(data.read(start, start + (1 << 30)) for start in range(0, data.size, 1 << 30))

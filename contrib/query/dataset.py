@@ -20,6 +20,15 @@ from contrib.query.syntax import Text
 Function = str | ast.Lambda | Callable[..., Any]
 Columns = str | Sequence[str]
 Path = str | os.PathLike[str]
+Sources = Path | Iterable[Path]
+
+
+def _listed(source: Sources) -> list[str]:
+    if isinstance(source, Mapping | Set):
+        raise UserError(f"Give the files as a list, and not a {type(source).__name__}. 'a.root:Events' names a tree.")
+    if isinstance(source, str | os.PathLike):
+        return [os.fspath(source)]
+    return [os.fspath(item) for item in source]
 
 
 class Dataset(EventDataset):  # type: ignore[misc]
@@ -27,13 +36,15 @@ class Dataset(EventDataset):  # type: ignore[misc]
 
     `source` is a path, glob, folder, URL or `scope:name`, or a list of them. `client` is a Dask client, a scheduler's
     address, or a `DaskTask`'s pool; without one the query runs on `threads` cores here, by default all.
+    Each of `friends` is a source with more columns for the same events. A dict gives each a name.
     """
 
     def __init__(
         self,
-        source: Path | Iterable[Path],
+        source: Sources,
         tree: str | None = None,
         *,
+        friends: Sources | Mapping[str, Sources] = (),
         catalogue: Path | None = None,
         threads: int | None = None,
         client: Any = None,
@@ -41,11 +52,11 @@ class Dataset(EventDataset):  # type: ignore[misc]
         super().__init__()
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise UserError("threads must be a whole number, 1 or more.")
-        if isinstance(source, Mapping | Set):
-            raise UserError(
-                f"Give the files as a list, and not a {type(source).__name__}. 'a.root:Events' names a tree."
-            )
-        self._sources = [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]
+        self._sources = _listed(source)
+        if isinstance(friends, Mapping):
+            self._friends = [(str(name), _listed(files)) for name, files in friends.items()]
+        else:
+            self._friends = [("", [files]) for files in _listed(friends)]
         self._tree, self._catalogue = tree, catalogue and os.fspath(catalogue)
         self._threads, self._client = threads, client
         self._request = Request()
@@ -91,6 +102,16 @@ class Dataset(EventDataset):  # type: ignore[misc]
     def First(self, predicate: Function | None = None) -> Self:
         return self._apply("First", predicate)
 
+    def Last(self, predicate: Function | None = None) -> Self:
+        return self._apply("Last", predicate)
+
+    def ElementAt(self, position: int) -> Self:
+        """The row at a position. A negative one counts from the end."""
+        return self._then("ElementAt", position)
+
+    def Contains(self, value: float | str) -> Self:
+        return self._then("Contains", value)
+
     def Any(self, predicate: Function | None = None) -> Self:
         return self._apply("Any", predicate)
 
@@ -127,10 +148,11 @@ class Dataset(EventDataset):  # type: ignore[misc]
 
     def _run(self, request: Request, cancelled: threading.Event) -> object:
         from contrib.query.execution import execute
-        from contrib.query.sources import resolve
+        from contrib.query.sources import Friend, resolve
 
         try:
-            files = resolve(self._sources, self._tree, self._catalogue or None)
+            friends = [Friend(name, sources) for name, sources in self._friends]
+            files = resolve(self._sources, self._tree, self._catalogue or None, friends)
             return execute(request, files, threads=self._threads, client=self._client, cancelled=cancelled)
         except UserError as error:  # the message says where; a notebook would show twenty frames of ours before it
             raise error.with_traceback(None) from None

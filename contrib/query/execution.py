@@ -27,7 +27,7 @@ from contrib.query.request import Request
 from contrib.query.scans import Scan
 from contrib.query.schema import Schema
 from contrib.query.settings import cache_settings
-from contrib.query.sinks import Shape, Sink, common
+from contrib.query.sinks import BLANK, Shape, Sink, common
 from contrib.query.sources import DataFile, refuse_input
 
 T = TypeVar("T")
@@ -60,13 +60,13 @@ class _Job:
         event = element = events.event(schema)
         clauses: list[Node] = []
         for operator, text in self._request.steps:
-            lowering = Lowering(text, text.tree())
+            lowering = Lowering(text, text.tree(), event.data.lookup.optional)
             with lowering.about():
                 value = lowering.apply(element)
                 if operator == "Where":
                     clauses.append(node("where", scalars.truth(value)))
                 elif operator == "SelectMany":
-                    inner, element = sequences.opened(value)
+                    inner, element = sequences.opened(sequences.as_rows(value))
                     clauses += inner
                 else:
                     element = value
@@ -88,12 +88,19 @@ class _Job:
         number, scan = item
         try:
             scan.describe()
+            if scan.is_blank:
+                scan.close()
+                yield scan, BLANK
+                return
             program = self._program(scan.schema)
-            scan.choose(program.columns, keep_open=number < _KEPT_OPEN)
+            reads_all = self._sink.reads and self._request.limit is None
+            scan.choose(program.columns, keep_open=number < _KEPT_OPEN, reads_all=reads_all)
+            if number == 0 and self._sink.reads:  # other threads open the other files meanwhile
+                program.prepare(self._cache)
         except BaseException:
             scan.close()
             raise
-        yield scan, Shape(program.empty, program.counters, scan.name)
+        yield scan, Shape(program.empty, program.counters, scan.name, program.left_out, program.optional)
 
     def _blocks(self, part: _Part) -> Iterator[Block]:
         program = self._program(part.scan.schema)
@@ -111,6 +118,8 @@ class _Job:
 
 def finish(sink: Sink, shape: Shape, parts: Iterator[Any], limit: int | None) -> Any:
     """With a limit the parts are still rows, since only here is it known which of them count."""
+    if sink.reports:
+        shape.warn()
     if limit is not None:
         parts = sink.fold(_first_rows(parts, limit), Cache(*cache_settings()))
     return sink.finish(shape, parts)
@@ -206,20 +215,29 @@ def _parts(scans: Sequence[Scan], room: float, size: int) -> Iterator[_Part]:
     for scan in scans:
         spans = scan.parts
         for some in (spans[first : first + size] for first in range(0, len(spans), size)):
-            room -= (some[-1][1] - some[0][0]) * scan.row_bytes
+            room -= (some[-1][1] - some[0][0]) * scan.cached_row_bytes
             yield _Part(scan, some, room > 0)
 
 
-def execute(
+def execute(request: Request, files: Sequence[DataFile], *, sink: Sink | None = None, **options: Any) -> Any:
+    """Return a query's result. The options are those of `running`."""
+    sink = sink or request.sink()
+    with running(request, files, sink, **options) as (shape, parts):
+        return finish(sink, shape, parts, request.limit)
+
+
+@contextlib.contextmanager
+def running(
     request: Request,
     files: Sequence[DataFile],
+    sink: Sink,
     *,
-    sink: Sink | None = None,
     threads: int | None = None,
     client: Any = None,
     cancelled: threading.Event | None = None,
-) -> Any:
-    sink, cache = sink or request.sink(), Cache(*cache_settings())
+) -> Iterator[tuple[Shape, Iterator[Any]]]:
+    """Check every file. Give the result's shape, and what the sink makes of each part as it is read."""
+    cache = Cache(*cache_settings())
     job, scans = _Job(request, sink, cache), [Scan(file, cache) for file in files]
     refuse_input(sink.target, files)
 
@@ -236,10 +254,11 @@ def execute(
         for scan in scans:
             cleanup.callback(scan.close)
         pool = cleanup.enter_context(_pool(client or Threads(threads or _cores())))
-        # Results that wait for an earlier one take memory only if they are rows.
-        ahead = pool.slots * (16 if sink.reduces and request.limit is None else 1 if pool.in_process else 2)
-        each = functools.partial(_on_threads if pool.in_process else _on_dask, pool, ahead)
-        planned, shapes = zip(*results(each(job.plan, enumerate(scans))), strict=True)
+        each = functools.partial(_on_threads if pool.in_process else _on_dask, pool)
+        planned, shapes = zip(*results(each(pool.slots * 16, job.plan, enumerate(scans))), strict=True)
+        if sink.reduces and request.limit is None:  # results that wait for an earlier one are small
+            ahead = pool.slots * 16
+        else:
+            ahead = pool.slots * (1 if pool.in_process else 2)
         size = _PARTS_PER_CALL if sink.reduces and not pool.in_process else 1
-        shape, parts = common(shapes), results(each(job.run, _parts(planned, 0.9 * cache.limit, size)))
-        return finish(sink, shape, parts, request.limit)
+        yield common(shapes), results(each(ahead, job.run, _parts(planned, 0.9 * cache.limit, size)))

@@ -31,7 +31,8 @@ class Expression:
     def _program(self, schema: Schema, cut: bool) -> "Program":
         from contrib.query.program import Program
 
-        lowering, event = Lowering(self._source, self._tree), events.event(schema)
+        event = events.event(schema)
+        lowering = Lowering(self._source, self._tree, event.data.lookup.optional)
         with limited(), lowering.about():
             value: Node = lowering.apply(event)
             if cut:

@@ -2,11 +2,13 @@
 
 from contrib.errors import did_you_mean
 from contrib.query import sequences, vectors
-from contrib.query.nodes import Mismatch, Node, describe, needed, rebuilt, record
+from contrib.query.nodes import ABSENT, Mismatch, Missing, Node, describe, is_whole_list, needed, rebuilt, record
 
 
 def stored(value: Node, name: str) -> Node | None:
     """A field that the value holds under that very name."""
+    if value is ABSENT:
+        return ABSENT
     if value.op == "record":
         return value.args[value.data.index(name)] if name in (value.data or ()) else None
     if value.op == "object":
@@ -28,12 +30,30 @@ def four_vector(value: Node) -> Node:
         return sequences.merge(value.args[0], *map(four_vector, value.args[1:]), guards=True)
     if value.op == "record" and value.data and any(map(sequences.is_sequence, value.args)):
         return four_vector(sequences.zipped(value))
-    ignored = vectors.NOT_MOMENTUM if value.op == "object" else ()
-    return (
-        value
-        if value.op == "vector"
-        else vectors.from_fields(value, lambda x: None if x in ignored else stored(value, x))
-    )
+    if value.op == "vector":
+        return value
+
+    def field(name: str) -> Node | None:
+        if value.op == "object" and name in vectors.NOT_MOMENTUM:
+            return None
+        return _at_path(value, name)
+
+    return vectors.from_fields(value, field)
+
+
+def _at_path(value: Node, path: str) -> Node | None:
+    """Return a field such as `fP.fX`, whether it is stored under that name or within another object."""
+    found = stored(value, path)
+    first, dot, rest = path.partition(".")
+    if found or not dot:
+        return found
+    inner = stored(value, first)
+    return inner and stored(inner, rest)
+
+
+def is_root_vector(value: Node) -> bool:
+    """Whether an object is one of ROOT's vectors, such as a TLorentzVector."""
+    return value.op == "object" and any(_at_path(value, path) for path in vectors.MARKS_OF_ROOT)
 
 
 def has_names(value: Node) -> bool:
@@ -44,30 +64,64 @@ def _names(value: Node) -> list[str]:
     if value.op == "either":
         return [name for name in _names(value.args[1]) if name in _names(value.args[2])]
     if value.op == "vector":
-        own = zip(("pt", "eta", "phi", "mass"), value.args, strict=False)
-        return [name for name, part in own if all(x.op != "unknown" for x in needed(part))] + _other_names(value)
+        known = []
+        for name in ("pt", "eta", "phi", "mass", "e"):
+            if all(part.op != "unknown" for part in needed(attribute(value, name))):
+                known.append(name)
+        return known + _other_names(value)
     return list(value.data.readable() if value.op == "object" else value.data or ())
 
 
 def _other_names(vector: Node) -> list[str]:
+    if is_root_vector(vector.args[-1]):
+        return []
     return [name for name in _names(vector.args[-1]) if name not in vectors.PROPERTIES]
+
+
+def _of_whole_collection(value: Node, name: str) -> Node | None:
+    """`e.Jet.pt` is the branch `Jet_pt` as it is. So the vectors in one split object need not have one length."""
+    if value.op != "seq" or len(value.args) != 2:
+        return None
+    loop, element = value.args
+    position, begin, end = loop.args
+    if element.op != "object" or element.args[0] is not position or not is_whole_list(begin, end):
+        return None
+    whole = getattr(element.data, "whole", None)
+    if whole is None or name not in whole.members:
+        return None
+    found: Node | None = whole.field(name, begin.args[0])
+    return found
+
+
+def _of_object(value: Node, name: str) -> Node | None:
+    """Return a coordinate that an object stores under another spelling, or that follows from those it stores."""
+    for spellings in vectors.SPELLINGS.values():
+        if name in spellings[:-1]:
+            for spelling in spellings[:-1]:
+                if found := stored(value, spelling):
+                    return found
+    if name in ("p4", "P4"):
+        return four_vector(value)
+    if is_root_vector(value):
+        return vectors.coordinate(four_vector(value), vectors.METHODS_OF_ROOT.get(name, name))
+    if name in vectors.PROPERTIES and name not in vectors.NOT_MOMENTUM:
+        return attribute(four_vector(value), name)
+    return None
 
 
 def attribute(value: Node, name: str) -> Node:
     if sequences.is_sequence(value):
-        return sequences.select(value, lambda element: attribute(element, name))
-    if (found := stored(value, name)) is not None:
+        return _of_whole_collection(value, name) or sequences.select(value, lambda element: attribute(element, name))
+    found = stored(value, name)
+    if found is not None:
         return found
     if value.op == "either":
         return sequences.merge(value.args[0], *(attribute(side, name) for side in value.args[1:]), guards=True)
-    if value.op == "object" and value.data.name:
-        for spellings in (spellings for spellings in vectors.SPELLINGS.values() if name in spellings[:-1]):
-            if found := next(filter(None, (stored(value, spelling) for spelling in spellings[:-1])), None):
-                return found
-        if name == "p4" or (name in vectors.PROPERTIES and name not in vectors.NOT_MOMENTUM):
-            return four_vector(value) if name == "p4" else attribute(four_vector(value), name)
     if value.op == "object":
-        raise Mismatch(value.data.lacks(name))
+        found = _of_object(value, name) if value.data.name else None
+        if found is None:
+            raise Missing(value.data.lacks(name))
+        return found
     known = {"vector": vectors.PROPERTIES, "record": value.data}.get(value.op) or ()
     raise Mismatch(f"{describe(value)} has no {name!r}.{did_you_mean(name, known)}")
 

@@ -77,6 +77,8 @@ class Table:
     tree: str = ""
     entries: int
     schema: Schema
+    slow_to_read = False
+    """Reading a column costs so much that caching it at once adds little."""
 
     @property
     def is_blank(self) -> bool:
@@ -111,7 +113,7 @@ class Table:
         return list(itertools.pairwise([*edges, self.entries])) if self.entries else []
 
     def read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        """One of the parts, `step` rows at a time."""
+        """The rows from `start` up to `stop`, `step` at a time."""
         if not names:
             yield from ({} for _ in range(start, stop, step))
             return
@@ -151,5 +153,9 @@ def as_user_error(file: str) -> Iterator[None]:
     except MissingValues as error:
         raise UserError(f"{file}: column {error} has missing values, which only floats can have.") from None
     except Exception as error:  # a damaged file makes the readers raise anything at all
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".:")
-        raise UserError(f"{file}: the file is damaged or cannot be read: {cause}.") from error
+        raise UserError(f"{file}: the file is damaged or cannot be read: {first_line(error)}.") from error
+
+
+def first_line(error: Exception) -> str:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0].rstrip(".:")

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from contrib.errors import did_you_mean
-from contrib.query import fields, nodes, operators, scalars, sequences
-from contrib.query.nodes import Mismatch, Node, const, describe, is_fixed, record
+from contrib.errors import UserError, did_you_mean
+from contrib.query import defaults, fields, nodes, operators, scalars, sequences
+from contrib.query.nodes import ABSENT, Mismatch, Missing, Node, const, describe, is_fixed, record
 from contrib.query.operators import LAMBDAS, OPERATORS
 from contrib.query.sequences import broadcast
 from contrib.query.syntax import Text
@@ -55,11 +55,19 @@ def free_names(text: Text, tree: ast.expr) -> set[str]:
     row = tree.args.args[0].arg if isinstance(tree, ast.Lambda) and tree.args.args else None
 
     def visit(item: ast.AST, bound: frozenset[str]) -> None:
+        children: list[ast.AST]
         match item:
+            case ast.Call(func=ast.Name(id="Alt")):
+                children = [*item.args]
+            case ast.Call(ast.Attribute(ast.Name(id=owner), "get"), [ast.Constant(value=str(name)), *rest]) if (
+                owner == row and owner not in bound
+            ):
+                found.add(name)
+                children = [*rest]
             case ast.Call(func=ast.Name(id=name)) if name.lower() not in OPERATORS and (row or name[0].islower()):
                 raise text.error(f"no function {name!r}.{did_you_mean(name, operators.known_names())}", item)
             case ast.Call(func=ast.Name()):
-                children: list[ast.AST] = [*item.args, *item.keywords]
+                children = [*item.args, *item.keywords]
             case ast.Attribute(value=ast.Name(id=owner), attr=name) if owner == row and owner not in bound:
                 return found.add(name)
             case ast.Subscript(ast.Name(id=owner), ast.Constant(value=str(name))) if owner == row and row not in bound:
@@ -79,11 +87,16 @@ def free_names(text: Text, tree: ast.expr) -> set[str]:
     return found
 
 
+class _NoBranch(UserError):
+    """The error that `Alt$` answers with its default."""
+
+
 class Lowering:
     """One text, applied to one argument. In a bare body, names are the argument's fields."""
 
-    def __init__(self, text: Text, tree: ast.expr) -> None:
-        self._text, self._tree = text, tree
+    def __init__(self, text: Text, tree: ast.expr, optional: dict[str, bool]) -> None:
+        """`optional` takes note of each name that the text has a default for, and whether the file has it."""
+        self._text, self._tree, self._optional = text, tree, optional
         self._subject: Node | None = None
 
     def apply(self, argument: Node) -> Node:
@@ -101,7 +114,9 @@ class Lowering:
             yield
         except Mismatch as error:
             # A missing branch's message quotes it, which says where.
-            raise self._text.error(str(error), None if isinstance(item, ast.Name) else item) from None
+            place = self._text.locate(None if isinstance(item, ast.Name) else item)
+            kind = _NoBranch if isinstance(error, Missing) else UserError
+            raise kind(f"{place}{error}") from None
         except RecursionError:
             raise self._text.too_deep() from None
         finally:
@@ -212,8 +227,10 @@ class Lowering:
         match item.func:
             case ast.Lambda() if not item.keywords:
                 return self._function(item.func, scope)(*[self._visit(part, scope) for part in item.args])
+            case ast.Name(id="Alt"):
+                return self._alternative(item, scope)
             case ast.Name(id=name):
-                owner = None if name.lower() in OPERATORS else self._subject
+                owner = None if name.lower() in OPERATORS and name != "get" else self._subject
             case ast.Attribute(value=target, attr=name):
                 owner = None if self._is_module(target, scope) else self._visit(target, scope)
             case _:
@@ -225,6 +242,20 @@ class Lowering:
         if name == "DeltaPhi" and owner is None:  # ROOT's function is the second less the first, unlike its method
             arguments.reverse()
         return _operate(name, arguments if owner is None else [owner, *arguments], named)
+
+    def _alternative(self, item: ast.Call, scope: Scope) -> Node:
+        """ROOT's `Alt$(value, default)`."""
+        if len(item.args) != 2 or item.keywords:
+            raise Mismatch("Alt$ takes a value and its default.")
+        default = defaults.as_default(self._visit(item.args[1], scope))
+        try:
+            value = self._visit(item.args[0], scope)
+        except _NoBranch:
+            self._optional.setdefault(ast.unparse(item.args[0]), False)
+            return default
+        self._optional[ast.unparse(item.args[0])] = True
+        there = defaults.exists(value)
+        return value if there is nodes.TRUE else sequences.merge(there, value, default, guards=True)
 
 
 def _member(owner: Node, name: str, arguments: list[Any]) -> Node | None:
@@ -238,7 +269,7 @@ def _member(owner: Node, name: str, arguments: list[Any]) -> Node | None:
     if arguments or (is_operator and not (holds_fields and fields.stored(owner, name))):
         return None
     element = sequences.sequence(owner).args[-1] if sequences.is_sequence(owner) else owner
-    return None if element.type else fields.attribute(owner, name)
+    return None if element.type and element is not ABSENT else fields.attribute(owner, name)
 
 
 def _operate(name: str, arguments: list[Any], named: dict[str, Any]) -> Node:
@@ -283,6 +314,8 @@ def _slice(owner: Node, start: Node | None, stop: Node | None) -> Node:
 
 
 def _subscript(owner: Node, key: Node) -> Node:
+    if key.op == "string" and key.data not in ("first", "second", "key", "value") and operators.is_text_map(owner):
+        return operators.value_at(owner, key)
     if key.op == "string":
         return fields.attribute(owner, key.data)
     if key.op == "record" and key.data is None and key.args:

@@ -34,6 +34,10 @@ class Mismatch(Exception):
     """A part of a query makes no sense. The lowering adds which part."""
 
 
+class Missing(Mismatch):
+    """A file has no branch of the name that a query gives."""
+
+
 class Node:
     __slots__ = ("__weakref__", "args", "bound", "data", "depth", "free", "loops", "op", "risky", "type")
     op: str
@@ -78,10 +82,16 @@ def const(value: bool | int | float, op: str = "const") -> Node:
 ROW = variable()
 """The event's index within its chunk."""
 ZERO, ONE, TRUE, FALSE = const(0), const(1), const(True), const(False)
+ABSENT = node("cast", FALSE, type="int8")
+"""The element of an empty list that stands for a missing collection. Each of its fields is itself."""
 
 
 def is_fixed(value: Node) -> bool:
     return value.op in ("const", "literal")
+
+
+def is_whole_list(begin: Node, end: Node) -> bool:
+    return begin.op == "begin" and end.op == "end" and (begin.args, begin.data) == (end.args, end.data)
 
 
 def require(condition: Node, value: Node, cause: str) -> Node:

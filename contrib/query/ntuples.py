@@ -4,20 +4,21 @@ import bisect
 import functools
 import itertools
 import math
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import awkward as ak
 import numpy as np
 import uproot
 from uproot.models.RNTuple import _page_num_toread
-from uproot.source.chunk import Chunk
-from uproot.source.cursor import Cursor
 from xxhash import xxh3_64_intdigest
 
-from contrib.query.arrays import OFFSET, Array, Buffers, buffers_of, column_of_form, field_of_form, offsets_of
-from contrib.query.files import Bytes, Table
-from contrib.query.schema import Column, Schema
+from contrib.query import compression
+from contrib.query.arrays import OFFSET, Array, Buffers, buffers_of, field_of_form, kind_of_form, offsets_of
+from contrib.query.files import Bytes, Table, first_line
+from contrib.query.schema import Kind, Schema, Unreadable
 
 _Spans: TypeAlias = tuple[tuple[int, int, int], ...]
 """Some of a column's elements: a cluster, the first within it, and the one after the last."""
@@ -27,12 +28,12 @@ def _read_page(data: Bytes, ntuple: Any, into: Array, cluster: int, column: int,
     """uproot's own `read_page` ignores the page's checksum, and copies the page three times."""
     page = ntuple.page_link_list[cluster][column].pages[number]
     start, length = page.locator.offset, page.locator.num_bytes
-    stored = np.frombuffer(data.read(start, start + length + 8 * page.has_checksum), np.uint8)
-    raw, size = stored[:length], _page_num_toread(len(into), kind) * kind.dtype_toread.itemsize
-    if page.has_checksum and xxh3_64_intdigest(raw.data) != int.from_bytes(stored[length:].tobytes(), "little"):
+    stored = data.read(start, start + length + 8 * page.has_checksum)
+    blocks = stored[:length]
+    size = _page_num_toread(len(into), kind) * kind.dtype_toread.itemsize
+    if page.has_checksum and xxh3_64_intdigest(blocks) != int.from_bytes(stored[length:], "little"):
         raise ValueError("a page's checksum does not match")
-    if length < size:
-        raw = uproot.compression.decompress(Chunk.wrap(ntuple.file.source, raw), Cursor(0), {}, length, size).raw_data
+    raw = compression.decompress(blocks, max(size, length))
     if not kind.split or not size:
         into.view(np.uint8)[:size] = raw[:size]
         ntuple.deserialize_page_decompressed_buffer(into, kind)
@@ -100,18 +101,51 @@ def _link_fields(ntuple: Any) -> None:
             members[field.record.parent_field_id][:0] = field.fields if field.is_anonymous else [field]
 
 
+def _as_lists(array: Any) -> Any:
+    """Make an optional value a list of one element or none, and a variant a tuple of such lists.
+
+    That is how an RNTuple stores them. An optional float stays as it is, and becomes NaN where it is missing.
+    """
+
+    def where(present: Array, content: Any) -> Any:
+        return ak.contents.ListOffsetArray(ak.index.Index64(offsets_of(present)), _as_lists(content).layout)
+
+    def change(layout: Any, **_: Any) -> Any:
+        if layout.is_union:
+            choices = []
+            for tag, content in enumerate(layout.contents):
+                if not (content.content if content.is_option else content).is_unknown:
+                    chosen = layout.project(tag)
+                    choices.append(where(layout.tags.data == tag, chosen.project() if chosen.is_option else chosen))
+            return ak.contents.RecordArray(choices, None, layout.length)
+        if layout.is_option and not (layout.content.is_numpy and layout.content.dtype.kind == "f"):
+            return where(layout.mask_as_bool(valid_when=True), layout.project())
+        return None
+
+    return ak.transform(change, array)
+
+
 class NTuple(Table):
     def __init__(self, ntuple: Any, data: Bytes, name: str) -> None:
         self.file, self.tree, self.entries, self._ntuple = data.location, name, int(ntuple.num_entries), ntuple
         _link_fields(ntuple)
-        self.schema = Schema(ntuple.keys(), self._describe, self.file)
+        keys = ntuple.keys()
+        records = {key.rpartition(".")[0] for key in keys}
+        # A whole event holds a record's members, so the record's own name is only an alias.
+        aliases = {key: key for key in keys if key in records}
+        self.schema = Schema([key for key in keys if key not in records], self._describe, self.file, aliases)
         self._forms: dict[str, Any] = {}
         ntuple.read_page = functools.partial(_read_page, data, ntuple)
 
-    def _describe(self, name: str) -> Column | None:
-        form, path = self._ntuple[name].to_akform()
-        self._forms[name] = functools.reduce(field_of_form, path, form)
-        return column_of_form(self._forms[name])
+    def _describe(self, name: str) -> Kind:
+        try:
+            form, path = self._ntuple[name].to_akform()
+            form = self._forms[name] = functools.reduce(field_of_form, path, form)
+            if any(sign in str(form.type) for sign in ("?", "option[", "union[")):
+                form = _as_lists(form.length_zero_array()).layout.form
+        except Exception as error:  # uproot raises many kinds for a type that it does not know
+            return Unreadable(f"has a type that uproot cannot read ({first_line(error)})")
+        return kind_of_form(form)
 
     def _boundaries(self) -> Iterable[int]:
         return (cluster.num_first_entry for cluster in self._ntuple.cluster_summaries)
@@ -126,9 +160,15 @@ class NTuple(Table):
 
     def _stored(self, name: str) -> list[int] | None:
         """The columns of a field's offsets and numbers. None if it is optional, added later or stored two ways."""
-        form, keys = self.schema.require(name) and self._forms[name], []
+        field, path = self.schema.locate(name)
+        field = ".".join([field, *path])
+        if field not in self.schema or self.schema[field] != self.schema[name]:
+            return None
+        form = self._forms[field]
+        keys: list[str] = []
         while form.is_list:
-            keys += [] if form.is_regular else [form.form_key]
+            if not form.is_regular:
+                keys.append(form.form_key)
             form = form.content
         found = [re.fullmatch(r"column-(\d+)(-cardinality)?", key or "") for key in (*keys, form.form_key)]
         records = [self._ntuple.column_records[int(match[1])] for match in found if match]
@@ -142,9 +182,9 @@ class NTuple(Table):
         return [record.idx for record in records] if plain and all(found) and form.is_numpy else None
 
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        summaries, shared = self._ntuple.cluster_summaries, dict[object, _Pages]()
-        clusters = [(at, x.num_first_entry, x.num_entries) for at, x in enumerate(summaries)]
-        clusters = [cluster for cluster in clusters if start <= cluster[1] < stop]
+        shared: dict[object, _Pages] = {}
+        clusters = [(at, x.num_first_entry, x.num_entries) for at, x in enumerate(self._ntuple.cluster_summaries)]
+        clusters = [(at, low, rows) for at, low, rows in clusters if low < stop and start < low + rows]
 
         def pages(column: int) -> _Pages:
             """ROOT writes equal pages once, so a collection's fields have the very same offsets."""
@@ -153,15 +193,19 @@ class NTuple(Table):
             return shared.setdefault(key if (own := _Pages(self._ntuple, column)).is_index else column, own)
 
         readers = {name: list(map(pages, stored)) for name in names if (stored := self._stored(name))}
-        whole = {x: self._ntuple[x].array(entry_start=start, entry_stop=stop) for x in names if x not in readers}
+        whole = {name: self._through_uproot(name, start, stop) for name in names if name not in readers}
         for first in range(start, stop, step):
-            spans = tuple((at, max(first - low, 0), min(first + step - low, rows)) for at, low, rows in clusters)
-            yield {
-                name: self._buffers(name, readers[name], spans)
-                if name in readers
-                else buffers_of(whole[name][first - start : first - start + step], self.schema.require(name), name)
-                for name in names
-            }
+            last = min(first + step, stop)
+            spans = tuple((at, max(first - low, 0), min(last - low, rows)) for at, low, rows in clusters)
+            chunk = {name: self._buffers(name, own, spans) for name, own in readers.items()}
+            for name, array in whole.items():
+                chunk[name] = buffers_of(array[first - start : last - start], self.schema.require(name), name)
+            yield chunk
+
+    def _through_uproot(self, name: str, start: int, stop: int) -> Any:
+        field, path = self.schema.locate(name)
+        array = _as_lists(self._ntuple[field].array(entry_start=start, entry_stop=stop))
+        return functools.reduce(operator.getitem, path, array)
 
     def _buffers(self, name: str, readers: list[_Pages], spans: _Spans) -> Buffers:
         column, levels, offsets = self.schema.require(name), iter(readers), list[Array]()

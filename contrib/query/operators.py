@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from contrib.query import fields, scalars, sequences, vectors
-from contrib.query.nodes import FALSE, ZERO, Mismatch, Node, const, describe, is_fixed, node, record, require
+from contrib.query import defaults, fields, scalars, sequences, vectors
+from contrib.query.nodes import ABSENT, FALSE, ZERO, Mismatch, Node, const, describe, is_fixed, node, record, require
 from contrib.query.sequences import Function, broadcast, select, where
 from contrib.query.syntax import CARET
 
@@ -35,6 +35,8 @@ def compare(op: str, left: Node, right: Node) -> Node:
 
 
 def contains(source: Node, item: Node) -> Node:
+    if item.op == "string" and fields.has_names(source):
+        return const(has_field(source, item.data))
     if source.op != "record" or source.data is not None:
         if not sequences.is_sequence(source):
             raise Mismatch(f"expected a sequence, but this is {describe(source)}.")
@@ -129,10 +131,52 @@ def _elementwise(function: Callable[..., Node]) -> Callable[..., Node]:
     return functools.wraps(function)(lambda *values: broadcast(function, *values))
 
 
-def _field(value: Node, name: Node) -> Node:
+def _field(value: Node, name: Node, default: Node | None = None) -> Node:
     if name.op != "string":
         raise Mismatch("expected a name in quotes.")
-    return fields.attribute(value, name.data)
+    return fields.attribute(value, name.data) if default is None else _get(value, name, default)
+
+
+def _get(value: Node, name: Node, default: Node) -> Node:
+    if name.op != "string":
+        raise Mismatch("expected a name in quotes.")
+    if sequences.is_sequence(value):
+        return select(value, lambda element: _get(element, name, default))
+    if not fields.has_names(value) and value is not ABSENT:
+        raise Mismatch(f"get needs an event, an object or a dict, but this is {describe(value)}.")
+    if has_field(value, name.data):
+        return fields.attribute(value, name.data)
+    return defaults.as_default(default)
+
+
+def _pair(element: Node) -> tuple[Node, Node] | None:
+    """Return the key and the value, if this is an element of a map."""
+    if element.op == "record" and element.data is None and len(element.args) == 2:
+        return element.args[0], element.args[1]
+    if element.op == "object":
+        for names in (("first", "second"), ("key", "value")):
+            if tuple(element.data.members) == names:
+                return fields.attribute(element, names[0]), fields.attribute(element, names[1])
+    return None
+
+
+def is_text_map(value: Node) -> bool:
+    pair = _pair(value.args[-1]) if value.op == "seq" else None
+    return pair is not None and describe(pair[0]) == "text"
+
+
+def value_at(source: Node, key: Node) -> Node:
+    """`weights["nominal"]`, for a map whose keys are text."""
+    pairs = select(source, lambda element: record(None, _pair(element) or ()))
+    matching = where(pairs, lambda pair: compare("==", pair.args[0], key))
+    return sequences.end(matching, last=False, cause=sequences.NO_KEY).args[1]
+
+
+def has_field(value: Node, name: str) -> bool:
+    found = fields.stored(value, name) is not None
+    if value.op == "object":
+        value.data.lookup.optional[f"{value.data.name}.{name}".lstrip(".")] = found
+    return found
 
 
 OPERATORS: dict[str, Callable[..., Node]] = {
@@ -165,6 +209,7 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     "deltaphi": _elementwise(lambda first, second: scalars.delta_phi(*_angle("phi", first, second))),
     "deltaeta": _elementwise(lambda first, second: scalars.arithmetic("-", *_angle("eta", first, second))),
     "getattr": _field,
+    "get": _get,
     **{f"getattribute{kind}": _field for kind in ("", "float", "int", "vectorfloat")},
 }
 """By lower-case name."""
@@ -176,7 +221,7 @@ LAMBDAS: dict[str, tuple[int, ...]] = {
 }
 """The positions at which an operator can take a lambda."""
 SPELLED = "Select SelectMany Where Count Zip Choose Concat OrderBy OrderByDescending First Last ElementAt Take Skip Min"
-SPELLED += " Max Sum Any All Contains Aggregate Range ToFourMomentum ToFourMomenta deltaR"
+SPELLED += " Max Sum Any All Contains Aggregate Range ToFourMomentum ToFourMomenta deltaR Alt"
 
 
 def known_names() -> list[str]:

@@ -1,5 +1,6 @@
 """Parquet files, through pyarrow. A struct's fields are columns of their own, named `struct.field`."""
 
+import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -24,7 +25,7 @@ def _columns(
         for field in type:
             yield from _columns(field.type, (*path, field.name), dims)
     elif pa.types.is_map(type):
-        yield from ((inner, None) for inner, _ in _columns(type.field(0).type, path))
+        yield from _columns(type.field(0).type, path, (*dims, None))
     elif pa.types.is_dictionary(type):
         yield from _columns(type.value_type, path, dims)
     elif hasattr(type, "value_type"):
@@ -66,17 +67,28 @@ class ParquetTable(Table):
         return float(values * (32 if column.text else np.dtype(column.dtype).itemsize) / max(1, self.entries))
 
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        groups = [number for number, edge in enumerate(self._edges[:-1]) if start <= edge < stop]
+        first = bisect.bisect_right(self._edges, start) - 1
+        groups = list(range(first, bisect.bisect_left(self._edges, stop)))
         options = {"pre_buffer": self._data.remote, "buffer_size": 1 << 20, "page_checksum_verification": True}
         reader = pq.ParquetFile(self._stream, metadata=self._metadata, **options).reader
         indices = sorted(self._columns[name][0] for name in names)
         batches = reader.iter_batches(step, groups, indices, use_threads=False)
-        for batch in _regrouped(batches, step):
+        for batch in _regrouped(_between(batches, start - self._edges[first], stop - self._edges[first]), step):
             paths = {name: self._columns[name][1] for name in names}
             yield {
                 name: arrow_buffers(batch.column(top), fields, self.schema.require(name), name)
                 for name, (top, *fields) in paths.items()
             }
+
+
+def _between(batches: Iterable[Any], start: int, stop: int) -> Iterator[Any]:
+    position = 0
+    for batch in batches:
+        if position + len(batch) > start:
+            yield batch[max(0, start - position) : stop - position]
+        position += len(batch)
+        if position >= stop:
+            return
 
 
 def _regrouped(batches: Iterable[Any], rows: int) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from contrib.query.arrays import Block, Lists, Records, head, rows_of
+from contrib.query.schema import Column, Kind, Struct, Unreadable
 from contrib.query.sinks import Rows, Shape
 from contrib.query.sources import DataFile
 from contrib.query.tables import open_table
@@ -62,8 +63,24 @@ def histograms(value: Any) -> Iterator[str]:
 def branches(file: DataFile) -> Iterator[str]:
     with open_table(file.location, file.tree) as table:
         yield f"{file.location}: {table.entries:,} events{f' in {table.tree}' if table.tree else ''}"
-        width = min(60, max(map(len, table.schema), default=0))
-        for name, column in table.schema.items():
-            dims = (column.dims[:-1] if column.text else column.dims) if column else ()
-            kind = ("text" if column.text else column.dtype) if column else "(cannot be queried)"
-            yield f"{name:{width}}  {kind}{''.join('[]' if size is None else f'[{size}]' for size in dims)}"
+        kinds = dict(pair for name in table.schema for pair in _leaves(name, table.schema.kind(name)))
+        width = min(60, max(map(len, kinds), default=0))
+        for name, kind in kinds.items():
+            yield f"{name:{width}}  {_type(kind)}"
+
+
+def _leaves(name: str, kind: Kind) -> Iterator[tuple[str, Column | Unreadable]]:
+    if not isinstance(kind, Struct):
+        yield name, kind
+        return
+    for field, inner in kind.fields:
+        yield from _leaves(f"{name}.{field}", inner)
+
+
+def _type(kind: Column | Unreadable) -> str:
+    if isinstance(kind, Unreadable):
+        return f"(cannot be queried: it {kind.why})"
+    text = "text" if kind.text else kind.dtype
+    for size in kind.dims[:-1] if kind.text else kind.dims:
+        text += "[]" if size is None else f"[{size}]"
+    return text

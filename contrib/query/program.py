@@ -11,8 +11,8 @@ from contrib.errors import UserError
 from contrib.query.arrays import Array, Block, Buffers, Lists, Records
 from contrib.query.cache import Cache
 from contrib.query.events import Group, Lengths
-from contrib.query.nodes import ROW, Mismatch, Node, needed, record, substitute
-from contrib.query.vectorised import Failure, Frame, Inputs, is_whole_list
+from contrib.query.nodes import ROW, Mismatch, Node, is_whole_list, needed, record, substitute
+from contrib.query.vectorised import Failure, Frame, Inputs
 
 _WIDE = 12
 """Past this many picked columns, gathering them afterwards beats compiling a loop that copies each."""
@@ -57,13 +57,17 @@ class Program:
         used = needed(*clauses, output)
         for unknown in (item for item in used if item.op == "unknown"):
             raise Mismatch(unknown.data)
+        self.left_out = event.lookup.left_out
+        self.optional = event.lookup.optional
         reads = [item.data for item in used if item.op == "load"]
-        self._lengths: dict[Lengths, list[str]] = {item.data[0]: [] for item in used if item.op == "begin"}
-        self._lengths |= {item.data[0]: [] for item in used if item.op == "end"}
-        reads += [item.data[1] for item in used if item.op in ("begin", "end") and item.data[1]]
-        for lengths, columns in self._lengths.items():
-            columns += dict.fromkeys(name for name, owner in reads if owner == lengths.owner and not lengths.level)
-            columns += [] if columns else [next(iter(event.owners[lengths.owner]))]
+        limits = [item.data for item in used if item.op in ("begin", "end")]
+        reads += [column for _, column in limits if column]
+        self._lengths: dict[Lengths, list[str]] = {}
+        """For each level of offsets, the columns that must agree in it."""
+        for lengths in dict.fromkeys(lengths for lengths, _ in limits):
+            owner, level = lengths
+            sharing = [name for name, owners in reads if owners[level : level + 1] == (owner,)]
+            self._lengths[lengths] = list(dict.fromkeys(sharing)) or [event.lookup.leaders[owner]]
         names = [name for name, _ in reads] + [name for columns in self._lengths.values() for name in columns]
         self.columns = list(dict.fromkeys(names))
         self._flattened = _flattened(clauses, output)
@@ -117,8 +121,13 @@ class Program:
         for lengths, (first, *others) in self._lengths.items():
             shared = inputs[lengths] = chunk[first].offsets[lengths.level]
             for other in others:
-                if (own := chunk[other].offsets[0]) is not shared and not np.array_equal(own, shared):
-                    raise origin.error(f"{first} and {other} differ in length", int(np.argmax(own != shared)) - 1)
+                own = chunk[other].offsets[lengths.level]
+                if own is shared or np.array_equal(own, shared):
+                    continue
+                cause = f"{first} and {other} differ in length"
+                if lengths.level or len(own) != len(shared):
+                    raise UserError(f"{cause} in {origin.file}.")
+                raise origin.error(cause, int(np.argmax(own != shared)) - 1)
         return inputs
 
     def run(self, chunk: Mapping[str, Buffers], rows: int, origin: Origin) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import re
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,8 +14,10 @@ from contrib.query.syntax import Text
 
 MAX_STEPS = 200
 STEPS = ("Select", "SelectMany", "Where")
-REDUCTIONS = {"Count": "Where", "First": "Where", **dict.fromkeys(("Sum", "Min", "Max", "Any", "All"), "Select")}
-"""Each gives one value, and may take a lambda that stands for a step before it."""
+REDUCTIONS = dict.fromkeys(("Count", "First", "Last"), "Where")
+"""Each gives one value, and may take a lambda that stands for this step before it."""
+REDUCTIONS |= dict.fromkeys(("Sum", "Min", "Max", "Any", "All"), "Select")
+_ONE_VALUE = (*REDUCTIONS, "ElementAt", "Contains")
 
 if TYPE_CHECKING:
     from contrib.query.sinks import Sink
@@ -32,6 +35,16 @@ _RESULTS: dict[str, Any] = {
     "AsROOTTTree": _tree,
     "AsHist": _hist,
 }
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, str):
+        return repr(str(value))
+    if isinstance(value, Integral):
+        return str(int(value))
+    if hasattr(value, "__float__"):
+        return re.sub("inf|nan", r"math.\g<0>", repr(float(value)))
+    raise UserError("Contains needs a number or text.")
 
 
 class Step(NamedTuple):
@@ -59,15 +72,10 @@ class Request:
             if not isinstance(options.get("filename", ""), str | os.PathLike) or options.get("filename") == "":
                 raise UserError(f"{operator} needs the name of a file to write.")
             return Request(self.steps, self.limit, operator.replace("Files", "File"), tuple(options.items()))
-        if operator == "Take":
-            if (
-                named
-                or len(arguments) != 1
-                or not isinstance(arguments[0], Integral)
-                or (count := int(arguments[0])) < 0
-            ):
-                raise UserError("Take needs a number of rows, 0 or more.")
-            return Request(self.steps, count if self.limit is None else min(count, self.limit))
+        if operator in ("Take", "ElementAt", "Contains"):
+            if named or len(arguments) != 1:
+                raise UserError(f"{operator} takes one constant.")
+            return self._with_constant(operator, arguments[0])
         if named or len(arguments) not in ((1,) if operator in STEPS else (0, 1)):
             raise UserError(f"{operator} takes one lambda.")
         if operator in REDUCTIONS:
@@ -83,6 +91,24 @@ class Request:
         free_names(text, text.tree())
         return Request((*self.steps, Step(operator, text)), self.limit)
 
+    def _with_constant(self, operator: str, value: object) -> "Request":
+        if operator == "Contains":
+            test = Text(f"lambda x: x == {_constant(value)}", "Contains", python=True)
+            return self.then("Any", test)
+        if operator == "Take":
+            if not isinstance(value, Integral) or int(value) < 0:
+                raise UserError("Take needs a number of rows, 0 or more.")
+            return Request(self.steps, int(value) if self.limit is None else min(int(value), self.limit))
+        if not isinstance(value, Integral):
+            raise UserError("ElementAt needs a whole number.")
+        before = self if int(value) < 0 else self.then("Take", int(value) + 1)
+        return Request(before.steps, before.limit, operator, (("position", int(value)),))
+
+    @property
+    def is_skim(self) -> bool:
+        """Whether it only chooses events, and copies them to a file."""
+        return bool(self.filename) and self.limit is None and all(step.operator == "Where" for step in self.steps)
+
     @property
     def filename(self) -> str:
         """The file that the query itself names, if any."""
@@ -91,7 +117,7 @@ class Request:
     @property
     def endings(self) -> tuple[str, ...]:
         """The kinds of file that can hold the result, the usual one first."""
-        if self.result in (*REDUCTIONS, "AsHist"):
+        if self.result in (*_ONE_VALUE, "AsHist"):
             return (".root", ".json") if self.result == "AsHist" else (".json",)
         return {"AsParquetFile": (".parquet",), "AsROOTTTree": (".root",)}.get(self.result, (".parquet", ".root"))
 
@@ -100,7 +126,7 @@ class Request:
         known = not self.filename or (path != self.filename and path.lower().endswith((".parquet", ".root", ".json")))
         if known and not path.lower().endswith(self.endings):
             raise UserError(f"{path}: this result needs a name that ends in {' or '.join(self.endings)}.")
-        if self.result in (*REDUCTIONS, "AsHist"):
+        if self.result in (*_ONE_VALUE, "AsHist"):
             return self
         result = self.result if self.filename else "AsROOTTTree" if path.lower().endswith(".root") else "AsParquetFile"
         return Request(self.steps, self.limit, result, tuple((dict(self.options) | {"filename": path}).items()))
@@ -108,8 +134,11 @@ class Request:
     def sink(self) -> "Sink":
         from contrib.query import histograms, sinks, writers
 
+        positions = {"First": 0, "Last": -1, "ElementAt": dict(self.options).get("position", 0)}
+        if self.result in positions:
+            return sinks.Element(self.result, positions[self.result])
         if self.result in REDUCTIONS:
-            return sinks.First() if self.result == "First" else sinks.Reduction(self.result)
+            return sinks.Reduction(self.result)
         kinds: dict[str, Any] = {"AsPandasDF": writers.DataFrame, "AsHist": histograms.Histograms}
         kinds |= {"AsParquetFile": writers.ParquetFile, "AsROOTTTree": writers.RootFile}
         made: Sink = kinds.get(self.result, sinks.Rows)(**dict(self.options))
@@ -119,7 +148,7 @@ class Request:
 def parse_query(query: str, place: str = "") -> Request:
     """`Where(...).Select(...)`, func_adl's `Select(Where(EventDataset(), ...), ...)`, or what one Select takes."""
     whole = Text(query.strip().removeprefix("."), place)
-    known = [*STEPS, *REDUCTIONS, *_RESULTS, "Take"]
+    known = [*STEPS, *_ONE_VALUE, *_RESULTS, "Take"]
 
     def argument(item: ast.expr, operator: str) -> Any:
         if operator in (*STEPS, *REDUCTIONS):
@@ -145,7 +174,7 @@ def parse_query(query: str, place: str = "") -> Request:
             case ast.Call(func=ast.Name(id=name), args=[source, *given]) if before := chain(source, implied=False):
                 pass
             case ast.Call(func=ast.Name(id=name), args=given) if implied and (
-                name in known or _is_operator_call(given)
+                (name in known and not _is_function_call(name, given)) or _is_operator_call(given)
             ):
                 before = Request()
             case _:
@@ -158,8 +187,15 @@ def parse_query(query: str, place: str = "") -> Request:
     return chain(whole.tree(), implied=True) or Request().then("Select", whole)
 
 
+def _is_function_call(name: str, arguments: list[ast.expr]) -> bool:
+    """`ElementAt(Jet_pt, 0)` and `Last(Jet_pt)` are about each event's list, and not about the dataset."""
+    if name == "Last":
+        return not _is_operator_call(arguments)
+    return name in ("ElementAt", "Contains") and len(arguments) == 2
+
+
 def _is_operator_call(arguments: list[ast.expr]) -> bool:
     match arguments:
-        case [] | [ast.Lambda() | ast.Constant(value=str()), *_]:
+        case [] | [ast.Lambda(), *_] | [ast.Constant(value=str())]:
             return True
     return False

@@ -1,9 +1,11 @@
 """The columns of a table and their types."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from contrib.errors import UserError, did_you_mean
+
+MEMBER = "->"
 
 
 class Column(NamedTuple):
@@ -20,19 +22,74 @@ class Column(NamedTuple):
         return not self.dims
 
 
-class Schema(Mapping[str, Column | None]):
-    """Each column's type, or None if it cannot be read. Types are found on demand: an ATLAS file's take seconds."""
+class Unreadable(NamedTuple):
+    why: str
+    """Ends the sentence "branch 'x' ..."."""
 
-    def __init__(self, names: Iterable[str], describe: Callable[[str], Column | None], file: str = "") -> None:
-        self._names, self._describe, self.file = dict.fromkeys(names), describe, file
-        self.described: dict[str, Column | None] = {}
+
+class Struct(NamedTuple):
+    """An object that is stored whole, or lists of such. Each of its numbers is a column, named `branch->a->b`."""
+
+    dims: tuple[int | None, ...]
+    """The lists that it lies in, from the row down. Those of its fields start with the same."""
+    fields: tuple[tuple[str, "Kind"], ...]
+    is_tuple: bool = False
+    counter: str = ""
+
+    def columns(self, name: str) -> Iterator[str]:
+        for field, kind in self.fields:
+            if isinstance(kind, Struct):
+                yield from kind.columns(name + MEMBER + field)
+            elif isinstance(kind, Column):
+                yield name + MEMBER + field
+
+
+Kind: TypeAlias = Column | Struct | Unreadable
+NOT_NUMBERS = Unreadable("holds objects that are not numbers, text or lists of those")
+
+
+class Schema(Mapping[str, Column | None]):
+    """Each column's type, or None if it is an object or cannot be read.
+
+    Types are found on demand, because an ATLAS file's take seconds. An alias is a further name that a query can use.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        describe: Callable[[str], Kind | None],
+        file: str = "",
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        self._names = dict.fromkeys(names)
+        self._describe = describe
+        self.file = file
+        self.aliases = dict(aliases or {})
+        self.described: dict[str, Kind] = {}
+
+    def locate(self, name: str) -> tuple[str, list[str]]:
+        """Return the branch that holds a column, and the fields that lead to the column within it."""
+        if name in self._names:
+            return name, []
+        branch, *path = name.split(MEMBER)
+        return self.aliases.get(branch, branch), path
+
+    def kind(self, name: str) -> Kind:
+        branch, path = self.locate(name)
+        if branch not in self.described:
+            if branch not in self._names and branch not in self.aliases:
+                raise KeyError(name)
+            self.described[branch] = self._describe(branch) or NOT_NUMBERS
+        kind = self.described[branch]
+        for field in path:
+            if not isinstance(kind, Struct):
+                raise KeyError(name)
+            kind = dict(kind.fields)[field]
+        return kind
 
     def __getitem__(self, name: str) -> Column | None:
-        if name not in self.described:
-            if name not in self._names:
-                raise KeyError(name)
-            self.described[name] = self._describe(name)
-        return self.described[name]
+        kind = self.kind(name)
+        return kind if isinstance(kind, Column) else None
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -44,17 +101,22 @@ class Schema(Mapping[str, Column | None]):
         return len(self._names)
 
     def frozen(self) -> "Schema":
-        """The types found so far, with no hold on the file."""
-        frozen = Schema(self._names, self.described.__getitem__, self.file)
+        """Return the types found so far, with no hold on the file."""
+        frozen = Schema(self._names, self.described.__getitem__, self.file, self.aliases)
         frozen.described = self.described
         return frozen
 
     def agrees_with(self, other: "Schema") -> bool:
         """Whether the other has the same names, and the same types as far as these are found."""
-        return [*self] == [*other] and all(other[name] == column for name, column in self.described.items())
+        if list(self) != list(other) or self.aliases != other.aliases:
+            return False
+        return all(other.kind(name) == kind for name, kind in self.described.items())
 
     def with_column(self, name: str, column: Column) -> "Schema":
-        return Schema([*self, name], lambda asked: column if asked == name else self[asked], self.file)
+        def describe(asked: str) -> Kind:
+            return column if asked == name else self.kind(asked)
+
+        return Schema([*self, name], describe, self.file, self.aliases)
 
     def require(self, name: str, place: str = "") -> Column:
         if column := self.get(name):
@@ -62,8 +124,11 @@ class Schema(Mapping[str, Column | None]):
         raise UserError(f"{place}: {self.lacks(name)}" if place else self.lacks(name))
 
     def lacks(self, name: str) -> str:
-        """Why a name cannot be used."""
+        """Say why a name cannot be used as a column."""
         within = f" in {self.file}" if self.file else ""
-        if name in self:
-            return f"branch {name!r}{within} holds objects that are not numbers, text or lists of those."
-        return f"no branch {name!r}{within}.{did_you_mean(name, self)}"
+        try:
+            kind = self.kind(name)
+        except KeyError:
+            return f"no branch {name!r}{within}.{did_you_mean(name, self)}"
+        why = kind.why if isinstance(kind, Unreadable) else NOT_NUMBERS.why
+        return f"branch {name!r}{within} {why}."

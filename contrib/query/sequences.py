@@ -27,6 +27,9 @@ from contrib.query.scalars import both, compare, index, negate
 
 Function = Callable[[Node], Node]
 Clauses = Sequence[Node]
+EMPTY = "the sequence is empty"
+OUT_OF_RANGE = "the index is out of range"
+NO_KEY = "the map has no such key"
 
 
 def _variables(clauses: Clauses) -> tuple[Node, ...]:
@@ -91,9 +94,16 @@ def where(source: Node, predicate: Function) -> Node:
     return comprehension([*clauses, node("where", scalars.truth(predicate(element)))], element)
 
 
+def as_rows(value: Node) -> Node:
+    """Return what SelectMany goes through. A dict of lists gives a dict for each position."""
+    if value.op == "record" and value.data and any(map(is_sequence, value.args)):
+        return zipped(value)
+    return value
+
+
 def select_many(source: Node, function: Function) -> Node:
     clauses, element = opened(source)
-    inner, item = opened(function(element))
+    inner, item = opened(as_rows(function(element)))
     return comprehension([*clauses, *inner], item)
 
 
@@ -309,7 +319,7 @@ def extreme(source: Node, op: str) -> Node:
     found, best = variable(BOOL), variable(element.type)
     step = scalars.conditional(found, scalars.extreme(op, best, element), element)
     found, best = _fold(clauses, [found, best], [FALSE, scalars.cast(ZERO, best.type)], [TRUE, step])
-    return require(found, best, "the sequence is empty")
+    return require(found, best, EMPTY)
 
 
 def _precedes(left: Sequence[Node], right: Sequence[Node], descending: bool) -> Node:
@@ -333,9 +343,8 @@ def _checked(valid: Node, cause: str, positions: Sequence[Node], element: Callab
     return map_numbers(value, lambda x: x if x.op == "load" and x.risky else require(valid, x, cause))
 
 
-def end(value: Node, *, last: bool) -> Node:
+def end(value: Node, *, last: bool, cause: str = EMPTY) -> Node:
     """First() or Last(). Of a sorted sequence it is a search, with no sorting."""
-    cause = "the sequence is empty"
     if value.op == "record" and value.data is None and value.args:
         return value.args[-1 if last else 0]
     source = value.args[0] if value.op == "sorted" else sequence(value)
@@ -371,7 +380,7 @@ def element_at(source: Node, position: Node) -> Node:
     valid = both(compare(">=", position, ZERO), compare("<", position, length))
     if valid is FALSE:
         raise Mismatch(f"the index is out of range for {length.data} elements.")
-    return _checked(valid, "the index is out of range", [position], at)
+    return _checked(valid, OUT_OF_RANGE, [position], at)
 
 
 def sliced(source: Node, start: Node | None, stop: Node | None) -> Node:

@@ -1,16 +1,32 @@
 """What is made of a query's rows: an array, or one value."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from contrib.errors import UserError
 from contrib.query import fields, scalars
-from contrib.query.arrays import Array, Block, cast_like, concatenate, leaves, outline, rows_of, to_awkward
+from contrib.query.arrays import (
+    Array,
+    Block,
+    Records,
+    cast_like,
+    concatenate,
+    leaves,
+    outline,
+    rows_of,
+    tail,
+    to_awkward,
+)
 from contrib.query.cache import Cache
 from contrib.query.nodes import Mismatch, Node, describe, record
+
+
+class QueryWarning(UserWarning):
+    """A result lacks something that the user may expect in it."""
 
 
 class Shape(NamedTuple):
@@ -20,12 +36,36 @@ class Shape(NamedTuple):
     counters: dict[str, str]
     """For a field that holds lists, the field that holds their lengths."""
     file: str
+    left_out: Mapping[str, str] = {}
+    """The branches that a whole event or object lacks, and why."""
+    optional: Mapping[str, bool] = {}
+    """The names that the query has a default for, and whether any file has each."""
+
+    def notices(self) -> list[str]:
+        names_by_cause: dict[str, list[str]] = {}
+        for name, why in self.left_out.items():
+            names_by_cause.setdefault(why, []).append(name)
+        lines = [f"Left out of the result: {', '.join(names)}. Each {why}." for why, names in names_by_cause.items()]
+        unknown = [name for name, found in self.optional.items() if not found]
+        return lines + [f"No file has {name}, so its default is used throughout." for name in unknown]
+
+    def warn(self) -> None:
+        for notice in self.notices():
+            warnings.warn(notice, QueryWarning, stacklevel=1)
+
+
+BLANK = Shape(Records(("value",), (np.empty(0),), 0), {}, "")
+"""The shape for a tree with no branches, which fits any other."""
 
 
 def common(shapes: Iterable[Shape]) -> Shape:
-    """A shape that fits the rows of every file: one may hold floats where another holds doubles."""
-    first, *others = shapes
+    """Return a shape that fits the rows of every file: one may hold floats where another holds doubles."""
+    first, *others = [shape for shape in shapes if shape.file] or [BLANK]
+    left_out = dict(first.left_out)
+    optional = dict(first.optional)
     for other in others:
+        left_out |= other.left_out
+        optional |= {name: found or optional.get(name, False) for name, found in other.optional.items()}
         if outline(other.empty) != outline(first.empty):
             cause = f"the query gives other columns here than for {first.file}. Select those that you need"
             raise UserError(f"{other.file}: {cause}.")
@@ -34,7 +74,7 @@ def common(shapes: Iterable[Shape]) -> Shape:
                 cause = f"a column is {own.dtype} here and {earlier.dtype} in {first.file}, and no integer holds both"
                 raise UserError(f"{other.file}: {cause}. Select it with int(...).")
     counters = {name: own for name, own in first.counters.items() if all(x.counters.get(name) == own for x in others)}
-    return Shape(concatenate([shape.empty for shape in (first, *others)]), counters, first.file)
+    return Shape(concatenate([shape.empty for shape in (first, *others)]), counters, first.file, left_out, optional)
 
 
 class Sink:
@@ -44,6 +84,9 @@ class Sink:
     """The file that it writes."""
     reduces = False
     """Whether `fold` gives one small result for each part."""
+    reads = True
+    reports = True
+    """Whether the user is told here what the result lacks."""
 
     def output(self, element: Node) -> Node:
         """What is computed for each row. Raises `Mismatch` if the rows do not suit."""
@@ -59,14 +102,17 @@ class Sink:
 class Checking(Sink):
     """Has a query checked as it would be for another sink, and reads nothing."""
 
+    reads = False
+    reports = False
+
     def __init__(self, other: Sink) -> None:
         self._other = other
 
     def output(self, element: Node) -> Node:
         return self._other.output(element)
 
-    def finish(self, shape: Shape, parts: Iterator[Any]) -> None:
-        pass
+    def finish(self, shape: Shape, parts: Iterator[Any]) -> Any:
+        return shape
 
 
 class Rows(Sink):
@@ -89,11 +135,28 @@ class Rows(Sink):
         return to_awkward(concatenate([shape.empty, *parts]))
 
 
-class First(Sink):
-    def finish(self, shape: Shape, parts: Iterator[Block]) -> Any:
-        for block in filter(rows_of, parts):
-            return to_awkward(cast_like(block, shape.empty))[:1].tolist()[0]
-        raise UserError("First: the query gives no rows.")
+class Element(Sink):
+    """First, Last or ElementAt. For a position from the start, the request's limit makes that row the last."""
+
+    def __init__(self, name: str, position: int) -> None:
+        self._name = name
+        self._from_end = max(1, -position)
+        self._least = max(position + 1, -position)
+        """The number of rows that the query must give."""
+
+    def fold(self, blocks: Iterator[Any], cache: Cache) -> Iterator[tuple[int, Block]]:
+        for block in blocks:
+            yield rows_of(block), tail(block, self._from_end)
+
+    def finish(self, shape: Shape, parts: Iterator[tuple[int, Block]]) -> Any:
+        count = 0
+        ending = shape.empty
+        for rows, block in parts:
+            count += rows
+            ending = tail(concatenate([ending, cast_like(block, shape.empty)]), self._from_end)
+        if count < self._least:
+            raise UserError(f"{self._name}: the query gives {f'only {count:,}' if count else 'no'} rows.")
+        return to_awkward(ending)[:1].tolist()[0]
 
 
 def _sum(values: Array) -> int | float:

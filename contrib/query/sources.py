@@ -23,26 +23,63 @@ class DataFile(NamedTuple):
     location: str
     tree: str | None
     stamp: str
+    friends: tuple["DataFile", ...] = ()
+    name: str = ""
+    """What a query calls it, if it is a friend and the user gave it a name."""
 
 
-def resolve(sources: list[str], tree: str | None, catalogue: str | None = None) -> list[DataFile]:
-    """The files in order. Each is read once, unless it is named twice with no pattern."""
+class Friend(NamedTuple):
+    """Files that hold more columns for a dataset's events. The source `:name` is another tree of the same files."""
+
+    name: str
+    sources: list[str]
+
+    @staticmethod
+    def parse(text: str) -> "Friend":
+        """Read `source` or `name=source`."""
+        name, sign, source = text.partition("=")
+        if sign and name.isidentifier() and not os.path.exists(text):
+            return Friend(name, [source])
+        return Friend("", [text])
+
+
+def resolve(
+    sources: list[str], tree: str | None, catalogue: str | None = None, friends: Iterable[Friend] = ()
+) -> list[DataFile]:
+    """Return the files in order. Each is read once, unless it is named twice with no pattern."""
     if not sources or not all(sources):
         raise UserError("No files were given, or a name is empty.")
-    files, named = [], dict[tuple[str, str | None], bool]()
+    files = []
+    named_outright: dict[tuple[str, str | None], bool] = {}
     for source in sources:
         for pattern, own_tree in _patterns(source, tree, catalogue):
             for entry in _entries(pattern):
-                key, outright = (_identity(entry.location), own_tree), entry.location == pattern
-                if key not in named or (outright and named[key]):
+                key = _identity(entry.location), own_tree
+                outright = entry.location == pattern
+                if key not in named_outright or (outright and named_outright[key]):
                     files.append(DataFile(entry.location, own_tree, entry.stamp))
-                named[key] = outright or named.get(key, False)
+                named_outright[key] = outright or named_outright.get(key, False)
+    for friend in friends:
+        files = _befriended(files, friend, catalogue)
     return files
+
+
+def _befriended(files: list[DataFile], friend: Friend, catalogue: str | None) -> list[DataFile]:
+    if len(friend.sources) == 1 and friend.sources[0].startswith(":"):
+        others = [DataFile(file.location, friend.sources[0][1:], file.stamp) for file in files]
+    else:
+        others = resolve(friend.sources, None, catalogue)
+    if len(others) != len(files):
+        counts = f"has {len(others):,} file(s), and the dataset has {len(files):,}"
+        raise UserError(f"The friend {friend.name or friend.sources[0]} {counts}. Each file needs its own friend.")
+    pairs = zip(files, others, strict=True)
+    return [file._replace(friends=(*file.friends, other._replace(name=friend.name))) for file, other in pairs]
 
 
 def refuse_input(target: str | None, files: Iterable[DataFile]) -> None:
     """A result must not replace a file that it is made from."""
-    if target and _identity(target) in (_identity(file.location) for file in files):
+    inputs = (_identity(own.location) for file in files for own in (file, *file.friends))
+    if target and _identity(target) in inputs:
         raise UserError(f"{target} is also one of the query's inputs. Write the result elsewhere.")
 
 
@@ -70,7 +107,8 @@ def _listed(name: str, path: str) -> Iterator[tuple[str, str | None]]:
         raise UserError(f"{path}: no dataset {name!r}.{did_you_mean(name, map(str, catalogue.peek()))}")
     entry: Any = catalogue[name]
     entry = dict(entry) if isinstance(entry, Mapping) else {"files": entry}
-    for key in entry.keys() - {"files", "tree"}:
+    if unknown := entry.keys() - {"files", "tree"}:
+        key = unknown.pop()
         raise UserError(f"{path}: {name}: unknown key {key!r}.{did_you_mean(str(key), ['files', 'tree'])}")
     patterns, tree = entry.get("files"), entry.get("tree")
     patterns = [patterns] if isinstance(patterns, str) else patterns

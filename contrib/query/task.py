@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from contrib.query.sources import DataFile
 
 
+def _texts(flag: str, text: str) -> list[str]:
+    """Read a parameter that is one text, or a list of them."""
+    if not re.match(r"""\s*\[\s*["']""", text):
+        return [text]
+    try:
+        return [str(item) for item in ast.literal_eval(text.strip())]
+    except (ValueError, SyntaxError):
+        raise UserError(f'{flag} {text} is not a list such as ["a.root", "b.root"].') from None
+
+
 class QueryFile(Task):
     """What one file adds to a query's result."""
 
@@ -24,22 +34,24 @@ class QueryFile(Task):
     tree = luigi.Parameter()
     query = luigi.Parameter()
     ending = luigi.Parameter(description="The kind of file that the result goes to")
+    friends: Any = luigi.TupleParameter(default=(), description="The name, the path and the tree of each")
 
-    def requires(self) -> luigi.Task:
-        return File(self.path)
+    def requires(self) -> list[luigi.Task]:
+        return [File(self.path), *(File(path) for _, path, _ in self.friends)]
 
     def output(self) -> luigi.LocalTarget:
-        name = digest_of([self.query, self.ending])[:16], digest_of([self.path, self.tree])[:16]
+        name = digest_of([self.query, self.ending])[:16], digest_of([self.path, self.tree, *self.friends])[:16]
         return luigi.LocalTarget(folder("scratch", "query", *name))
 
     def run(self) -> None:
-        from contrib.query.execution import execute
         from contrib.query.request import parse_query
-        from contrib.query.results import Partial
+        from contrib.query.results import write_partial
         from contrib.query.sources import resolve
 
-        request, files = parse_query(self.query).into(f"result{self.ending}"), resolve([self.path], self.tree or None)
-        execute(request, files, sink=Partial(request, self.output().path), threads=self.threads)
+        (file,) = resolve([self.path], self.tree or None)
+        friends = [resolve([path], tree or None)[0]._replace(name=name) for name, path, tree in self.friends]
+        request = parse_query(self.query).into(f"result{self.ending}")
+        write_partial(request, file._replace(friends=tuple(friends)), self.output().path, self.threads)
 
 
 class Query(Task):
@@ -49,6 +61,7 @@ class Query(Task):
     query = luigi.Parameter(description="For example: Where(lambda e: e.nJet > 1).Select(lambda e: e.MET_pt)")
     tree = luigi.Parameter(default="", description="Needed if a file holds several")
     to = luigi.Parameter(default="", description="The result's file; results/query.parquet, .root or .json by default")
+    friends = luigi.Parameter(default="", description="SOURCE or NAME=SOURCE; or several, as a JSON list")
     cluster = "local"
     """It lists the source, which a job that is sent only its inputs cannot."""
 
@@ -62,19 +75,23 @@ class Query(Task):
         return str(self.to) or request.filename or folder("results", f"query{request.endings[0]}")
 
     def _files(self) -> list["DataFile"]:
-        from contrib.query.sources import refuse_input, resolve
+        from contrib.query.sources import Friend, refuse_input, resolve
 
-        try:
-            text = str(self.source)
-            sources = list(map(str, ast.literal_eval(text.strip()))) if re.match(r"""\s*\[\s*["']""", text) else [text]
-        except (ValueError, SyntaxError):
-            raise UserError(f'--source {text} is not a list such as ["a.root", "b.root"].') from None
-        refuse_input(self._destination(), files := resolve(sources, self.tree or None))
+        friends = _texts("--friends", str(self.friends)) if self.friends else []
+        files = resolve(_texts("--source", str(self.source)), self.tree or None, friends=map(Friend.parse, friends))
+        refuse_input(self._destination(), files)
         return files
 
-    def requires(self) -> list[QueryFile]:
-        ending = self._request().into(self._destination()).endings[0]
-        return [QueryFile(file.location, file.tree or "", self.query, ending) for file in self._files()]
+    def _partial(self, file: "DataFile", ending: str) -> QueryFile:
+        friends = tuple((friend.name, friend.location, friend.tree or "") for friend in file.friends)
+        return QueryFile(file.location, file.tree or "", self.query, ending, friends)
+
+    def requires(self) -> list[luigi.Task]:
+        request = self._request().into(self._destination())
+        partials = [self._partial(file, request.endings[0]) for file in self._files()]
+        if not request.is_skim:
+            return [*partials]
+        return [*partials, *(source for partial in partials for source in partial.requires())]
 
     def output(self) -> Any:
         return target(self._destination())
@@ -92,7 +109,11 @@ class Query(Task):
         from contrib.storage.access import local_path
 
         request = self._request().into(path := local_path(self.output()))
-        value = merge(request, [partial.path for partial in self.input()])
+        files = self._files()
+        partials = [self._partial(file, request.endings[0]).output().path for file in files]
+        value, notices = merge(request, files, partials, self.threads)
         if not request.filename:
             save(value, path)
+        for notice in notices:
+            self.announce(notice)
         self.announce(f"{self._destination()}: {value}" if isinstance(value, int | float) else self._destination())

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from contrib.query.arrays import Array, Block, Lists, Records, offsets_of
-from contrib.query.nodes import ROW, Node
+from contrib.query.nodes import ROW, Node, is_whole_list
 
 Inputs: TypeAlias = Mapping[Any, Array]
 """Contents by column name, and offsets by `Lengths`."""
@@ -23,10 +23,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 class Failure(Exception):
     def __init__(self, cause: str, row: int) -> None:
         self.cause, self.row = cause, row
-
-
-def is_whole_list(begin: Node, end: Node) -> bool:
-    return begin.op == "begin" and end.op == "end" and (begin.args, begin.data) == (end.args, end.data)
 
 
 class Frame:

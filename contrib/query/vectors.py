@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from contrib.query.nodes import FLOAT, Mismatch, Node, blame, const, describe, node, record
-from contrib.query.scalars import arithmetic, call, delta_phi, negative, norm, real
+from contrib.query.scalars import arithmetic, call, compare, conditional, delta_phi, negative, norm, real
 
 _COORDINATES = ("pt", "eta", "phi", "mass", "px", "py", "pz", "e")
 SPELLINGS = {
@@ -16,6 +16,19 @@ SPELLINGS = {
     "pz": ("pz", "Pz", "PZ", "z"),
     "e": ("e", "E", "energy", "PE", "Energy", "t"),
 }
+_MEMBERS_OF_ROOT = {
+    "pt": ("fCoordinates.fPt",),
+    "eta": ("fCoordinates.fEta",),
+    "phi": ("fCoordinates.fPhi",),
+    "mass": ("fCoordinates.fM",),
+    "px": ("fP.fX", "fCoordinates.fX", "fX"),
+    "py": ("fP.fY", "fCoordinates.fY", "fY"),
+    "pz": ("fP.fZ", "fCoordinates.fZ", "fZ"),
+    "e": ("fE", "fCoordinates.fE", "fCoordinates.fT"),
+}
+"""Where TLorentzVector, ROOT::Math::LorentzVector, TVector3 and TVector2 keep each coordinate."""
+MARKS_OF_ROOT = (*_MEMBERS_OF_ROOT["pt"], *_MEMBERS_OF_ROOT["px"])
+METHODS_OF_ROOT = {"X": "px", "Y": "py", "Z": "pz", "T": "e", "Perp": "pt", "PseudoRapidity": "eta"}
 NOT_MOMENTUM = ("x", "y", "z", "t", "rho", "tau")
 """Among a file's branches these are a position, a time or a density."""
 _SYSTEMS = (
@@ -54,7 +67,8 @@ def _complete(given: dict[str, Node], fields: Node = _NO_FIELDS) -> Node:
         momentum = _squares(pt, known["pz"])
     else:
         pt = known["pt"] = norm(known["px"], known["py"])
-        known["eta"] = call("asinh", arithmetic("/", known["pz"], pt))
+        slope = call("asinh", arithmetic("/", known["pz"], pt))
+        known["eta"] = conditional(compare("==", known["pz"], const(0.0)), const(0.0), slope)
         known["phi"] = call("atan2", known["py"], known["px"])
         momentum = _squares(known["px"], known["py"], known["pz"])
     if "mass" in known:
@@ -69,7 +83,7 @@ def from_fields(owner: Node, field: Callable[[str], Node | None]) -> Node:
     """The four-vector of a dict or an object, whose other fields stay in reach."""
 
     def find(name: str) -> Node | None:
-        return next((value for value in map(field, SPELLINGS[name]) if value is not None), None)
+        return next(filter(None, map(field, (*SPELLINGS[name], *_MEMBERS_OF_ROOT[name]))), None)
 
     for system in _SYSTEMS:
         if len(given := {name: value for name in system if (value := find(name))}) == 4:

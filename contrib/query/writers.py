@@ -1,6 +1,7 @@
 """Rows as a table: a DataFrame, or a Parquet or ROOT file that is written as they come."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -138,6 +139,16 @@ def _fits_a_branch(value: Node, within: bool = False) -> bool:
     return value.op != "seq" or ((not within or isinstance(value.data, int)) and _fits_a_branch(value.args[-1], True))
 
 
+def _without_nested_lists(event: Node, left_out: dict[str, str]) -> Node:
+    """Return what a TTree can hold of a whole event. If that is nothing, the event stays as it is, and is refused."""
+    fields = dict(zip(event.data, event.args, strict=True))
+    kept = {name: part for name, part in fields.items() if _fits_a_branch(part)}
+    for name in fields:
+        if name not in kept:
+            left_out[name] = "holds lists within lists, which Parquet can keep and this writer of TTrees cannot"
+    return record(kept, kept.values()) if kept else event
+
+
 class RootFile(_File):
     def __init__(self, filename: str, treename: str = "Events", columns: str | Sequence[str] = ()) -> None:
         super().__init__(filename, columns)
@@ -147,6 +158,8 @@ class RootFile(_File):
 
     def output(self, element: Node) -> Node:
         value = super().output(element)
+        if element.op == "object" and not element.data.name and not self._columns:
+            value = _without_nested_lists(value, element.data.lookup.left_out)
         for name, part in zip(value.data, value.args, strict=True):
             if not _fits_a_branch(part):
                 raise Mismatch(f"{name} holds lists within lists, which a TTree cannot. Flatten it, or write Parquet.")
@@ -161,15 +174,30 @@ class RootFile(_File):
             twice = next(name for at, (name, _, _) in enumerate(branches) if name in (x for x, _, _ in branches[:at]))
             raise UserError(f"AsROOTTTree: two columns would both be named {twice}.")
 
+        groups = _grouped(shape, parts)
+        first = next(groups, shape.empty)
+        counters = _true_counters(first, shape.counters)
+
         def counter(branch: str) -> str:
             name = f"n{lists[branch]}"
             while name in lists:  # a column of that name may hold anything
                 name += "_"
-            return shape.counters.get(lists[branch], name)
+            return counters.get(lists[branch], name)
 
         types = {name: to_awkward(part).type.content for name, _, part in branches}
         with replacing(self.target) as path, create(path) as file:
             tree = file.mktree(self._tree, types, counter_name=counter)
-            for block in _grouped(shape, parts):
+            for block in filter(rows_of, itertools.chain([first], groups)):
+                if wrong := counters.items() - _true_counters(block, counters).items():
+                    name, own = min(wrong)
+                    raise UserError(
+                        f"{self.target}: the lengths of {name} differ from its counter {own}. Write Parquet."
+                    )
                 tree.extend({name: to_awkward(part) for name, _, part in _branches(block)})
         return self.target
+
+
+def _true_counters(block: Any, counters: dict[str, str]) -> dict[str, str]:
+    """Return the counters that do give their lists' lengths. ROOT takes any leaf of the right name for a counter."""
+    fields = dict(zip(block.names, block.fields, strict=True))
+    return {name: own for name, own in counters.items() if np.array_equal(np.diff(fields[name].offsets), fields[own])}

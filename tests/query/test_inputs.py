@@ -87,7 +87,7 @@ def test_nested_fixed_and_text_columns_across_chunks(kind, small_parts):
     columns |= {"name": ["é" * (n % 3) for n in range(23)], "x": [[n] * (n % 4) for n in range(23)]}
     columns |= {} if kind == "tree" else {"deep": [[[n] * k for k in range(n % 3)] for n in range(23)]}
     dataset, expected = Dataset(write_events("a", columns, kind, 12)), ak.Array(columns).tolist()
-    for _ in ("read", "cached"):
+    for _ in ("read", "read and cached", "from the cache"):
         assert dataset.AsAwkwardArray(list(columns)).value().tolist() == expected
     assert dataset.Where("name == 'éé'").Sum("grid[1][2]").value() == sum(6 * n + 5 for n in range(2, 23, 3))
 
@@ -125,12 +125,12 @@ def test_a_block_that_is_cut_short_is_still_checked(kind):
     whole = data.tobytes() + ending.tobytes()
     packed = zlib.compress(whole) if kind == b"ZL" else lzma.compress(whole, check=lzma.CHECK_CRC32)
     block = kind + bytes(7) + packed
-    assert all_but(ending, memoryview(block), 6000).tolist() == data.tolist()
-    assert all_but(ending[::-1].copy(), memoryview(block), 6000) is None
+    assert all_but(ending, block, 6000).tolist() == data.tolist()
+    assert all_but(ending[::-1].copy(), block, 6000) is None
     for at in draw.integers(len(block), size=200):
         damaged = bytearray(block)
         damaged[at] ^= 1 << int(draw.integers(8))
-        found = all_but(ending, memoryview(damaged), 6000)
+        found = all_but(ending, bytes(damaged), 6000)
         assert found is None or found.tolist() == data.tolist()
 
 
@@ -149,7 +149,7 @@ def test_a_damaged_rntuple_page_is_refused(hep):
 def test_cached_integers_and_long_lists_keep_their_values_and_types():
     columns = {"x": [[-128] * 127, [127] * 128], "y": [[128] * 300, []], "z": np.array([0, 127], "u8")}
     rows = Dataset(write_events("a.root", columns)).AsAwkwardArray(list(columns))
-    read, cached = rows.value(), rows.value()
+    read, _, cached = rows.value(), rows.value(), rows.value()
     assert (cached.tolist(), cached.type) == (ak.Array(columns).tolist(), read.type)
 
 
@@ -171,7 +171,8 @@ def test_damaged_files_give_an_error_and_never_a_crash(kind, monkeypatch):
 
 def test_a_repeat_with_other_cuts_reads_and_compiles_nothing(monkeypatch, small_parts):
     dataset = Dataset(write_events("a.root", EVENTS * 5, group=6))
-    assert dataset.Count("Jet_pt.Any(lambda pt: pt > 47.5)").value() == 10
+    for _ in ("read", "read and cached"):
+        assert dataset.Count("Jet_pt.Any(lambda pt: pt > 47.5)").value() == 10
     monkeypatch.setattr("contrib.query.scans.open_table", None)
     monkeypatch.setattr("contrib.query.files.Bytes.read", None)
     monkeypatch.setattr(kernels, "_loaded", {})
@@ -179,15 +180,27 @@ def test_a_repeat_with_other_cuts_reads_and_compiles_nothing(monkeypatch, small_
     assert dataset.Count("Jet_pt.Any(lambda pt: pt > 55)").value() == 5
 
 
+def test_a_column_is_cached_only_when_it_is_read_again():
+    def cached():
+        return sum(file.stat().st_size for file in Path("scratch/cache/query").glob("*/*/*")) // 80_000
+
+    dataset = Dataset(write_events("a.root", {"x": np.arange(10_000.0), "y": np.arange(10_000.0)}))
+    sizes = []
+    for text in ("x", "x + y", "x + y"):
+        dataset.Sum(text).value()
+        sizes.append(cached())
+    assert sizes == [0, 1, 2]
+
+
 def test_a_changed_file_is_never_served_from_the_cache():
     numbered("a.root", "b.root", "c.root")
     assert os.path.getsize("a.root") == os.path.getsize("b.root")
     os.symlink("a.root", "link.root")
-    assert order("link.root") == [0]
+    assert order("link.root") == order("link.root") == [0]
     before = os.stat("a.root")
     shutil.copyfile("b.root", "a.root")
     os.utime("a.root", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert order("link.root") == [1]
+    assert order("link.root") == order("link.root") == [1]
     os.remove("link.root")
     os.symlink("c.root", "link.root")
     assert order("link.root") == [2]
@@ -204,6 +217,7 @@ def test_a_file_that_changes_while_it_is_read_is_refused(monkeypatch):
 def test_a_damaged_or_partly_evicted_cache_gives_the_right_result(small_parts):
     events, draw = random_events(6, 50), random.Random(7)
     rows = Dataset(write_events("a.root", events, group=25)).AsAwkwardArray(list(events[0]))
+    rows.value()
     for _ in range(6):
         assert rows.value().tolist() == events
         for entry in draw.sample(sorted(Path("scratch/cache/query").glob("*/*/*")), 8):
