@@ -1,6 +1,7 @@
 """A query as Luigi tasks: one for each file, and one that merges their results."""
 
 import ast
+import json
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -34,13 +35,16 @@ class QueryFile(Task):
     tree = luigi.Parameter()
     query = luigi.Parameter()
     ending = luigi.Parameter(description="The kind of file that the result goes to")
-    friends: Any = luigi.TupleParameter(default=(), description="The name, the path and the tree of each")
+    friends = luigi.Parameter(default="[]", description="The name, the path and the tree of each, as JSON")
 
     def requires(self) -> list[luigi.Task]:
-        return [File(self.path), *(File(path) for _, path, _ in self.friends)]
+        return [File(self.path), *(File(path) for _, path, _ in json.loads(self.friends))]
 
     def output(self) -> luigi.LocalTarget:
-        name = digest_of([self.query, self.ending])[:16], digest_of([self.path, self.tree, *self.friends])[:16]
+        name = (
+            digest_of([self.query, self.ending])[:16],
+            digest_of([self.path, self.tree, *json.loads(self.friends)])[:16],
+        )
         return luigi.LocalTarget(folder("scratch", "query", *name))
 
     def run(self) -> None:
@@ -49,7 +53,9 @@ class QueryFile(Task):
         from contrib.query.sources import resolve
 
         (file,) = resolve([self.path], self.tree or None)
-        friends = [resolve([path], tree or None)[0]._replace(name=name) for name, path, tree in self.friends]
+        friends = []
+        for name, path, tree in json.loads(self.friends):
+            friends.append(resolve([path], tree)[0]._replace(name=name))
         request = parse_query(self.query).into(f"result{self.ending}")
         write_partial(request, file._replace(friends=tuple(friends)), self.output().path, self.threads)
 
@@ -83,7 +89,7 @@ class Query(Task):
         return files
 
     def _partial(self, file: "DataFile", ending: str) -> QueryFile:
-        friends = tuple((friend.name, friend.location, friend.tree or "") for friend in file.friends)
+        friends = json.dumps([(friend.name, friend.location, friend.tree) for friend in file.friends])
         return QueryFile(file.location, file.tree or "", self.query, ending, friends)
 
     def requires(self) -> list[luigi.Task]:
