@@ -9,39 +9,50 @@ from luigi.parameter import ParameterException
 from luigi.task_register import Register
 
 from contrib import UserError, did_you_mean, run_after
+from tasks.climate.base_tasks import ClimateAnalysis
 
 DEMONSTRATIONS = ("FitResults", "TemperatureRange")
-LAST = "TemperatureRange"
+_NO_LIST = "demonstrations"
 
 
 class Rebuild(luigi.WrapperTask):
-    """The analyses listed in luigi.cfg, each with the parameters of its own section, and the GHCN reduction last."""
+    """The analyses listed in luigi.cfg, each with the parameters of its own section, and the GHCN reductions last."""
 
-    analyses = luigi.Parameter(default="", description="Task families, or MODULE.Family; by default the demonstrations")
+    analyses = luigi.Parameter(
+        default=_NO_LIST, description="Task families, or MODULE.Family. If empty, only pending data jobs run"
+    )
 
     runs_data_jobs = True
 
     def requires(self) -> list[luigi.Task]:
-        listed = self.analyses.replace(",", " ").split()
-        tasks = list(dict.fromkeys(map(_analysis, listed or DEMONSTRATIONS)))
-        real = [task for task in tasks if not getattr(task, "generated", False)]
-        if listed and real and (made_up := [task for task in tasks if task not in real]):
-            family = made_up[0].get_task_family()
+        tasks = self._demonstrations() if self.analyses == _NO_LIST else self._listed()
+        first = [task for task in tasks if not isinstance(task, ClimateAnalysis)]
+        last = [task for task in tasks if isinstance(task, ClimateAnalysis)]
+        if not (first and last):
+            return tasks
+        # The reductions' own stages wait too, apart from any that an earlier analysis needs.
+        needed = _with_upstream(first)
+        stages = [task for task in _with_upstream(last) if task not in needed and task.run is not None]
+        return [*first, *(run_after(task, *first) for task in stages)]
+
+    def _demonstrations(self) -> list[luigi.Task]:
+        tasks = [_analysis(name) for name in DEMONSTRATIONS]
+        return [task for task in tasks if not _is_generated(task)] or tasks
+
+    def _listed(self) -> list[luigi.Task]:
+        tasks = list(dict.fromkeys(_analysis(name) for name in self.analyses.replace(",", " ").split()))
+        generated = [task.get_task_family() for task in tasks if _is_generated(task)]
+        real = [task.get_task_family() for task in tasks if not _is_generated(task)]
+        if generated and real:
             raise UserError(
-                f"[Rebuild] analyses: {family} would run on generated data, beside {real[0].get_task_family()} on real "
-                f"data. Name its data under [{family}] in luigi.cfg, or take it off the list."
+                f"[Rebuild] analyses: {generated[0]} would run on generated data, beside {real[0]} on real "
+                f"data. Name its data under [{generated[0]}] in luigi.cfg, or take it off the list."
             )
-        tasks = real or tasks
-        first = [task for task in tasks if task.get_task_family() != LAST]
-        last = [task for task in tasks if task not in first]
-        if not first:
-            return last
-        # The reduction's own stages wait too, apart from any that an earlier analysis needs.
-        needed = _with_upstream(first) if last else {}
-        return [
-            *first,
-            *(run_after(task, *first) for task in _with_upstream(last) if task not in needed and task.run is not None),
-        ]
+        return tasks
+
+
+def _is_generated(task: luigi.Task) -> bool:
+    return bool(getattr(task, "generated", False))
 
 
 def _analysis(name: str) -> luigi.Task:

@@ -1,4 +1,4 @@
-"""TemperatureRange beside Polars, and beside reading or decompressing the same files and doing nothing else.
+"""The climate tasks beside Polars, and beside reading or decompressing the same files and doing nothing else.
 
 The data is the reference stations, repeated under other ids. It takes 12 GB, and is kept for the next run.
 """
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import deflate
 import distributed
+import pandas
 import psutil
 import pyarrow.parquet
 from harness import REFERENCE, WORK, Timing, compare, fresh_folder, limit, main, peer, timed
@@ -26,6 +27,7 @@ from tasks.climate import load_daily
 
 STATIONS = sorted((REFERENCE / "data/ghcn/dly").glob("*.dly"))
 LUIGI = Path(sys.executable).with_name("luigi")
+PEERS = Path(__file__).with_name("ghcn")
 COPY = b"@@@@"
 """Stands in an id for the number of the copy."""
 Files = Iterator[tuple[str, bytes]]
@@ -78,8 +80,8 @@ def csv_rows(number: int) -> list[bytes]:
     ]
 
 
-def command(source: Path, *flags: str) -> list[object]:
-    return [LUIGI, "--module", "tasks", "TemperatureRange", "--source", source, "--name", "bench", *flags]
+def command(source: Path, *flags: str, task: str = "TemperatureRange") -> list[object]:
+    return [LUIGI, "--module", "tasks", task, "--source", source, "--name", "bench", *flags]
 
 
 def from_nothing(source: Path, *flags: str, repeat: int = 3) -> tuple[Timing, Path]:
@@ -104,9 +106,9 @@ def check(folder: Path, expected: Ranges) -> None:
         sys.exit("The result is wrong.")
 
 
-def memory(work: str, source: Path) -> None:
+def memory(work: str, source: Path, task: str = "TemperatureRange", most: int = 400) -> None:
     """The peak over all of the run's processes together, a page that they share counted once."""
-    words, peak = [*map(str, command(source))], 0
+    words, peak = [*map(str, command(source, task=task))], 0
     run = psutil.Popen(words, cwd=fresh_folder("climate"), stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     while run.poll() is None:
         try:
@@ -116,16 +118,34 @@ def memory(work: str, source: Path) -> None:
         time.sleep(0.01)
     if run.returncode:
         sys.exit(f"{' '.join(words)} failed.")
-    limit(f"{work}, memory", peak / 1e6, "MB", 400)
+    limit(f"{work}, memory", peak / 1e6, "MB", most)
 
 
-def beside_polars(work: str, source: Path, copies: int, *, faster: float = 0, repeat: int = 1) -> None:
+def with_polars(reduction: str, source: Path, folder: Path, repeat: int = 1) -> tuple[str, float]:
     python = peer("polars", "polars") / "python"
-    ours, folder = from_nothing(source, repeat=5)
-    check(folder, published() * copies)
     version = timed([python, "-c", "import polars; print(polars.__version__)"], folder).output.strip()
-    theirs = timed([python, REFERENCE / "peers/ghcn_polars.py", source, "polars.parquet"], folder, repeat=repeat)
-    compare(f"{work}, whole command", ours.seconds, f"Polars {version}", theirs.seconds, faster=faster)
+    timing = timed([python, PEERS / "with_polars.py", reduction, source], folder, repeat=repeat)
+    return f"Polars {version}", timing.seconds
+
+
+def check_polars(folder: Path, ours: str, theirs: str) -> None:
+    """The peer must have done the same work."""
+    expected = pandas.read_parquet(folder / f"polars-{theirs}.parquet")
+    keys = [name for name in ("station_id", "year", "month") if name in expected]
+    expected = expected.sort_values(keys, ignore_index=True)
+    found = pandas.read_parquet(folder / f"results/{ours}-bench.parquet", columns=list(expected))
+    pandas.testing.assert_frame_equal(found, expected, check_dtype=False)
+
+
+def seconds_until(words: list[object], folder: Path, result: str) -> tuple[float, float]:
+    """Return the time until a result is in place, and until the command ends."""
+    began = time.time()
+    whole = timed(words, folder).seconds
+    return (folder / "results" / result).stat().st_ctime - began, whole
+
+
+def medians(runs: list[tuple[float, float]]) -> list[float]:
+    return [statistics.median(times) for times in zip(*runs, strict=True)]
 
 
 def ten_gigabytes() -> Path:
@@ -133,18 +153,68 @@ def ten_gigabytes() -> Path:
 
 
 def small() -> None:
-    beside_polars("79 files, 21 MB", STATIONS[0].parent, 1, repeat=5)
+    source, result = STATIONS[0].parent, "tdiff-bench.parquet"
+    timed(command(source), fresh_folder("climate"))
+    new = [seconds_until(command(source), folder := fresh_folder("climate"), result) for _ in range(5)]
+    again = [seconds_until(command(source, "--force-all"), folder, result) for _ in range(5)]
+    check(folder, published())
+    theirs = with_polars("ranges", source, folder, repeat=5)
+    check_polars(folder, "tdiff", "ranges")
+    for project, runs in (("a new project", new), ("a used project", again)):
+        table, whole = medians(runs)
+        compare(f"21 MB in {project}, until the table ({whole:.3g} s with the plot)", table, *theirs, faster=1)
 
 
 def large() -> None:
-    beside_polars("10 GB in 37,446 files", ten_gigabytes(), 474, faster=8)
+    ours, folder = from_nothing(ten_gigabytes())
+    check(folder, published() * 474)
+    theirs = with_polars("ranges", ten_gigabytes(), folder)
+    check_polars(folder, "tdiff", "ranges")
+    compare("10 GB in 37,446 files, whole command", ours.seconds, *theirs, faster=8)
+
+
+def summaries() -> None:
+    source, task = ten_gigabytes(), "StationSummaries"
+    memory("StationSummaries of 10 GB", source, task, 600)
+    words, result = command(source, task=task), "annual-bench.parquet"
+    tables, whole = medians([seconds_until(words, folder := fresh_folder("climate"), result) for _ in range(3)])
+    theirs = with_polars("summaries", source, folder)
+    check_polars(folder, "annual", "annual")
+    check_polars(folder, "monthly", "monthly")
+    compare(f"StationSummaries of 10 GB, until the tables ({whole:.3g} s with the plot)", tables, *theirs, faster=5)
+
+
+OWN = """
+import numpy as np
+from tasks.climate import StationReduction
+
+class Widest(StationReduction):
+    elements = ["TMAX", "TMIN"]
+
+    def reduce(self, station):
+        ranges = station["TMAX"] - station["TMIN"]
+        if not np.isnan(ranges).all():
+            day = np.nanargmax(ranges)
+            return {"t_range": ranges[day], "date": station.dates[day]}
+"""
+
+
+def own() -> None:
+    """TemperatureRange's question, asked through a user's own reduction."""
+    folder = fresh_folder("climate")
+    (folder / "own.py").write_text(OWN)
+    words = [LUIGI, "--module", "own", "Widest", "--source", ten_gigabytes(), "--name", "bench"]
+    timing = timed(words, folder, env={"PYTHONPATH": str(folder)})
+    (folder / "results/widest-bench.parquet").rename(folder / "results/tdiff-bench.parquet")
+    check(folder, published() * 474)
+    print(f"10 GB through StationReduction: {timing.seconds:.3g} s")
 
 
 def scan() -> None:
     source, ours, floor = ten_gigabytes(), list[float](), list[float]()
     for _ in range(5):
         folder = fresh_folder("climate")
-        floor.append(timed([sys.executable, REFERENCE / "peers/ghcn_read_floor.py", source], folder).seconds)
+        floor.append(timed([sys.executable, PEERS / "read_floor.py", source], folder).seconds)
         ours += map(float, re.findall(r"GB in ([\d.]+) s", timed(command(source), folder).output))
     compare("10 GB, the scan", statistics.median(ours), "reading alone", statistics.median(floor), within=2)
     memory("10 GB", source)
@@ -218,8 +288,9 @@ def by_year() -> None:
 
 COMPILE = """
 from tasks.climate import native
-native._read = lambda path: None
+native.read_checked = lambda path: None
 native.function("sweep", None)
+native.function("widest_days", None)
 """
 
 
@@ -244,4 +315,4 @@ def ways_in() -> None:
 
 
 if __name__ == "__main__":
-    main(small, large, scan, nightly, archive, gzipped, by_station, by_year, ways_in)
+    main(small, large, summaries, own, scan, nightly, archive, gzipped, by_station, by_year, ways_in)

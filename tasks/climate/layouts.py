@@ -13,8 +13,8 @@ _LONGEST_PREAMBLE = 50
 _DLY_ROW = re.compile(rb"[\w-]{11}[^,;\t|]{6}\w{4}").match
 _SHIPPED_CSV_ROW = re.compile(rb"\w{11},\d{8},[\w,-]*\n").match
 _CSV_ROW = re.compile(r'\s*"?[\w-]{11}"? *([,;\t|])\s*"?\d').match
-_DAMAGED_ROW = re.compile(rb'\dTM(AX|IN)|[,;\t|][ "]*TM(AX|IN)[ "]*[,;\t|]', re.IGNORECASE).search
-"""A row of temperatures with a fault in it, which must not be skipped as a title."""
+_DAMAGED_ROW = re.compile(rb'\d(TMAX|TMIN|PRCP)|[,;\t|][ "]*(TMAX|TMIN|PRCP)[ "]*[,;\t|]', re.IGNORECASE).search
+"""A row of observations with a fault in it, which must not be skipped as a title."""
 _NAMES = (
     ("id", "station", "stationid", "ghcnid", "ghcndid"),
     ("date", "yearmonthday", "yyyymmdd"),
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     lines: int = 0
     newline: bytes = b"\n"
     csv: tuple[int, ...] = ()
-    """As in `memory`, or empty for .dly rows."""
+    """As in `kernel_layout`, or empty for .dly rows."""
 
 
 def _without_header(separator: str) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 import threading
+from collections.abc import Callable
 from types import CodeType
 
 from contrib import digest_of, machine_code
@@ -14,16 +15,19 @@ from contrib.files import read_checked, write_checked
 from contrib.machine_code import Function
 from tasks.climate import kernel_layout
 
-_PARSER = "uint8* int64 int64 int64 int64 int64* int64* int32* int64*"
+_PARSER = "uint8* int64 int64 int64 int64* int64* int64* int32* int64*"
+_SUMMARY = "int64* int32* int64 int64 int64 int64"
 _ARGUMENTS = {
     "parse_dly": _PARSER,
     "parse_csv": _PARSER,
-    "pair": "int64* int32* int64 int64 int64 int64* int32* int32* int64 int64*",
-    "summarise": "int64* int32* int64 int64 int64 int32*",
-    "sweep": "int64* int64 int64 uint8* int64 int64 int64 int64 int64 int64 int64* int64 int64 int64",
+    "gather": "int64* int32* int64 int64 int64 int64* int64* int32* int32* int64 int64*",
+    "sweep": "int64* int64 int64 uint8* int64 int64 int64* int64 int64 int64 int64 int64* " + 6 * "int64 " + "int64*",
+    "widest_days": f"{_SUMMARY} int32*",
+    "month_totals": f"{_SUMMARY} uint8*",
+    "all_readings": f"{_SUMMARY} int32*",
 }
-_CALLS = {"sweep": ("parse_dly", "pair", "summarise")}
-_FROM_C = {"memchr", "memmove", "open", "read", "close"}
+_CALLS = {"sweep": ("parse_dly", "gather")}
+_FROM_C = {"memchr", "memcpy", "memmove", "open", "read", "close"}
 _loaded: dict[str, Function] = {}
 _loading = threading.RLock()
 
@@ -68,19 +72,20 @@ def _kernel_text() -> str:
         assert spec and isinstance(spec.loader, importlib.abc.InspectLoader)
         return spec.loader.get_code(spec.name)
 
-    return repr([described(code_of(module)) for module in ("text", "dly", "csv", "table")])
+    return repr([described(code_of(module)) for module in ("text", "dly", "csv", "table", "summaries")])
 
 
 def _compile(name: str) -> object:
     import numba
 
-    from tasks.climate.kernel import csv, dly, table, text
+    from tasks.climate.kernel import csv, dly, summaries, table, text
 
     def typed(word: str) -> object:
         return numba.types.CPointer(typed(word[:-1])) if word[-1] == "*" else getattr(numba.types, word)
 
     signature = numba.types.int64(*map(typed, _ARGUMENTS[name].split()))
-    functions = dly.parse_dly, csv.parse_csv, table.pair, table.summarise, table.sweep
+    functions: list[Callable[..., int]] = [dly.parse_dly, csv.parse_csv, table.gather, table.sweep]
+    functions += [summaries.widest_days, summaries.month_totals, summaries.all_readings]
     return numba.cfunc(signature, **text.OPTIONS)(next(one for one in functions if one.__name__ == name))
 
 

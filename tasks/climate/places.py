@@ -14,7 +14,7 @@ from tasks.climate import streams
 _LARGEST = 256 << 20
 _NO_ELEVATION = -999.9
 _COLUMNS = [slice(*bounds) for bounds in ((0, 11), (11, 20), (20, 30), (30, 37), (38, 40), (41, 71))]
-_ROW = re.compile(r'"?([\w-]{11})"?(?: *([,;\t])| ) *"?[-+]?\.?\d').match
+_ROW = re.compile(r'"?([\w-]{11})"?(?: *([,;\t])| ) *"? *[-+]?\.?\d').match
 _COORDINATES = re.compile(r"\d\.\d+\W+\d+\.\d").search
 
 

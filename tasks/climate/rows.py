@@ -1,7 +1,7 @@
 """Reading files into rows, a block at a time, with an error that names the line for anything malformed."""
 
 import calendar
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -29,8 +29,10 @@ def address(array: np.ndarray) -> int:
 class Rows:
     """One thread's buffers. While `read` is paused, they hold the rows of one block of the text named `place`."""
 
-    def __init__(self, cache: str | None, *, everything: bool = False) -> None:
-        self._cache, self._everything = cache, int(everything)
+    def __init__(self, cache: str | None, elements: Sequence[str]) -> None:
+        """With no `elements`, the rows of every element are read."""
+        self._cache = cache
+        self.wanted = np.array([len(elements), *(int.from_bytes(name.encode(), "little") for name in elements)])
         self.text = bytearray(m.BLOCK + m.PADDING)
         self._block = memoryview(self.text)[: m.BLOCK]
         # Each row that is kept takes up so much text that these cannot overflow.
@@ -38,7 +40,7 @@ class Rows:
         self.readings = np.empty((m.BLOCK // m.SHORTEST_ROW + 1) * m.DAYS, np.int32)
         self._layout, self._state = np.zeros(m.SFLAG_AT + 1, np.int64), np.zeros(m.STATE, np.int64)
         self.text_at = address(np.frombuffer(self.text, np.uint8))
-        self._arrays = [address(array) for array in (self._layout, self.heads, self.readings, self._state)]
+        self._arrays = [address(array) for array in (self.wanted, self._layout, self.heads, self.readings, self._state)]
         self._numbers = self._state.data
         self._parsers: dict[bool, Function] = {}
         self.place, self.width = "", m.DAYS
@@ -77,7 +79,7 @@ class Rows:
             end = filled if filled < m.BLOCK else self.text.rfind(newline, 0, filled) + 1
             if filled and not end:
                 raise UserError(f"{self.place}, line {state[m.LINES] + 1}: it is far too long for GHCN-Daily data.")
-            if code := self._parsers[is_csv](self.text_at, start, end, newline[0], self._everything, *self._arrays):
+            if code := self._parsers[is_csv](self.text_at, start, end, newline[0], *self._arrays):
                 raise UserError(f"{self.place}, line {state[m.LINES]}: {self._fault(code)}.".replace("?.", "?"))
             yield state[m.ROWS]
             if filled < m.BLOCK:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from contrib import Config, UserError, did_you_mean, load_config
+from contrib import Config, UserError, did_you_mean, folder, load_config
 from contrib.storage import is_remote
 from tasks.climate.listing import existing_part, stations_file_near
 
@@ -29,6 +29,15 @@ class StationSet:
     min_days: int = 1
     stations_file: str = ""
     subfolder: str = ""
+
+    def result(self, kind: str, ending: str) -> str:
+        return folder("results", self.subfolder, f"{kind}-{self.name}.{ending}")
+
+    def describe(self, kind: str, content: str) -> str:
+        """Return the line that announces a table."""
+        if not self.source:
+            content += f", from {GENERATED_LABEL}"
+        return f"{self.result(kind, 'parquet')}: {content}."
 
 
 def station_sets(file: str, name: str, flags: Mapping[str, str]) -> list[StationSet]:
@@ -77,8 +86,8 @@ def _resolved(section: Config, place: str, key: str, value: Any) -> dict[str, tu
 
 def _checked(name: str, values: Mapping[str, tuple[str, Any]], subfolder: str) -> StationSet:
     source, stations_file = (_path(values[key][1]) if key in values else "" for key in ("source", "stations_file"))
-    start = _date(*values["start"], last=False) if "start" in values else datetime.date.min
-    end = _date(*values["end"], last=True) if "end" in values else datetime.date.max
+    start = checked_date(*values["start"], last=False) if "start" in values else datetime.date.min
+    end = checked_date(*values["end"], last=True) if "end" in values else datetime.date.max
     if start > end:
         raise UserError(f"{values['end'][0]}: {end} is before the start, {start}.")
     place, days = values.get("min_days", ("", 1))
@@ -89,7 +98,7 @@ def _checked(name: str, values: Mapping[str, tuple[str, Any]], subfolder: str) -
         source=source,
         start=start,
         end=end,
-        stations=_patterns(*values["stations"]) if "stations" in values else (),
+        stations=checked_patterns(*values["stations"]) if "stations" in values else (),
         min_days=max(1, int(days)),
         stations_file=stations_file or (source and stations_file_near(source)),
         subfolder=subfolder,
@@ -116,8 +125,10 @@ def _name_after(source: str) -> str:
     return re.sub(r"[^\w+-]", "_", re.sub(r"^ghcnd[-_]", "", base).partition(".")[0]) or "data"
 
 
-def _date(place: str, value: Any, *, last: bool) -> datetime.date:
+def checked_date(place: str, value: Any, *, last: bool) -> datetime.date:
     """A year or a month stands for its first day, or with `last` for its last."""
+    if isinstance(value, datetime.datetime):
+        return value.date()
     text = str(value).strip()
     match = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text) or re.fullmatch(r"(\d{4})(?:[-/](\d\d?)(?:[-/](\d\d?))?)?", text)
     with contextlib.suppress(ValueError):
@@ -127,7 +138,7 @@ def _date(place: str, value: Any, *, last: bool) -> datetime.date:
     raise UserError(f"{place}: {text!r} is not a date. Write it year first: 1991, 1991-06 or 1991-06-30.")
 
 
-def _patterns(place: str, value: Any) -> tuple[str, ...]:
+def checked_patterns(place: str, value: Any) -> tuple[str, ...]:
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
         raise UserError(f'{place}: expected ids or their beginnings. YAML needs quotes round Norway\'s "NO".')
@@ -136,3 +147,15 @@ def _patterns(place: str, value: Any) -> tuple[str, ...]:
         if not re.fullmatch(r"[\w*?\[\]!-]+", pattern, re.ASCII):
             raise UserError(f"{place}: {pattern!r} is not a station's id, the start of one, or a pattern like USW*.")
     return patterns
+
+
+def checked_elements(value: Any, place: str) -> tuple[str, ...]:
+    """Return NOAA's names of elements, from a list of them or a text such as "TMAX, tmin"."""
+    text = value if isinstance(value, str) else " ".join(map(str, value))
+    names = tuple(dict.fromkeys(text.replace(",", " ").upper().split()))
+    for name in names or [""]:
+        if not re.fullmatch(r"[A-Z][A-Z0-9]{3}", name):
+            raise UserError(
+                f"{place}: {name!r} is not an element. NOAA's names have four characters, like TMAX or PRCP."
+            )
+    return names

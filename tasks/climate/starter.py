@@ -4,7 +4,7 @@ from pathlib import Path
 
 _ANALYSIS = """\
 # What to reduce. Paths are relative to this file. Until a source is named, the data is generated.
-# Each set gives results/tdiff-NAME.parquet and a plot; `--name tiny` runs one of them.
+# TemperatureRange and StationSummaries write tables and a plot for each set; `--name tiny` runs one of them.
 #
 # sets:
 #   tiny: data/ghcnd_tiny              # a folder, a glob, a file or a URL
@@ -22,8 +22,11 @@ _SETTINGS = """\
 [TemperatureRange]
 config = climate.yml
 
+[StationSummaries]
+config = climate.yml
+
 [Rebuild]
-analyses = TemperatureRange
+analyses = TemperatureRange, StationSummaries
 
 # The files are read by threads on this machine, or with `--cluster slurm` by worker jobs.
 [dask]

@@ -11,6 +11,7 @@ import pyarrow.parquet
 from contrib.clusters.dask.pool import Threads
 from tasks.climate.listing import required_listing
 from tasks.climate.reduction import Reduction
+from tasks.climate.summaries import widest_days
 from tasks.climate.table import calendar_dates
 
 STATIONS = ("USW00094728", "US1ca-l0022", "GM000010962", "GM000010963", "NO000099710")
@@ -92,8 +93,12 @@ def write(folder, files):
     return folder
 
 
+def reduction_of(source, **dates):
+    return Reduction(str(source), required_listing(str(source)), Threads(2), **dates)
+
+
 def reduced(source, **dates):
-    found = Reduction(Threads(2), **dates).stations(str(source), required_listing(str(source)))
+    found = widest_days(reduction_of(source, **dates).each_month_once)
     found = found[found["valid_days"] > 0]
     values = zip(
         found["t_range"].tolist(), calendar_dates(found["date"]).tolist(), found["valid_days"].tolist(), strict=True

@@ -20,8 +20,8 @@ from climate.observations import (
 )
 
 from contrib import UserError
-from tasks.climate import kernel_layout, load_daily, months, native
-from tasks.climate.rows import address
+from tasks.climate import kernel_layout, load_daily, native, reducer
+from tasks.climate.rows import Rows, address
 
 ID = "USW00094728"
 HIGH, LOW, RAIN = (
@@ -150,10 +150,16 @@ def test_a_large_archive_that_fails_midway(fault, tmp_path, monkeypatch):
 
 
 def test_a_conflict_is_found_after_a_spill(tmp_path, monkeypatch):
-    monkeypatch.setattr(months, "CAPACITY", 64)
-    between = [HIGH.replace("2023", str(year)) for year in range(1700, 2000)]
+    monkeypatch.setattr(reducer, "CAPACITY", 64)
+    between = [HIGH.replace("94728", f"{number:05}") for number in range(300)]
     with pytest.raises(UserError, match=r"line 302: conflicting.*line 1\."):
         reduced(write(tmp_path, {"a.dly": text([LOW, *between, LOW.replace("-15", "-16")])}))
+
+
+def test_a_station_with_more_months_than_a_table_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(reducer, "CAPACITY", 64)
+    with pytest.raises(UserError, match=f"{ID} has more than 64 months"):
+        reduced(write(tmp_path, {"a.dly": text(HIGH.replace("2023", str(year)) for year in range(1700, 2000))}))
 
 
 def test_values_are_read_as_python_reads_them(tmp_path):
@@ -219,9 +225,12 @@ def test_no_input_takes_the_kernel_out_of_bounds(parser, width):
         fenced(most * width, "i4"),
     )
     state, pairing, layout = fenced(kernel_layout.STATE, "i8"), fenced(kernel_layout.STATE, "i8"), fenced(10, "i8")
-    table = fenced(3 * capacity, "i8"), fenced(64 * capacity, "i4"), fenced(2 * capacity, "i4")
-    summaries, codes = fenced(8 * capacity, "i4"), set()
-    parse, pair, summarise = (native.function(name, None) for name in (parser, "pair", "summarise"))
+    table = fenced(3 * capacity, "i8"), fenced(96 * capacity, "i4"), fenced(2 * capacity, "i4")
+    sizes = {"widest_days": 40, "month_totals": kernel_layout.MONTH_SIZE, "all_readings": 16 + 3 * 128}
+    summaries = [(native.function(name, None), fenced(size * capacity, "u1")) for name, size in sizes.items()]
+    parse, gather, codes = native.function(parser, None), native.function("gather", None), set()
+    three, every = fenced(4, "i8"), fenced(1, "i8")
+    three[:] = Rows(None, ["TMAX", "TMIN", "PRCP"]).wanted
     layout[:] = ord(","), 8, 1, *range(7)
     found = random_observations(rng, months=2)
     usual, shortest = (dly_rows(found), HIGH[:242]) if width > 1 else (csv_rows(found), f"{ID},20230201,TMAX,1,,")
@@ -235,17 +244,16 @@ def test_no_input_takes_the_kernel_out_of_bounds(parser, width):
         data = data[:size]
         start = rng.choice([0, size - len(data)])
         block[start : start + len(data)] = np.frombuffer(data, "u1")
-        arrays = map(address, (layout, heads, readings, state))
-        codes.add(code := parse(address(block), start, start + len(data), 10, rng.randrange(2), *arrays))
-        if not code:
+        wanted = rng.choice([three, every])
+        arrays = map(address, (wanted, layout, heads, readings, state))
+        codes.add(code := parse(address(block), start, start + len(data), 10, *arrays))
+        if not code and wanted is three:
             pairing[kernel_layout.SLOTS], rows = 0, int(state[kernel_layout.ROWS])
-            codes.add(
-                pair(
-                    address(heads), address(readings), 0, rows, width, *map(address, table), capacity, address(pairing)
-                )
-            )
+            arrays = map(address, (wanted, *table))
+            codes.add(gather(address(heads), address(readings), 0, rows, width, *arrays, capacity, address(pairing)))
             slots = int(pairing[kernel_layout.SLOTS])
-            assert summarise(*map(address, table[:2]), slots, 0, 1 << 30, address(summaries)) <= slots <= capacity
+            for summarise, records in summaries:
+                assert summarise(*map(address, table[:2]), slots, 3, 0, 1 << 30, address(records)) <= slots <= capacity
     assert codes >= {
         kernel_layout.FINE,
         kernel_layout.FULL,

@@ -69,6 +69,8 @@ def test_a_bad_choice(config, name, flags, message, tmp_path):
         f"{HALLE}\n{BOSTON}\n",
         f"\ufeffStations of 2024\r\n\r\n{BOSTON}\r\n{HALLE.rstrip()}\r\n{BOSTON}",
         "\n".join(AS_CSV),
+        '"GM000010962"," 51.5142","  11.9506","  96.0","  ","HALLE, SAALE   "\n'
+        '"USW00014739"," 42.3606"," -71.0097","-999.9","MA","BOSTON         "\n',
         'id;lat;lon;z;state;name\nGM000010962;51.5142;11.9506;96;;"HALLE, SAALE"\n'
         "USW00014739;42.3606;-71.0097;;MA;BOSTON\n;;;;;\n",
     ],

@@ -45,6 +45,7 @@ def test_real_stations_give_the_published_answer(project, reference_data):
     with open(reference_data / "ghcn/expected.csv") as file:
         published = [(row["station_id"], int(row["t_range"]), row["date"]) for row in csv.DictReader(file)]
     assert [(row["station_id"], row["t_range"], str(row["date"])) for row in rows] == published
+    assert all(row["tmax"] - row["tmin"] == row["t_range"] for row in rows)
     assert [rows[0][key] for key in ("name", "latitude", "longitude")] == ["ES SENIA", 35.624, -0.621]
 
 
@@ -148,3 +149,52 @@ def test_python_s_values_mean_what_the_flags_do():
 def test_a_folder_with_brackets_names_the_result(tmp_path):
     (folder := tmp_path / "copy[1]").mkdir()
     assert [TemperatureRange(source=source).sets[0].name for source in (folder, folder / "*.dly")] == ["copy_1_"] * 2
+
+
+def test_impossible_days_count_and_are_reported(project):
+    highs = {1: (250, "   "), 2: (9999, "   "), 3: (10, "   "), 4: (9999, " X ")}
+    lows = dict.fromkeys(highs, (20, "   "))
+    write(
+        project / "dly",
+        {"a.dly": text([dly_row(STATIONS[0], 2020, 1, *row) for row in (("TMAX", highs), ("TMIN", lows))])},
+    )
+    assert "2 physically impossible days at 1 station" in run(project, "--source", "dly")
+    (row,) = pyarrow.parquet.read_table(project / "results/tdiff-dly.parquet").to_pylist()
+    assert [row[name] for name in ("t_range", "tmax", "tmin", "valid_days")] == [9979, 9999, 20, 3]
+    assert metadata(project, "dly")["impossible_days"] == "2"
+
+
+def test_a_result_names_the_repo_and_commit_that_it_came_from(project):
+    write(project / "dly", by_station(FOUND))
+    project.greenpipe("data", "create", "repo", "europe")
+    project.greenpipe("data", "put", "file", "europe@master:/", "-r", "-f", "dly")
+    run(project, "--source", "repo://europe@master/", "--name", "x")
+    assert result(project, "x") == expected(FOUND)
+    assert metadata(project, "x")["source"] == "repo://europe@master/"
+    assert metadata(project, "x")["commit"] in project.greenpipe("data", "inspect", "commit", "europe@master").text
+
+
+def test_a_task_of_the_user_s_own_reads_the_table(project):
+    write(project / "dly", by_station(FOUND))
+    project.write(
+        "mine.py",
+        """
+        import luigi
+        from contrib import Task
+        from tasks.climate import TemperatureRange
+
+        class Copy(Task):
+            def requires(self):
+                return TemperatureRange(source="dly")
+
+            def output(self):
+                return luigi.LocalTarget("results/tdiff-copy.parquet")
+
+            def run(self):
+                self.shell("cp {table} {output}", table=self.input()["dly"]["table"])
+        """,
+    )
+    project.luigi("Copy", module="mine")
+    min(project.path.glob("dly/*")).unlink()
+    project.luigi("Copy", module="mine")
+    assert result(project, "copy") == result(project, "dly") != expected(FOUND)

@@ -6,8 +6,10 @@ import random
 import re
 import signal
 
+import pyarrow.parquet
 import pytest
 from climate.observations import by_station, csv_rows, expected, random_observations, result, text, write
+from climate.test_own_reduction import good_values, manuals_example
 from support.clusters import cluster_project
 from support.flow import Flow
 from support.project import wait_for
@@ -29,6 +31,11 @@ def test_a_running_scheduler(project):
     project.start("env", "-C", "..", "dask", "worker", address, "--no-nanny", "--nthreads", "2", *private)
     project.luigi(*COMMAND, "--dask-scheduler", address)
     assert result(project, "small") == expected(FOUND)
+
+    project.write("mine.py", manuals_example())
+    project.luigi("WetDays", *COMMAND[1:], "--least", "2", "--dask-scheduler", address, module="mine")
+    wet_days = pyarrow.parquet.read_table(project / "results/wet_days-small.parquet")["wet_days"].to_pylist()
+    assert sum(wet_days) == sum(value >= 2 for _, _, value in good_values(FOUND, "PRCP")) > 0
 
     project.write("my data/page.dly", "<html>")
     failure = project.luigi(*COMMAND, "--dask-scheduler", address, ok=False).text

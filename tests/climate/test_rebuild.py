@@ -34,14 +34,14 @@ def configure(project, analyses, source="source = dly"):
 
 
 def families(keys):
-    return {key.partition("(")[0] for key in keys}
+    return {key.partition("(")[0] for key in keys} - {"TemperatureRange", "Rebuild"}
 
 
 def test_the_reduction_comes_last_and_depends_on_no_physics(project):
     configure(project, "TemperatureRange, physics.Fit")
     project.luigi("Rebuild", "--workers", "8")
     started = {key.partition("(")[0]: start for key, (_, start) in project.successes().items()}
-    assert started["Fit"] + 0.5 < started["ScanStations"] < started["TemperatureRange"]
+    assert started["Fit"] + 0.5 < started["ScanStations"] < started["RangeTable"]
     assert result(project, "dly") == expected(FOUND)
 
     project.write("events", "good, and more")
@@ -50,7 +50,7 @@ def test_the_reduction_comes_last_and_depends_on_no_physics(project):
 
     project.write("events", "bad")
     min(project.path.glob("dly/*")).unlink()
-    assert families(project.ran("Rebuild", ok=False)) == {"ScanStations", "TemperatureRange"}
+    assert families(project.ran("Rebuild", ok=False)) == {"ScanStations", "RangeTable", "RangePlot"}
     assert len(result(project, "dly")) == len(expected(FOUND)) - 1
 
 
@@ -72,6 +72,13 @@ def test_a_list_that_cannot_be_run(project, analyses, source, message):
 @pytest.mark.parametrize("source", ["", "source = dly"])
 def test_with_no_list_the_demonstrations_run_but_never_beside_real_data(project, source):
     configure(project, "", source)
+    project.edit("luigi.cfg", "analyses = \n", "")
     planned = project.luigi("Rebuild", "--dry-run").text
-    assert "TemperatureRange" in planned
+    assert "RangeTable" in planned
     assert ("FitResults" in planned) == ("GenerateStations" in planned) == (not source)
+
+
+def test_an_empty_list_runs_no_analysis(project):
+    configure(project, "", source="")
+    assert families(project.ran("Rebuild")) == set()
+    assert not (project / "results").exists()

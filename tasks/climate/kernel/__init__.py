@@ -1,4 +1,4 @@
-"""The loops that touch every byte: parsing rows, pairing them by station and month, and finding the widest day.
+"""The loops that touch every byte: parsing rows, gathering them by station and month, and summarising them.
 
-They take bare pointers, as laid out in `memory`, and raise nothing. `native` compiles them, once for each machine.
+They take bare pointers, as laid out in `kernel_layout`, and raise nothing. `native` compiles them once.
 """

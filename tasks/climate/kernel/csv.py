@@ -6,16 +6,17 @@ from tasks.climate.kernel.text import (
     MINUS,
     POINT,
     QUOTE,
-    UPPER_CASE,
     ZERO,
     Pointer,
     days_in,
+    element_at,
     fail,
     is_name,
     line_end,
     lowest_bit,
     number_in,
     part,
+    place_among,
     places_of,
     word_at,
 )
@@ -132,10 +133,10 @@ def _as_shipped(
 
 
 def parse_csv(
-    text: Pointer, at: int, end: int, newline: int, everything: int, layout: Pointer, heads: Pointer,
+    text: Pointer, at: int, end: int, newline: int, wanted: Pointer, layout: Pointer, heads: Pointer,
     readings: Pointer, state: Pointer,
 ) -> int:  # fmt: skip
-    """A head and one reading for each temperature row, or with `everything` for each row."""
+    """A head and one reading for each row of a wanted element."""
     rows, line, code, separator = 0, state[m.LINES], m.FINE, layout[m.SEPARATOR]
     while at < end and not code:
         start, length = at, min(lowest_bit(places_of(text, at, newline, newline)), end - at)
@@ -143,8 +144,8 @@ def parse_csv(
         at, line = stop + 1, line + 1
         separators = places_of(text, start, separator, separator) & (1 << (length & 63)) - 1
         if layout[m.IS_NOAA] and length < 50 and separators & (1 << _VALUE) - 1 == _FIXED_SEPARATORS:
-            element = word_at(text, start + 21) & 0xFFFFFFFF
-            if not everything and element & UPPER_CASE != m.TMAX and element & UPPER_CASE != m.TMIN:
+            element = element_at(text, start + 21)
+            if place_among(wanted, element) < 0:
                 continue
             if places_of(text, start, 65, 90) >> 21 & 15 == 15 and _as_shipped(
                 text, start, length, separators, heads, readings, rows
@@ -155,15 +156,14 @@ def parse_csv(
         fields, used = _split(text, start, stop, separator, state)
         name, name_end = _span(state, layout[m.ID_AT], fields)
         first, last = _span(state, layout[m.ELEMENT_AT], fields)
-        element = word_at(text, first) & 0xFFFFFFFF
-        element &= ~((element & 0x40404040) >> 1)
+        element = element_at(text, first)
         if not used or (last - first == 7 and element == _HEADER):  # files joined with their headers
             continue
         if name_end - name != 11 or last - first != 4 or not is_name(text, name, name_end):
             code = fail(state, m.CUT_SHORT if fields <= layout[m.VALUE_AT] else m.NOT_A_ROW, start, stop)
         elif used > layout[m.COLUMNS]:
             code = fail(state, m.TOO_LONG, start, stop)
-        elif everything or element == m.TMAX or element == m.TMIN:
+        elif place_among(wanted, element) >= 0:
             head = rows * m.HEAD
             heads[head + m.STATION], heads[head + m.KEY] = word_at(text, name), word_at(text, name + 8) & 0xFFFFFF
             heads[head + m.ELEMENT], heads[head + m.LINE] = element, line

@@ -4,15 +4,16 @@ from tasks.climate import kernel_layout as m
 from tasks.climate.kernel.text import (
     BLANK,
     MINUS,
-    UPPER_CASE,
     ZERO,
     Pointer,
     days_in,
+    element_at,
     fail,
     is_name,
     line_end,
     number_in,
     part,
+    place_among,
     word_at,
 )
 
@@ -53,10 +54,10 @@ def _month_of_values(text: Pointer, at: int, length: int, days: int, readings: P
 
 
 def parse_dly(
-    text: Pointer, at: int, end: int, newline: int, everything: int, layout: Pointer, heads: Pointer,
+    text: Pointer, at: int, end: int, newline: int, wanted: Pointer, layout: Pointer, heads: Pointer,
     readings: Pointer, state: Pointer,
 ) -> int:  # fmt: skip
-    """A head and DAYS readings for each temperature row, or with `everything` for each row."""
+    """A head and DAYS readings for each row of a wanted element."""
     rows, line, code, station, rest = 0, state[m.LINES], m.FINE, 0, -1
     while at < end and not code:
         start, stop = at, line_end(text, at, end, newline)
@@ -69,7 +70,7 @@ def parse_dly(
         if word_at(text, start) != station or word_at(text, start + 8) & 0xFFFFFF != rest:
             station, rest = word_at(text, start), word_at(text, start + 8) & 0xFFFFFF
             code = m.FINE if is_name(text, start, start + min(11, length)) else m.NOT_A_ROW
-        element = word_at(text, start + 17) & 0xFFFFFFFF
+        element = element_at(text, start + 17)
         # Even a row that is not wanted must be one, or it may be a wanted row that has been shifted or joined.
         if not code and length < m.FIRST_VALUE:
             code = m.CUT_SHORT
@@ -79,7 +80,7 @@ def parse_dly(
             code = m.TOO_LONG
         if code:
             fail(state, code, start, stop)
-        elif everything or element & UPPER_CASE == m.TMAX or element & UPPER_CASE == m.TMIN:
+        elif place_among(wanted, element) >= 0:
             year, month = number_in(text, start + 11, start + 15), number_in(text, start + 15, start + 17)
             days, length = days_in(year, month), length - m.FIRST_VALUE
             if not days:
@@ -94,7 +95,7 @@ def parse_dly(
                     code = fail(state, m.BAD_DAY if fault & 1 else m.BAD_VALUE, value, value + 5 + spilt)
                 head, rows = rows * m.HEAD, rows + 1
                 heads[head + m.STATION], heads[head + m.KEY] = station, rest | (12 * year + month - 1) << 24
-                heads[head + m.ELEMENT], heads[head + m.DAY] = element & ~((element & 0x40404040) >> 1), 0
+                heads[head + m.ELEMENT], heads[head + m.DAY] = element, 0
                 heads[head + m.LINE], heads[head + m.FLAGS] = line, start | (stop - start) << 32
     state[m.LINES], state[m.ROWS] = line, rows
     return code

@@ -1,28 +1,27 @@
-"""Pairing TMAX with TMIN by station and month, and finding the widest day."""
+"""Gathering rows by station and month, and doing that for many files without going back to Python."""
 
 from tasks.climate import kernel_layout as m
-from tasks.climate.kernel.text import Pointer, address_of, types
+from tasks.climate.kernel.text import Pointer, address_of, call_summary, place_among, types
 
 _int, _long = types.int32, types.int64
 _memmove = types.ExternalFunction("memmove", _long(_long, _long, _long))
 _open = types.ExternalFunction("open", _int(_long, _int))
 _read = types.ExternalFunction("read", _long(_int, _long, _long))
 _close = types.ExternalFunction("close", _int(_int))
-_parse_dly, _pair, _summarise = (
-    types.ExternalFunction(f"ghcn_{name}", _long(*[_long] * count))
-    for name, count in (("parse_dly", 9), ("pair", 10), ("summarise", 6))
-)
+_parse_dly = types.ExternalFunction("ghcn_parse_dly", _long(*[_long] * 9))
+_gather = types.ExternalFunction("ghcn_gather", _long(*[_long] * 11))
 
 
-def pair(
-    heads: Pointer, readings: Pointer, row: int, rows: int, width: int, keys: Pointer, months: Pointer,
+def gather(
+    heads: Pointer, readings: Pointer, row: int, rows: int, width: int, wanted: Pointer, keys: Pointer, months: Pointer,
     index: Pointer, capacity: int, state: Pointer,
 ) -> int:  # fmt: skip
-    """Enter rows of `width` readings into a hash table with a slot of TMAX and TMIN for each station and month.
+    """Enter rows of `width` readings into a hash table with a slot for each station and month.
 
     A slot's key also holds its place in the index. That tells live entries from old ones, so nothing is ever cleared.
     """
     slots, slot, code, mask = state[m.SLOTS], -1, m.FINE, 2 * capacity - 1
+    slot_size = wanted[0] * m.DAYS
     while row < rows:
         head = row * m.HEAD
         station, key, is_new = heads[head + m.STATION], heads[head + m.KEY], False
@@ -42,9 +41,9 @@ def pair(
             if is_new:
                 slot, slots = slots, slots + 1
                 index[place], keys[3 * slot], keys[3 * slot + 1], keys[3 * slot + 2] = slot, station, key, place
-                for day in range(2 * m.DAYS):
-                    months[2 * m.DAYS * slot + day] = m.MISSING
-        first = (2 * slot + (heads[head + m.ELEMENT] == m.TMIN)) * m.DAYS + heads[head + m.DAY]
+                for day in range(slot_size):
+                    months[slot_size * slot + day] = m.MISSING
+        first = slot_size * slot + m.DAYS * place_among(wanted, heads[head + m.ELEMENT]) + heads[head + m.DAY]
         clashes = 0
         for day in range(width):
             old, new = months[first + day], readings[row * width + day]
@@ -59,62 +58,39 @@ def pair(
     return code
 
 
-def summarise(keys: Pointer, months: Pointer, slots: int, start: int, end: int, summaries: Pointer) -> int:
-    """A summary of the dates from `start` to `end` for each run of slots with one station.
-
-    Gives their number. If that is 0, so is the first byte.
-    """
-    count, out, station, rest, summaries[0] = 0, 0, 0, -1, 0
-    for slot in range(slots):
-        month = keys[3 * slot + 1] >> 24
-        if keys[3 * slot] != station or keys[3 * slot + 1] & 0xFFFFFF != rest:
-            station, rest, out, count = keys[3 * slot], keys[3 * slot + 1] & 0xFFFFFF, 8 * count, count + 1
-            summaries[out], summaries[out + 1], summaries[out + 2] = station, station >> 32, rest
-            summaries[out + 3], summaries[out + 4], summaries[out + 5] = month, month, -(1 << 31)
-            summaries[out + 6], summaries[out + 7] = 0, 0
-        best, days = -(1 << 62), 0
-        for day in range(m.DAYS):
-            high, low = months[2 * m.DAYS * slot + day], months[(2 * slot + 1) * m.DAYS + day]
-            date = m.DAYS * month + day
-            valid = (high != m.MISSING) & (low != m.MISSING) & ((high | low) & 1 == 0) & (start <= date) & (date <= end)
-            # The widest range is the largest of these, and the earliest date on a tie.
-            best = max(best, ((high - low) << 31) - date if valid else -(1 << 62))
-            days += valid
-        summaries[out + 3], summaries[out + 4] = min(summaries[out + 3], month), max(summaries[out + 4], month)
-        summaries[out + 7] += days
-        if days and (summaries[out + 7] == days or best > (summaries[out + 5] << 32) - summaries[out + 6]):
-            summaries[out + 5], summaries[out + 6] = -(-best >> 32), -best & 0xFFFFFFFF
-    return count
-
-
 def sweep(
-    paths: Pointer, file: int, files: int, text: Pointer, heads: int, readings: int, keys: int, months: int,
-    index: int, capacity: int, state: Pointer, start: int, end: int, summaries: int,
+    paths: Pointer, file: int, files: int, text: Pointer, heads: int, readings: int, wanted: Pointer, keys: int,
+    months: int, index: int, capacity: int, state: Pointer, summary: int, start: int, end: int, records: int,
+    record_size: int, room: int, ends: Pointer,
 ) -> int:  # fmt: skip
-    """Summarise plain .dly files of one station each, up to the first file that is anything else. Gives its number.
+    """Summarise plain .dly files one by one, and return the number of the first file that is not done.
 
-    Nearly all of GHCN is such files. Going back to Python between them would keep threads waiting for the GIL.
+    It stops at a file that is anything else, or once it has written `room` records. `ends` gets the number of records
+    so far after each file. Going back to Python between the files would keep threads waiting for the GIL.
     """
-    while file < files:
-        descriptor, state_at = _open(paths[file], 0), address_of(state)
-        left, count, code, state[m.SLOTS] = 0, 1, int(descriptor < 0), 0
-        while count and not code:
-            count = _read(descriptor, address_of(text) + left, m.SWEPT_BLOCK - left)
+    state_at, wanted_at, text_at, written = address_of(state), address_of(wanted), address_of(text), 0
+    while file < files and written < room:
+        descriptor = _open(paths[file], 0)
+        left, count, failed, state[m.SLOTS] = 0, 1, descriptor < 0, 0
+        while count and not failed:
+            count = _read(descriptor, text_at + left, m.SWEPT_BLOCK - left)
             filled = stop = left + count
             while count and stop > 0 and text[stop - 1] != 10:
                 stop -= 1
-            code = (
-                count < 0
-                or (not stop and filled == m.SWEPT_BLOCK)
-                or _parse_dly(address_of(text), 0, stop, 10, 0, 0, heads, readings, state_at) != 0
-                or _pair(heads, readings, 0, state[m.ROWS], m.DAYS, keys, months, index, capacity, state_at) != 0
-            )
-            left = 0 if code else filled - stop
-            _memmove(address_of(text), address_of(text) + filled - left, left)
+            failed = count < 0 or (not stop and filled == m.SWEPT_BLOCK)
+            failed = failed or _parse_dly(text_at, 0, stop, 10, wanted_at, 0, heads, readings, state_at) != 0
+            if not failed:
+                rows = state[m.ROWS]
+                code = _gather(heads, readings, 0, rows, m.DAYS, wanted_at, keys, months, index, capacity, state_at)
+                failed = code != m.FINE
+            left = 0 if failed else filled - stop
+            _memmove(text_at, text_at + filled - left, left)
         if descriptor >= 0:
             _close(descriptor)
         slots, state[m.SLOTS] = state[m.SLOTS], 0
-        if code or _summarise(keys, months, slots, start, end, summaries + 32 * file) > 1:
+        if failed:
             break
+        written += call_summary(summary, (keys, months, slots, wanted[0], start, end, records + record_size * written))
+        ends[file] = written
         file += 1
     return file

@@ -16,7 +16,6 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline":
 """With these the machine code needs nothing of numba's to run."""
 _memchr = types.ExternalFunction("memchr", types.int64(types.int64, types.int32, types.int64))
 BLANK, QUOTE, MINUS, POINT, ZERO = b' "-.0'
-UPPER_CASE = ~0x20202020
 
 
 def part(function: Function) -> Function:
@@ -63,6 +62,34 @@ def lowest_bit(context: Any, bits: Any) -> Any:
 @intrinsic
 def address_of(context: Any, text: Any) -> Any:
     return types.int64(text), lambda context, builder, _, arguments: builder.ptrtoint(arguments[0], ir.IntType(64))
+
+
+@intrinsic
+def call_summary(context: Any, address: Any, arguments: Any) -> Any:
+    """Call the compiled function at an address, with a tuple of integers."""
+
+    def call(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        integer = ir.IntType(64)
+        function = builder.inttoptr(given[0], ir.FunctionType(integer, [integer] * len(arguments)).as_pointer())
+        return builder.call(function, [builder.extract_value(given[1], place) for place in range(len(arguments))])
+
+    return types.int64(types.int64, arguments), call
+
+
+@part
+def element_at(text: Pointer, at: int) -> int:
+    """The four characters there, with letters in upper case."""
+    element: int = word_at(text, at) & 0xFFFFFFFF
+    return element & ~((element & 0x40404040) >> 1)
+
+
+@part
+def place_among(wanted: Pointer, element: int) -> int:
+    """An element's place in the list of wanted ones, or -1. An empty list wants every element."""
+    place, count = 0, wanted[0]
+    while place < count and wanted[1 + place] != element:
+        place += 1
+    return -1 if 0 < count == place else place
 
 
 @part
