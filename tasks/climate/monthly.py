@@ -113,7 +113,7 @@ def _tenths(total: np.ndarray, known: np.ndarray, days: np.ndarray | None = None
 
 def _monthly(ids: np.ndarray, months: dict[str, np.ndarray]) -> dict[str, pa.Array]:
     def is_complete(bit: int) -> np.ndarray:
-        return (months["complete"] & bit).astype(bool)
+        return np.asarray(months["complete"] & bit, bool)
 
     return {
         "station_id": columns.ids(ids[months["station"]]),

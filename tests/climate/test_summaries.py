@@ -175,8 +175,10 @@ def test_real_stations_agree_with_xclim(project, reference_data):
     import xclim
     from xclim.indicators import atmos
 
-    project.luigi("StationSummaries", "--source", reference_data / "ghcn/dly", "--name", "real")
-    days = load_daily(reference_data / "ghcn/dly", elements=USUAL, good=True, compact=True)
+    # xclim takes half a second for each year.
+    source = reference_data / "ghcn/dly"
+    project.luigi("StationSummaries", "--source", source, "--name", "real", "--start", "1983", "--end", "1988")
+    days = load_daily(source, elements=USUAL, start=1983, end=1988, good=True, compact=True)
     days = days.to_pandas(date_as_object=False).astype({"station_id": str, "element": str})
     grid = (days.set_index(["element", "station_id", "date"])["value"] / 10).to_xarray().rename(date="time")
     grid = grid.reindex(time=xarray.date_range(f"{days.date.min().year}-01-01", f"{days.date.max().year}-12-31"))
@@ -210,4 +212,4 @@ def test_real_stations_agree_with_xclim(project, reference_data):
             assert {key: value for key, value in found.items() if value is not None} == pytest.approx(
                 expected, abs=1e-9
             )
-            assert len(expected) > 400
+            assert len(expected) > 40
