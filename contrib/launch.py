@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import luigi
 import luigi.interface
@@ -22,10 +22,12 @@ from contrib.clusters import registry
 from contrib.engine.base import extensions, luigi_cfg, luigi_patches
 from contrib.engine.base.settings import folder, greenpipe, usable_cores
 from contrib.engine.planning.plan import paused_collector
+from contrib.engine.run.requests import request_of
 from contrib.engine.run.session import Session
 from contrib.engine.scheduler.client import SchedulerClient, find_own
 from contrib.engine.task import Task
 from contrib.errors import UserError, did_you_mean
+from contrib.watch import failed_starts
 
 _CORES_ON_A_LOGIN_NODE = 2
 _clusters = registry.Clusters()
@@ -45,6 +47,7 @@ def install() -> None:
     luigi_patches.install(run, greenpipe, refuse_shadowed, _check_settings)
     if luigi_patches.is_command():  # which is now importing the user's module
         sys.excepthook = partial(_end_with_message, sys.excepthook)
+    failed_starts.watch()
 
 
 def _end_with_message(otherwise: Callable[..., object], kind: object, error: BaseException, frames: object) -> None:
@@ -161,16 +164,29 @@ def run_part(tasks: list[luigi.Task], options: dict[str, Any], *, reported: bool
     return session
 
 
+def _survey_and_exit(tasks: list[luigi.Task], options: dict[str, Any]) -> NoReturn:
+    """`greenpipe status`, the report or the page has started this process, to plan an earlier run again."""
+    from contrib.watch.model import survey
+
+    ours = {name: value for name, value in options.items() if name in greenpipe.get_param_names(True)}
+    with _as_config(ours):
+        survey.write_and_exit(tasks, _check_settings)
+
+
 def run(tasks: list[luigi.Task], options: dict[str, Any], factory: object = None) -> tuple[LuigiRunResult, int]:
+    failed_starts.stop_watching()
+    if failed_starts.SURVEY in os.environ:
+        _survey_and_exit(tasks, options)
     try:
         if factory is not None:
             raise UserError("greenpipe has its own worker, so `worker_scheduler_factory` cannot be used. Leave it out.")
         session, settings, ours = _session(options)
     except (UserError, ValueError) as error:
         print(error, file=sys.stderr)
+        failed_starts.record(str(error))
         return _result([], succeeded=False), 1
     with _as_config(ours):
-        succeeded = session.run(tasks)
+        succeeded = session.run(tasks, request=request_of(tasks, ours))
     with paused_collector():
         result = _result(session.history(), succeeded=succeeded)
     ran_its_course = not session.problem and result.status is not LuigiStatusCode.SCHEDULING_FAILED

@@ -8,6 +8,7 @@ from contrib.engine.display import drawing, explain
 from contrib.errors import UserError
 
 _FORMATS = {"dot": drawing.dot, "mermaid": drawing.mermaid, "svg": drawing.svg}
+_MOST_DRAWN = 200
 _BY_ENDING = {".svg": "svg", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot", "": "dot"}
 
 
@@ -15,7 +16,9 @@ _BY_ENDING = {".svg": "svg", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot", "":
 @module_option
 @click.option("--stages", is_flag=True, help="One box for each family, instead of one for each task.")
 @click.option("--format", "form", type=click.Choice(list(_FORMATS)), help="By default from the output's name, or dot.")
-@click.option("--output", "-o", type=click.File("w", "utf-8", lazy=True), default="-", help="A file to write.")
+@click.option(
+    "--output", "-o", type=click.File("w", "utf-8", "replace", lazy=True), default="-", help="A file to write."
+)
 @task_and_flags
 def graph(module: str, stages: bool, form: str | None, output: TextIO, arguments: tuple[str, ...]) -> None:
     """Draw the graph above a task, coloured by state."""
@@ -25,4 +28,8 @@ def graph(module: str, stages: bool, form: str | None, output: TextIO, arguments
     with planned(module, arguments) as (plan, goals):
         for node in plan.errors:
             raise UserError("\n".join(node.reasons))
-        output.write(_FORMATS[form](*explain.picture(explain.in_order(goals.requested), plan.journal, stages=stages)))
+        nodes = explain.in_order(goals.requested)
+        if form == "svg" and len(nodes) > _MOST_DRAWN and not stages:
+            click.echo(f"{len(nodes):,} tasks are too many to read, so each box is a family.", err=True)
+            stages = True
+        output.write(_FORMATS[form](*explain.picture(nodes, plan.journal, stages=stages)))

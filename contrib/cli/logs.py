@@ -7,9 +7,8 @@ import click
 from contrib.engine.base.naming import log_name, split_key
 from contrib.engine.base.settings import folder
 from contrib.engine.display.logs import log_tail
-from contrib.engine.state import progress
+from contrib.engine.state import run_history
 from contrib.engine.state.journal import Journal
-from contrib.engine.state.run_locks import runs_in
 from contrib.errors import UserError, did_you_mean
 
 _MOST_SHOWN = 20
@@ -18,8 +17,8 @@ _MOST_SHOWN = 20
 def _known_tasks() -> list[str]:
     """Those that failed first, then those under way, then the rest."""
     journal = Journal(folder("state"))
-    live = filter(None, (progress.read(run.folder) for run in runs_in(journal.folder)))
-    return list(dict.fromkeys([*journal.failures, *(key for news in live for key, _ in news.tasks), *journal.records]))
+    active = [task.key for run in run_history.read_all(journal.folder) for task in run.active]
+    return list(dict.fromkeys([*journal.failures, *active, *journal.records]))
 
 
 def _wanted(words: tuple[str, ...]) -> dict[str, str]:

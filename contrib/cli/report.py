@@ -1,6 +1,6 @@
 import click
 
-from contrib.watch.report import page
+from contrib.watch.report import write
 
 
 @click.command()
@@ -9,5 +9,5 @@ from contrib.watch.report import page
 @click.option("--module", hidden=True, expose_value=False)
 def report(output: str, logs: bool) -> None:
     """Write an HTML report. It has this folder's results, provenance, timeline, resources and failures."""
-    page.write(output, logs=logs)
+    write(output, logs=logs)
     click.echo(f"Wrote {output}.")

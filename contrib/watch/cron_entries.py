@@ -51,10 +51,14 @@ class Entry(msgspec.Struct):
     def file(self, suffix: str) -> Path:
         return self.script.with_suffix(f".{suffix}")
 
-    def missed_turn(self) -> datetime.datetime | None:
-        """The first of two or more turns in a row at which nothing started. One alone may be a time zone's doing."""
+    def first_turn_not_taken(self) -> datetime.datetime:
+        """Return the first turn after the entry last started, or after it was installed."""
         seen = max(file.stat().st_mtime for file in (self.script, self.file("lock")) if file.exists())
-        due = crontab.next_time(self.schedule, datetime.datetime.fromtimestamp(seen))
+        return crontab.next_time(self.schedule, datetime.datetime.fromtimestamp(seen))
+
+    def missed_turn(self) -> datetime.datetime | None:
+        """Return the first of two or more turns at which nothing started. One alone may be a time zone's doing."""
+        due = self.first_turn_not_taken()
         return due if crontab.next_time(self.schedule, due) < datetime.datetime.now() else None
 
 

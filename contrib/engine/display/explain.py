@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterable, Iterator
 
 from contrib.engine.display.drawing import Box, Edges
-from contrib.engine.planning.graph import Kind, Node, State
+from contrib.engine.display.verdict import Verdict, reasons_of, verdict_of
+from contrib.engine.planning.graph import Node, State
 from contrib.engine.state.journal import Journal
 from contrib.text import count
 
 _REASONS_SHOWN = 4
 _TASKS_SHOWN = 5
 _CHANGES_SHOWN = 12
-_WORST_FIRST = ["broken", "missing", "failed", "stale", "waiting", "up to date", "input"]
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:
@@ -36,13 +36,6 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
             if height.get(other, math.inf) <= height[node]:
                 height[other] = height[node] + 1
     return sorted(ordered, key=height.__getitem__, reverse=True)
-
-
-def reasons_of(node: Node) -> list[str]:
-    if node.reasons or node.complete:
-        return list(node.reasons)
-    families = dict.fromkeys(other.family for other in node.waits)
-    return [f"reruns only if {' or '.join(families)} gives something new"]
 
 
 def dry_run(nodes: list[Node]) -> str:
@@ -117,21 +110,16 @@ def picture(nodes: list[Node], journal: Journal, *, stages: bool) -> tuple[list[
     def name(node: Node) -> str:
         return node.family if stages else f"{node.kind.value} {node.key}"
 
-    def state(node: Node) -> str:
-        if node.complete:
-            return "input" if node.kind is Kind.EXTERNAL else State.FRESH.value
-        return State.FAILED.value if node.key in journal.failures else node.state.value
-
     members = collections.defaultdict(list)
     for node in nodes:
         members[name(node)].append(node)
     boxes = []
     for box, inside in members.items():
-        states = collections.Counter(map(state, inside))
+        states = collections.Counter(verdict_of(node, journal) for node in inside)
         if stages:
             details = [f"{number:,} {text}" for text, number in states.items()]
         else:
             details = [f"{key}={value[-40:]}" for key, value in inside[0].parameters.items() if value]
-        boxes.append(Box(box, "\n".join([inside[0].family, *details]), min(states, key=_WORST_FIRST.index)))
+        boxes.append(Box(box, "\n".join([inside[0].family, *details]), min(states, key=list(Verdict).index)))
     pairs = ((name(other), name(node)) for node in nodes for other in (*node.upstream, *node.after))
     return boxes, [pair for pair in dict.fromkeys(pairs) if pair[0] in members and pair[0] != pair[1]]

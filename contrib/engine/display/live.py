@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from contrib.engine.display.logs import without_staging
+from contrib.engine.display.tally import Tally
 from contrib.engine.planning.graph import Kind, Node, State
-from contrib.engine.state.progress import Progress
 from contrib.text import duration, printable
 
 _FAILURES_IN_FULL = 5
@@ -45,7 +45,8 @@ class _Family:
 
 
 class Display:
-    def __init__(self, *, quiet: bool, plain: bool) -> None:
+    def __init__(self, tally: Tally, *, quiet: bool, plain: bool) -> None:
+        self._tally = tally
         self._quiet = quiet
         self._is_live = sys.stderr.isatty() and not quiet and not plain and os.environ.get("TERM") != "dumb"
         self._live: Any = None
@@ -85,10 +86,12 @@ class Display:
             self._live = Live(console=console, auto_refresh=False, redirect_stdout=False, get_renderable=self._table)
             self._live.start(refresh=True)
 
-    def started(self, node: Node) -> None:
+    def started(self, node: Node, *, queued: bool = False) -> None:
+        self._tally.started(node, queued=queued)
         self._running[node] = {"since": time.monotonic()}
 
     def paused(self, node: Node) -> None:
+        self._tally.put_back(node)
         self._running.pop(node, None)
 
     def status(self, node: Node, kind: str, value: Any) -> None:
@@ -98,6 +101,7 @@ class Display:
             self.say(f"{node.key}: {without_staging(value)}")
         elif node in self._running:
             self._running[node][kind] = value
+            self._tally.status(node, kind, value)
 
     def retrying(self, node: Node, cause: str) -> None:
         self.paused(node)
@@ -114,6 +118,7 @@ class Display:
             self.say("\n".join([*(f"  | {line}" for line in lines), f"  log: {log}"]))
 
     def ended(self, node: Node) -> None:
+        self._tally.ended(node)
         self._running.pop(node, None)
         family = self._families.get(node.family)
         if family is None or node.kind is Kind.WRAPPER:
@@ -152,10 +157,6 @@ class Display:
             ]
             news.append((node, printable("  ".join(str(part) for part in parts if part)).replace("\n", " ")))
         return news
-
-    def progress(self) -> Progress:
-        families = {name: (family.ended, family.failed, family.total) for name, family in self._families.items()}
-        return Progress(families, len(self._running), [(node.key, text) for node, text in self._news(200)])
 
     def _table(self) -> Any:
         from rich.console import Group

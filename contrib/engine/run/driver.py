@@ -17,16 +17,19 @@ from contrib.engine.run.executors import Executors, placement
 from contrib.engine.run.orders import Orders
 from contrib.engine.run.publish import InputChanged, Publisher
 from contrib.engine.run.ready_queue import ReadyQueue
+from contrib.engine.run.run_record import RunRecorder
 from contrib.engine.run.temporaries import Temporaries
 from contrib.engine.run.turn import Turn
 from contrib.engine.run.waiting import WaitingTasks
 from contrib.engine.scheduler.schedulers import Schedulers
-from contrib.engine.state import progress
+from contrib.engine.state import progress, run_history
 from contrib.engine.worker.messages import Ending, Needs, Outcome, Report, Resume, Status
 from contrib.errors import UserError
 
 _FLUSH_EVERY = 0.015
 """Seconds. Very short tasks share a write of the journal."""
+_SHARE_EVERY = 0.4
+"""Seconds between two writes of the run's state, which the page and `greenpipe status` read."""
 
 
 class Driver:
@@ -42,10 +45,12 @@ class Driver:
         publisher: Publisher,
         temporaries: Temporaries,
         display: Display,
+        recorder: RunRecorder,
         admit: Callable[[list[Node]], bool],
     ) -> None:
         """`admit` checks and locks nodes that turn up during the run. It returns False if another run holds them."""
         self._orders = orders
+        self._recorder = recorder
         self._plan, self._settings, self._schedulers, self._executors = plan, settings, schedulers, executors
         self._publisher, self._temporaries, self._display, self._admit = publisher, temporaries, display, admit
         self._waiting = WaitingTasks()
@@ -54,6 +59,7 @@ class Driver:
         self._attempts: dict[str, Turn] = {}
         self._shared_at = self._flush_at = 0.0
         self._timeout = luigi.worker.worker().timeout
+        self._is_asked_to_pause = False
         self.stopping = False
         self.halted = ""
         """Why nothing more may start, when that is no task's fault: a credential has expired, say."""
@@ -94,16 +100,23 @@ class Driver:
             if turn and turn.tag in self._attempts:
                 self._executors[turn.cluster].reply(turn.tag, message)
         self._display.tick()
-        self._each_second()
+        self._share_state()
         return True
 
-    def _each_second(self) -> None:
-        if time.monotonic() >= self._shared_at:
-            self._shared_at = time.monotonic() + 1
-            self._executors.context.lock.require_held()
-            progress.write(self._executors.context.lock.folder, self._display.progress())
-            if progress.is_asked_to_stop(self._executors.context.lock.folder):
-                raise KeyboardInterrupt
+    def _share_state(self) -> None:
+        """Tell other processes how far the run has come, and see what they ask of it."""
+        if time.monotonic() < self._shared_at:
+            return
+        self._shared_at = time.monotonic() + _SHARE_EVERY
+        context = self._executors.context
+        context.lock.require_held()
+        wishes = progress.wishes(context.lock.folder)
+        if progress.Wish.STOP in wishes:
+            raise KeyboardInterrupt
+        self._is_asked_to_pause = progress.Wish.PAUSE in wishes
+        is_paused = self._is_asked_to_pause or self._schedulers.paused
+        outcome = run_history.Outcome.PAUSED if is_paused else run_history.Outcome.RUNNING
+        self._recorder.update(outcome, jobs=getattr(context, "jobs", None))
 
     def _advance(self) -> bool:
         """Start whatever can start, and say whether that has freed more."""
@@ -115,7 +128,7 @@ class Driver:
                 self._drop(node)
             for node in freed:
                 self._offer(node)
-        if self.stopping or self._schedulers.paused:
+        if self.stopping or self._schedulers.paused or self._is_asked_to_pause:
             return False
         for turn in self._ready.startable():
             self._start(turn)
@@ -136,6 +149,8 @@ class Driver:
         """Nothing runs, yet tasks are left. Fail those that never can."""
         if self._schedulers.central and self._schedulers.paused:
             self._display.note_once(f"The scheduler at {self._schedulers.central.shown} is paused; waiting.")
+        elif self._is_asked_to_pause:
+            self._display.note_once("The run has been paused on its page; waiting.")
         elif self._ready.has_queued():
             return True
         elif self._ready.wanting_resources:
@@ -192,7 +207,7 @@ class Driver:
         task.trigger_event(Event.START, task)
         self._executors[turn.cluster].start(order)
         self._schedulers.started(node, turn.cluster)
-        self._display.started(node)
+        self._display.started(node, queued=turn.cluster != "local")
 
     def _may_start(self, turn: Turn) -> bool:
         try:
@@ -219,6 +234,8 @@ class Driver:
             return
         for node in new:
             self._watch(node, node.upstream)
+        self._recorder.remember_secrets(self._plan.journal, new)
+        self._recorder.tally.count(new)
         self._schedulers.show(new)
         self._schedulers.put_back(turn.node, waits)
         self._display.paused(turn.node)
@@ -264,6 +281,7 @@ class Driver:
         turn.unseen += nodes
         node.yielded += nodes
         self._watch(node, nodes)
+        self._recorder.tally.yielded(node, nodes)
         ordered = [other for found in upstream_of(nodes) if found.after for other in found.after]
         self._waiting.add(self._waiting.unlisted(ordered))
         if waits := [*(other for other in nodes if not other.complete), *self._plan.revive(nodes)]:

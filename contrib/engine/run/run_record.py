@@ -1,22 +1,111 @@
-"""What the journal keeps about a whole run: its outcome, the shape of its graph, and the failures that still apply."""
+"""What is kept about a whole run: its entry in the history, and in the journal the failures that still apply."""
 
-from contrib.engine.base.masking import fit_to_share
-from contrib.engine.planning.graph import Kind, Node, State
-from contrib.engine.planning.plan import Plan
-from contrib.engine.state.journal import Forget, Journal, Members, Run
+import collections
+import contextlib
+import os
+import time
+from collections.abc import Iterable
 
-_OBSTACLES_KEPT = 10
+import luigi
+from luigi.parameter import ParameterVisibility
+
+from contrib.engine.base.masking import fit_to_share, looks_secret, private_values
+from contrib.engine.base.settings import folder
+from contrib.engine.display.tally import Tally
+from contrib.engine.planning.graph import Node
+from contrib.engine.scheduler import projects
+from contrib.engine.state import run_history, secret_digests
+from contrib.engine.state.host_locks import this_process
+from contrib.engine.state.journal import Forget, Journal, Run
+from contrib.engine.state.run_history import Jobs, Outcome, Request, RunState
+
+ROOTS_KEPT = 20
+_JOBS_LISTED = 8
+
+JobStates = dict[str, dict[str, tuple[str, str]]]
+"""For each cluster, the state of each live job and the cluster's reason for it."""
 
 
-def record_run(plan: Plan, run: Run, nodes: list[Node], *, did_work: bool) -> None:
-    _drop_settled_failures(plan.journal, run, nodes)
-    if did_work or (nodes and _is_news(plan.journal, run)):
-        _describe_graph(run, nodes)
-        _record_wrappers(plan, nodes)
-        plan.journal.add(run)
+def new_run_id() -> str:
+    return time.strftime("%m%d%H%M%S") + os.urandom(3).hex()
 
 
-def _drop_settled_failures(journal: Journal, run: Run, nodes: list[Node]) -> None:
+class RunRecorder:
+    """Keeps one run's file in the history up to date."""
+
+    def __init__(self, run: str, command: str, started: float) -> None:
+        self._state = os.path.abspath(folder("state"))
+        self._run = RunState(run, command, started, started, os.uname()[1], os.getpid())
+        self._run.process = str(this_process())
+        self._secrets: set[str] = set()
+        self._is_begun = False
+        self.tally = Tally()
+
+    def begin(self, request: Request | None) -> None:
+        self._is_begun = True
+        if request:
+            self._run.request = run_history.write_request(self._state, request)
+        run_history.write(self._state, self._run)
+
+    def planned(self, requested: list[Node], nodes: list[Node]) -> None:
+        self._run.roots = [node.key for node in requested[:ROOTS_KEPT]]
+        self.tally.count(nodes)
+
+    def remember_secrets(self, journal: Journal, nodes: Iterable[Node]) -> None:
+        """Call this before these nodes run, so that what they print can be masked."""
+        variables = (value for name, value in os.environ.items() if looks_secret(name, value))
+        secrets = {value for value in variables if fit_to_share(value) != value}
+        tasks = [node.task for node in nodes]
+        classes = set(filter(_has_private_parameters, set(map(type, tasks))))
+        for task in tasks:
+            if type(task) in classes:
+                secrets.update(private_values(task))
+        if new := secrets - self._secrets:
+            self._secrets |= new
+            with journal.locked():
+                secret_digests.remember(self._state, new)
+
+    def update(self, outcome: Outcome, message: str = "", jobs: JobStates | None = None) -> None:
+        run, tally = self._run, self.tally
+        run.outcome = outcome
+        run.message = fit_to_share(message, self._secrets)
+        run.stages, run.active, run.problems = tally.stages(), tally.active(), tally.problems()
+        run.jobs = _grouped(jobs or {})
+        run.seconds_left = tally.seconds_left() if outcome is Outcome.RUNNING else None
+        run_history.write(self._state, run)
+
+    def end(self, outcome: Outcome, message: str) -> None:
+        if self._is_begun:
+            self.tally.close()
+            self.update(outcome, message)
+            run_history.prune(self._state)
+
+    def discard(self) -> None:
+        run_history.remove(self._state, self._run)
+
+
+def _has_private_parameters(cls: type[luigi.Task]) -> bool:
+    return any(parameter.visibility is not ParameterVisibility.PUBLIC for _, parameter in cls.get_params())
+
+
+def record_failed_start(command: str, request: Request | None, cause: str, secret: list[str]) -> None:
+    """Enter a run that ended before it could plan. `secret` names variables that must not be stored."""
+    with contextlib.suppress(Exception):  # the folders' own settings may be what is wrong
+        recorder = RunRecorder(new_run_id(), command, time.time())
+        recorder.begin(request)
+        recorder.end(Outcome.NOT_STARTED, cause)
+        projects.enter(secret)
+
+
+def _grouped(jobs: JobStates) -> list[Jobs]:
+    groups = collections.defaultdict(list)
+    for cluster, states in jobs.items():
+        for job, (state, reason) in states.items():
+            groups[cluster, state, reason].append(job)
+    return [Jobs(*group, ids[:_JOBS_LISTED], len(ids)) for group, ids in sorted(groups.items())]
+
+
+def settle_failures(journal: Journal, run: Run, nodes: list[Node]) -> None:
     """A failure no longer applies if its task is complete again, or if the same request has succeeded without it."""
     if not journal.failures or not nodes:
         return
@@ -35,57 +124,3 @@ def _drop_settled_failures(journal: Journal, run: Run, nodes: list[Node]) -> Non
                 journal.add(record)
             else:
                 journal.add(Forget(key))
-
-
-def _families(run: Run) -> frozenset[str]:
-    return frozenset(key.partition("(")[0] for key in run.roots)
-
-
-def _is_news(journal: Journal, run: Run) -> bool:
-    """A run that ran nothing is recorded only if it failed, or if the last run or the last of its kind failed."""
-    earlier = list(journal.runs.values())
-    if not earlier:
-        return False
-    alike = [other for other in earlier if _families(other) == _families(run)]
-    same = [other for other in alike if other.roots == run.roots]
-    return not all(other.succeeded for other in (run, *earlier[-1:], *alike[-1:], *same[-1:]))
-
-
-def replaced_runs(journal: Journal) -> set[str]:
-    """Return the ids of the runs after which a run of the same families has succeeded."""
-    succeeded: set[frozenset[str]] = set()
-    replaced = set()
-    for run in reversed(journal.runs.values()):
-        if _families(run) in succeeded:
-            replaced.add(run.id)
-        elif run.succeeded:
-            succeeded.add(_families(run))
-    return replaced
-
-
-def _describe_graph(run: Run, nodes: list[Node]) -> None:
-    needs: dict[str, set[str]] = {}
-    causes: dict[str, None] = {}
-    for node in nodes:
-        needs.setdefault(node.family, set()).update([other.family for other in node.upstream])
-        if not node.complete:
-            states = run.undone.setdefault(node.family, {})
-            states[node.state.value] = states.get(node.state.value, 0) + 1
-        if node.state is State.MISSING or node.state is State.BROKEN:
-            causes.update(dict.fromkeys(node.reasons))
-    run.obstacles = [fit_to_share(cause)[-2000:] for cause in list(causes)[:_OBSTACLES_KEPT]]
-    run.stages = {family: sorted(above) for family, above in needs.items()}
-
-
-def _record_wrappers(plan: Plan, nodes: list[Node]) -> None:
-    """A reader's record has one stamp for a whole wrapper. The report needs the members behind that stamp."""
-    readers = (node for node in nodes if node.complete and node.kind is not Kind.WRAPPER)
-    queue = list(dict.fromkeys(other for node in readers for other in node.upstream if other.kind is Kind.WRAPPER))
-    seen = set(queue)
-    for wrapper in queue:
-        inner = {dep for dep in wrapper.deps if dep.kind is Kind.WRAPPER} - seen
-        seen |= inner
-        queue += inner
-        members = Members(wrapper.key, plan.inputs(wrapper))
-        if plan.journal.members.get(wrapper.key) != members:
-            plan.journal.add(members)

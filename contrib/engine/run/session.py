@@ -23,13 +23,15 @@ from contrib.engine.run.driver import Driver
 from contrib.engine.run.executors import ExecutorFactory, Executors, RunContext, placement
 from contrib.engine.run.orders import Orders
 from contrib.engine.run.publish import Publisher
-from contrib.engine.run.run_record import record_run
+from contrib.engine.run.run_record import ROOTS_KEPT, RunRecorder, new_run_id, settle_failures
 from contrib.engine.run.signals import Signals
 from contrib.engine.run.stale_marks import update_marks
 from contrib.engine.run.temporaries import Temporaries
+from contrib.engine.scheduler import projects
 from contrib.engine.scheduler.client import SchedulerClient
 from contrib.engine.scheduler.schedulers import Schedulers
 from contrib.engine.state.journal import Run
+from contrib.engine.state.run_history import Outcome, Request
 from contrib.engine.state.run_locks import RunLock, command_line
 from contrib.engine.tracking import disk_cache
 from contrib.engine.tracking.live_values import OldBytecode
@@ -39,8 +41,6 @@ from contrib.errors import UserError
 from contrib.text import count, duration
 
 _PASSES = 3
-_FRESH_SHOWN = 5000
-"""The most up-to-date tasks that a run shows in someone else's scheduler, where each costs a request."""
 _UNSUCCESSFUL = (State.FAILED, State.MISSING, State.BROKEN)
 
 
@@ -49,10 +49,10 @@ class Session:
         self, settings: greenpipe, workers: int, central: SchedulerClient | None, factory: ExecutorFactory
     ) -> None:
         self._settings, self._workers, self._central, self._factory = settings, workers, central, factory
-        self._run = time.strftime("%m%d%H%M%S") + os.urandom(3).hex()
-        self._display = Display(quiet=settings.quiet, plain=settings.debug)
+        self._run = new_run_id()
         self._began = time.time()
-        self._most_shown = None if central and central.own else _FRESH_SHOWN
+        self._recorder = RunRecorder(self._run, command_line(), self._began)
+        self._display = Display(self._recorder.tally, quiet=settings.quiet, plain=settings.debug)
         self._ran: dict[Node, None] = {}
         self._nodes: list[Node] = []
         self._requested: list[Node] = []
@@ -64,8 +64,10 @@ class Session:
         self.problem = ""
         """What stopped the run, if that was no task's failure."""
 
-    def run(self, tasks: list[luigi.Task], *, reported: bool = True) -> bool:
+    def run(self, tasks: list[luigi.Task], *, reported: bool = True, request: Request | None = None) -> bool:
         succeeded = False
+        if not self._settings.dry_run:
+            self._recorder.begin(request)
         seeds.note_state()
         try:
             succeeded = self._run_in_extensions(tasks)
@@ -76,6 +78,10 @@ class Session:
         except KeyboardInterrupt:
             self.interrupted = True
             self.problem = "Interrupted. The next run continues from here."
+        except Exception as error:
+            self._recorder.end(Outcome.FAILED, f"{type(error).__name__}: {error}")
+            raise
+        self._recorder.end(self._outcome(succeeded), self.problem)
         if self.problem:
             self._display.say(self.problem)
         if reported and not self._settings.dry_run and not self.interrupted:
@@ -84,6 +90,15 @@ class Session:
             for extension in extensions.active:
                 extension.run_ended(report)
         return succeeded
+
+    def _outcome(self, succeeded: bool) -> Outcome:
+        if succeeded:
+            return Outcome.SUCCEEDED if self._ran else Outcome.NOTHING_TO_DO
+        if self.problem and not self.interrupted:
+            return Outcome.FAILED
+        if any(node.state in _UNSUCCESSFUL for node in self._nodes) and not self.interrupted:
+            return Outcome.FAILED
+        return Outcome.STOPPED
 
     def _run_in_extensions(self, tasks: list[luigi.Task]) -> bool:
         with contextlib.ExitStack() as cleanup:
@@ -109,6 +124,7 @@ class Session:
         if any(isinstance(error, OldBytecode) for error in self._plan.errors.values()) and luigi_patches.is_command():
             self._nodes = []
             cleanup.close()
+            self._recorder.discard()
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         if self._settings.dry_run:
             self._admission.check(self._nodes)
@@ -127,6 +143,7 @@ class Session:
         self._admission = Admission(self._plan, self._lock, self._settings, self._display)
         if self._settings.dry_run:
             return
+        projects.enter()
         cleanup.callback(self._lock.release)
         cleanup.callback(self._wind_up)
         note = self._display.note_once
@@ -141,6 +158,7 @@ class Session:
         with paused_collector():
             self._goals.judge()
         self._nodes, self._requested = self._goals.nodes, self._goals.requested
+        self._recorder.planned(self._requested, self._nodes)
 
     def _settle(self) -> bool:
         """Run passes until a new plan finds nothing to do. One is enough unless something changed meanwhile."""
@@ -151,7 +169,7 @@ class Session:
             admission.check(pending)
             if any(node.state is State.BROKEN for node in pending):
                 admission.report_problems(pending)
-                self._schedulers.show(pending[: self._most_shown])
+                self._schedulers.show(pending)
                 return False
             if passes:
                 self._explain_further_pass(passes, change, pending)
@@ -162,6 +180,8 @@ class Session:
                     passes += 1
                     if self._cannot_go_on() or not (change or all(node.complete for node in pending)):
                         return False
+            if admission.conflict:
+                self._recorder.update(Outcome.PLANNING, f"It waits for {admission.conflict.holder}.")
             admission.wait_for_other_run()
             self._judge()
         return True
@@ -201,6 +221,7 @@ class Session:
         for cluster in sorted(self._admission.clusters):
             self._executors[cluster]  # opening it shows whether it can be reached
         self._announce(pending)
+        self._recorder.remember_secrets(self._plan.journal, pending)
         plan, staging = self._plan, StagingCleanup()
         snapshots = SnapshotWriter(self._lock.folder, plan.fingerprints.codebase.modules)
         orders = Orders(plan, self._settings, snapshots, staging)
@@ -214,6 +235,7 @@ class Session:
             publisher,
             self._temporaries(),
             self._display,
+            self._recorder,
             self._admission.admit,
         )
         try:
@@ -247,7 +269,7 @@ class Session:
         self._admission.report_problems(pending)
         self._display.note(f"{count(to_run, 'task')} to run or check, {up_to_date:,} up to date.")
         self._display.expect([node for node in explain.in_order(self._requested) if not node.complete])
-        self._schedulers.show([*pending, *fresh[: self._most_shown]])
+        self._schedulers.show([*pending, *fresh])
 
     def _may_want(self, key: str, cluster: str) -> bool:
         node = self._plan.graph.nodes.get(key)
@@ -258,7 +280,7 @@ class Session:
     def _conclude(self) -> None:
         """Everything is complete. Remove the last temporary outputs, and say what stands."""
         if not self._ran:
-            self._schedulers.show_unchanged(self._requested, self._nodes[: self._most_shown])
+            self._schedulers.show_unchanged(self._requested, self._nodes)
         elif self._plan.has_temporaries and not self._settings.keep_temporary and self._lock.held:
             self._temporaries().release(self._nodes)
         for node in without_wrappers(self._requested):
@@ -279,9 +301,11 @@ class Session:
         complete = all(node.complete for node in self._nodes)
         try:
             self._mark_stale_results(complete)
-            roots = [node.key for node in self._requested[:20]]
+            roots = [node.key for node in self._requested[:ROOTS_KEPT]]
             run = Run(self._run, command_line(), roots, self._began, time.time(), complete)
-            record_run(self._plan, run, self._nodes, did_work=self._lock.held)
+            settle_failures(journal, run, self._nodes)
+            if self._lock.held:
+                journal.add(run)
             if self._lock.held or self._settings.accept_existing or os.access(journal.folder, os.W_OK):
                 journal.compact()
                 disk_cache.save_all(journal.folder)

@@ -28,6 +28,8 @@ class Address(msgspec.Struct):
     format: int
     url: str
     pid: int
+    token: str = ""
+    """Release 0.1.0's scheduler has none."""
 
 
 def own_folder() -> str:
@@ -49,6 +51,18 @@ def own_address() -> Address | None:
             address = msgspec.json.decode(file.read(), type=Address)
             return address if address.format == ADDRESS_FORMAT else None
     return None
+
+
+def _own_at(parts: urllib.parse.SplitResult) -> Address | None:
+    """Return the user's scheduler, if this URL is another spelling of its address."""
+    address = own_address()
+    if address is None:
+        return None
+    own = urllib.parse.urlsplit(address.url)
+    if own.scheme == "http+unix":
+        return address if urllib.parse.unquote(own.netloc) == urllib.parse.unquote(parts.netloc) else None
+    is_here = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1")
+    return address if is_here and parts.port == own.port else None
 
 
 def find_own() -> "SchedulerClient | None":
@@ -90,8 +104,12 @@ class SchedulerClient:
         if parts.scheme not in ("http", "https", "http+unix") or not parts.hostname:
             raise UserError(f"{self.shown} is not a scheduler's URL. Write it like http://localhost:8082.")
         self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        if parts.username:
-            secret = urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
+        secret = urllib.parse.unquote(f"{parts.username}:{parts.password or ''}") if parts.username else ""
+        if address := _own_at(parts):
+            # The token goes to this very address: under the name "localhost", a stranger may listen on ::1.
+            self._parts, secret = urllib.parse.urlsplit(address.url), f"greenpipe:{address.token}"
+        self._has_token = address is not None
+        if secret:
             self._headers["Authorization"] = "Basic " + base64.b64encode(secret.encode()).decode()
         self._connection = self._connect(self._timeout)
 
@@ -105,6 +123,8 @@ class SchedulerClient:
     def _post(self, connection: http.client.HTTPConnection, method: str, arguments: dict[str, Any]) -> Any:
         body = urllib.parse.urlencode({"data": json.dumps(arguments)}).encode()
         try:
+            if self._has_token and connection.sock is None and _own_at(self._parts) is None:
+                raise ValueError("it has stopped")  # its port may be a stranger's by now
             connection.request("POST", f"{self._parts.path.rstrip('/')}/api/{method}", body, self._headers)
             response = connection.getresponse()
             text = response.read()

@@ -20,6 +20,8 @@ from contrib.engine.scheduler.web_view import WebView, WebViewRow, as_text
 from contrib.engine.worker.messages import UserMessage
 
 _LONGEST_TEXT = 20_000
+_MOST_ROWS = 5000
+"""Luigi's page cannot show more. Beyond this, a task gets a row only if it fails or needs the scheduler."""
 _FAILED = (State.FAILED, State.BROKEN, State.MISSING)
 
 
@@ -32,6 +34,7 @@ class Schedulers:
         self._status_lines: dict[Node, dict[str, str]] = {}
         self._holding: set[Node] = set()
         self._started: set[Node] = set()
+        self._has_started = False
         self.stopping = False
         """Someone has disabled this worker in the web view."""
         self.paused = bool(central and central.paused)
@@ -94,11 +97,20 @@ class Schedulers:
         self._nodes[row] = node
         return row
 
+    def _gets_row(self, node: Node) -> bool:
+        if node in self._rows or len(self._rows) < _MOST_ROWS:
+            return True
+        if node.state in _FAILED:
+            return len(self._rows) < 2 * _MOST_ROWS
+        if node.complete or not node.does_work:
+            return False
+        return bool(node.task.accepts_messages or node.task.process_resources())
+
     def show(self, nodes: Iterable[Node]) -> None:
         """Put nodes in the web view as they stand."""
         if not self._view:
             return
-        rows = {node: self._row(self._view, node) for node in nodes}
+        rows = {node: self._row(self._view, node) for node in nodes if self._gets_row(node)}
         for node, row in rows.items():
             row.untouched &= node.complete
             if node.complete:
@@ -114,6 +126,7 @@ class Schedulers:
     def show_unchanged(self, requested: list[Node], nodes: list[Node]) -> None:
         """Show a run that had nothing to do. If an earlier run left the graph on the page, the roots are enough."""
         self.show(requested)
+        requested = [node for node in requested if node in self._rows]
         if self._view and not all(self._view.is_shown_done(self._rows[node]) for node in requested):
             self.show(nodes)
 
@@ -123,7 +136,7 @@ class Schedulers:
         row.deps = [self._rows[other] for other in dict.fromkeys(needs) if other in self._rows]
 
     def _change(self, node: Node, **changes: Any) -> None:
-        if not self._view:
+        if not self._view or not self._gets_row(node):
             return
         row = self._row(self._view, node)
         row.untouched = False
@@ -133,8 +146,9 @@ class Schedulers:
 
     def started(self, node: Node, cluster: str = "local") -> None:
         """On a cluster, a task is shown as pending until a job takes it, unless it holds resources meanwhile."""
-        if not self._view:
+        if not self._view or not self._gets_row(node):
             return
+        self._has_started = True
         self._started.add(node)
         is_queued = cluster != "local"
         status = "PENDING" if is_queued and node not in self._holding else "RUNNING"
@@ -144,6 +158,8 @@ class Schedulers:
 
     def ended(self, node: Node, explanation: str = "") -> None:
         self._release(node)
+        if node.state is State.FAILED and node not in self._rows:
+            self.show([node])
         if node not in self._rows:
             return
         self._link(node, self._rows[node], ())
@@ -201,6 +217,9 @@ class Schedulers:
         if not self._view:
             return
         for node, row in self._rows.items():
-            if row.status == "RUNNING":
-                self._change(node, status="FAILED", explanation="The run was stopped.")
+            was_left_waiting = row.status == "PENDING" and node.state in (State.STALE, State.WAITING)
+            if row.status == "RUNNING" or (was_left_waiting and self._has_started):
+                self._change(node, status="FAILED", ready=False, explanation="The run was stopped.")
+        if self._rows and all(node.complete for node in self._rows):
+            self._view.forget_failures({as_text(node.family) for node in self._rows})
         self._view.close()

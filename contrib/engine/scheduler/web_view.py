@@ -82,6 +82,7 @@ class WebView:
         self._beat_at = self._grants_from = 0.0
         self._wake = threading.Event()
         self._closing = False
+        self._settled_families: set[str] = set()
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     # The driver's side
@@ -110,6 +111,10 @@ class WebView:
 
     def tell(self, method: str, row: WebViewRow, **arguments: Any) -> None:
         self._calls.append(lambda: self._client.call(method, task_id=self._id(row), **arguments))
+
+    def forget_failures(self, families: set[str]) -> None:
+        """This run has succeeded, so what earlier runs left unfinished in these families has left the graph."""
+        self._settled_families = families
 
     def grant(self) -> WebViewRow | None:
         """Return a ready row that the scheduler has just granted its resources, if there is one."""
@@ -159,13 +164,34 @@ class WebView:
             if self._client.lost or self.disabled:
                 self._beat_at = 0
                 self._catch_up(afresh=True)
+            if self._client.own and self._settled_families:
+                with contextlib.suppress(Unreachable):
+                    self._forget_unfinished()
+
+    def _forget_unfinished(self) -> None:
+        alive = self._live_runs()
+        for status in ("FAILED", "PENDING"):
+            found = self._client.call("task_list", status=status, limit=False) or {}
+            for identity, row in found.items():
+                name, _, run = identity.rpartition("_")
+                if name.endswith(self._project) and run not in alive and row["name"] in self._settled_families:
+                    self._forget(identity, self._worker)
+        self._client.flush()
+
+    def _forget(self, identity: str, worker: str) -> None:
+        """Luigi has no call that removes a task, but it drops a batch that has failed."""
+        as_batch = {"status": "FAILED", "batch_id": identity, "batchable": False, "expl": '""'}
+        self._client.tell("add_task", worker=worker, task_id=identity, deps=[], new_deps=[identity], **as_batch)
+
+    def _live_runs(self) -> set[str]:
+        return {self._run, *(os.path.basename(run.folder) for run in runs_in(self._state) if run.is_alive())}
 
     def _catch_up(self, *, afresh: bool = False) -> None:
         with contextlib.suppress(Unreachable):
             if afresh and self.disabled:  # the scheduler ignores most of what a disabled worker says
                 self._worker = self._asker = f"{self._worker}-stopped"
                 self._start_again([row for row in self.rows.values() if row.status in ("DONE", "FAILED")])
-            # JobReport that comes meanwhile waits for the next round, unless there is a backlog for it to overtake.
+            # News that comes meanwhile waits for the next round, unless there is a backlog for it to overtake.
             due = len(self._news)
             while True:
                 if time.monotonic() >= self._beat_at:
@@ -251,7 +277,7 @@ class WebView:
         if self._client.own and wanted not in self._searched:
             self._searched.add(wanted)
             found = self._client.call("task_search", task_str=wanted) or {}
-            alive = {self._run, *(os.path.basename(run.folder) for run in runs_in(self._state) if run.is_alive())}
+            alive = self._live_runs()
             for status, rows in found.items():
                 for identity in rows:
                     name, _, run = identity.rpartition("_")
@@ -267,9 +293,7 @@ class WebView:
         earlier = self._left_by_ended_runs(row)
         for old in [old for old in earlier if old != identity]:
             del earlier[old]
-            # Luigi has no call that removes a task, but it drops a batch that has failed.
-            forget = {"status": "FAILED", "batch_id": old, "batchable": False, "expl": '""'}
-            tell("add_task", worker=worker, task_id=old, deps=[], new_deps=[old], **forget)
+            self._forget(old, worker)
         if identity in earlier:
             return
         state = status, ready, deps, explanation, url = row.status, row.ready, row.deps, row.explanation, row.url

@@ -15,14 +15,11 @@ _STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, *(60 * n for n in (1, 2, 5, 10, 20
 
 @dataclass(frozen=True)
 class Bar:
-    entry: Record | Failure
+    key: str
+    failed: bool
     left: float
     width: float
     lane: int
-
-    @property
-    def failed(self) -> bool:
-        return isinstance(self.entry, Failure)
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def _in_lanes(spans: list[tuple[Record | Failure, float, float]]) -> list[Bar] |
     for entry, left, right in spans:
         lane = next((index for index, end in enumerate(ends) if end <= left), len(ends))
         ends[lane : lane + 1] = [right]
-        bars.append(Bar(entry, left, right - left, lane))
+        bars.append(Bar(entry.key, isinstance(entry, Failure), left, right - left, lane))
     return bars if len(ends) <= _MOST_LANES else None
 
 
@@ -61,7 +58,7 @@ def _curve(spans: list[tuple[Record | Failure, float, float]]) -> list[float]:
             whole, part = divmod(place, 1)
             changes[int(whole)] += sign * (1 - part)
             changes[int(whole) + 1] += sign * part
-    return list(itertools.accumulate(changes))[:WIDTH]
+    return [round(running, 4) for running in itertools.accumulate(changes)][:WIDTH]
 
 
 def _ticks(seconds: float) -> list[tuple[float, str]]:
@@ -84,6 +81,6 @@ def timeline(entries: list[Record | Failure]) -> Timeline:
             rows.append(Row(family, len(spans), bars, 1 + max(bar.lane for bar in bars), []))
         else:
             failed = {int(right): entry for entry, _, right in spans if isinstance(entry, Failure)}
-            marks = [Bar(entry, place, 0, 0) for place, entry in failed.items()]
+            marks = [Bar(entry.key, True, place, 0, 0) for place, entry in failed.items()]
             rows.append(Row(family, len(spans), marks, 1, _curve(spans)))
     return Timeline(began, seconds, rows, _ticks(seconds))

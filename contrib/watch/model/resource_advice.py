@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 import statistics
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ _TIME_MARGIN = 2
 _LEAST_MINUTES = 5
 _SHORTEST_JUDGED = 5
 """In a shorter task, starting up hides how many cores the work can use."""
+_OUT_OF_MEMORY = re.compile(r"MemoryError\b|(?!\w[\w.]*: ).*\b(ran|was it) out of memory")
+"""A cause that begins with the name of another exception is the task's own text, whatever words it holds."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,10 @@ def _suggestion(entries: list[Record | Failure]) -> dict[str, str]:
     seconds = [_TIME_MARGIN * usage.wall for usage in finished]
     # What a task that was stopped at a limit needs is unknown, except that it is more.
     for failure in (entry for entry in entries if isinstance(entry, Failure)):
-        usage, cause = failure.usage, failure.cause.lower()
-        if usage.memory and "memory" in cause:
+        usage, cause = failure.usage, failure.cause
+        if usage.memory and _OUT_OF_MEMORY.match(cause):
             memory.append(2 * usage.memory)
-        if usage.walltime and ("walltime" in cause or usage.wall >= usage.walltime):
+        if usage.walltime and (cause.endswith("Raise its walltime.") or usage.wall >= usage.walltime):
             seconds.append(2 * usage.walltime)
     lines = {"memory": _memory_text(max(memory))} if memory else {}
     lines |= {"walltime": _time_text(max(seconds))} if seconds else {}
