@@ -10,7 +10,7 @@ from contrib.engine.base.naming import log_name
 from contrib.engine.base.settings import folder
 from contrib.engine.display.verdict import Verdict
 from contrib.engine.state import run_history
-from contrib.engine.state.run_history import Active, RunState
+from contrib.engine.state.run_history import Active, Outcome, RunState
 from contrib.text import count, duration, printable
 from contrib.watch.model import overview, results
 from contrib.watch.model.standing import Standing
@@ -51,7 +51,8 @@ def _live_lines(run: RunState) -> list[str]:
 
 def _last_run_lines(run: RunState) -> list[str]:
     when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(run.started))
-    line = f"Last run: `{run.command}` at {when}, which {run.outcome} after {duration(run.updated - run.started)}."
+    ending = "succeeded with nothing to do" if run.outcome is Outcome.NOTHING_TO_DO else run.outcome
+    line = f"Last run: `{run.command}` at {when}, which {ending} after {duration(run.updated - run.started)}."
     return [line, *(f"  {text}" for text in run.message.splitlines())]
 
 

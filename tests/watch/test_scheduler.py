@@ -77,7 +77,7 @@ def test_start_status_and_stop(chain):
     assert "not running" in project.greenpipe("scheduler", "status", ok=False).stdout
     project.env["A_TOKEN"] = "s3cret"
     started = project.greenpipe("scheduler", "start", "--port", "0").stdout
-    port = int(re.search(r"URL: http://127\.0\.0\.1:(\d+)", started)[1])
+    port = int(re.search(r"Open http://127\.0\.0\.1:(\d+)", started)[1])
     assert f"ssh -N -L {port}:127.0.0.1:{port} " in started
     process = psutil.Process(own_address().pid)
     assert [tuple(bound.laddr) for bound in process.net_connections() if not bound.raddr] == [("127.0.0.1", port)]

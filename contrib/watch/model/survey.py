@@ -113,7 +113,9 @@ def _flags(task: luigi.Task) -> str:
 
 def _is_default(task: luigi.Task, name: str, parameter: luigi.Parameter) -> bool:
     family = task.get_task_family()
-    return parameter.has_task_value(family, name) and parameter.task_value(family, name) == task.param_kwargs[name]
+    if not parameter.has_task_value(family, name):
+        return False
+    return bool(parameter.task_value(family, name) == task.param_kwargs[name])
 
 
 def _rerun(tasks: list[luigi.Task]) -> Rerun:

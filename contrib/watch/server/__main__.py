@@ -22,7 +22,7 @@ _PRUNE_EVERY_MS = 60_000
 
 
 class _OwnScheduler(Scheduler):
-    @rpc_method()
+    @rpc_method()  # type: ignore[untyped-decorator]
     def call_each(self, calls: list[tuple[str, dict[str, Any]]]) -> None:
         """Make many calls. A request costs ten times what a task does."""
         for method, arguments in calls:
