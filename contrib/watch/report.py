@@ -11,7 +11,7 @@ from pathlib import Path
 
 from contrib.engine.base.settings import folder
 from contrib.engine.planning.plan import paused_collector
-from contrib.engine.state.run_history import Problem, RunState
+from contrib.engine.state.run_history import Problem, Request, RunState
 from contrib.errors import UserError
 from contrib.files import write_whole
 from contrib.watch import page
@@ -22,7 +22,7 @@ from contrib.watch.model.standing import Standing
 _RUNS = 50
 _LOGS = 100
 _NAMED_INPUT = re.compile(r"(?<=\binput ).+?(?= (changed|is new|is no longer used)\b)")
-_GONE = "(no longer in the graph)"
+_GONE = "(left out: it is not in the planned graph)"
 
 
 class _Departed:
@@ -33,7 +33,7 @@ class _Departed:
         self._present = {row.key for row in tasks} | {name for row in tasks for name, _ in row.outputs}
 
     def reason(self, text: str) -> str:
-        return _NAMED_INPUT.sub(lambda found: found[0] if found[0] in self._present else _GONE, text)
+        return _NAMED_INPUT.sub(lambda found: found[0] if found[0] in self._present else "(left out)", text)
 
     def problem(self, problem: Problem) -> Problem:
         keys = [key for key in problem.keys if key in self._present]
@@ -53,7 +53,8 @@ class _Departed:
 def _contents(standing: Standing, *, logs: bool) -> dict[str, object]:
     runs = standing.runs[:_RUNS]
     departed = _Departed(standing)
-    for run in runs:
+    # Without a plan nothing is known to be in the graph, but the last run may tell what went wrong.
+    for run in runs[1:] if standing.cannot_be_planned else runs:
         departed.clean_run(run)
     for row in standing.table.tasks:
         row.reasons = list(map(departed.reason, row.reasons))
@@ -62,18 +63,18 @@ def _contents(standing: Standing, *, logs: bool) -> dict[str, object]:
     summary = overview(standing, for_others=True)
     summary.earlier_runs = []
     reader = LogReader(folder("logs"), standing.journal.folder)
-    failed = standing.failed()[:_LOGS] if logs else []
+    failed = [key for problem in summary.problems for key in problem.keys]
     return {
         "name": os.path.basename(os.getcwd()),
         "written": time.time(),
         "runs": runs,
         "overview": summary,
         "table": standing.table,
-        "logs": {row.key: reader.tail(row.key) for row in failed},
+        "logs": {key: reader.tail(key) for key in failed[:_LOGS] if logs},
     }
 
 
-def write(output: str, *, logs: bool) -> None:
+def write(output: str, only: Request | None, *, logs: bool) -> None:
     target = Path(output)
     try:
         if target.exists():
@@ -81,7 +82,7 @@ def write(output: str, *, logs: bool) -> None:
                 if (start := file.read(1000)) and page.MARK not in start:
                     raise UserError(f"{output} is not an earlier report. Remove it, or give another --output.")
         with paused_collector():
-            standing = Standing()
+            standing = Standing(only)
             if not standing.runs and not standing.journal.records:
                 raise UserError("No task has run in this folder.")
             text = page.html(_contents(standing, logs=logs))

@@ -294,3 +294,34 @@ def test_yielded_tasks_and_missing_inputs_are_shown(flow, scheduler):
     flow.release("found")
     run.wait(ok=False)
     assert scheduler.states() == ["Both() PENDING", "File(path=absent) FAILED", "Finds() DONE", "Found() DONE"]
+
+
+@pytest.mark.slow
+def test_a_stopped_run_leaves_no_row_pending_and_a_dropped_failure_goes(flow, scheduler):
+    flow.define("""
+        class Part(Step):
+            name = luigi.Parameter()
+
+            def run(self):
+                gate(self.name)
+                assert self.name != "bad"
+                write(self.output(), "")
+
+        class Merge(Step):
+            def requires(self):
+                return [Part(name) for name in load_config("parts.yml")["names"]]
+
+            def run(self):
+                write(self.output(), "")
+    """)
+    flow.project.write("parts.yml", "names: [good]")
+    run = flow.start_and_hold("good", "Merge")
+    flow.project.greenpipe("cancel")
+    run.wait(ok=False)
+    assert scheduler.states() == ["Merge() FAILED", "Part(name=good) FAILED"]
+    flow.release("good")
+    flow.project.write("parts.yml", "names: [good, bad]")
+    flow.run("Merge", ok=False)
+    flow.project.write("parts.yml", "names: [good]")
+    flow.run("Merge")
+    assert scheduler.states() == ["Merge() DONE", "Part(name=good) DONE"]

@@ -8,6 +8,8 @@ from support.clusters import cluster_project
 from support.flow import Flow
 from support.project import wait_for
 
+from contrib.watch import luigid
+
 ANALYSIS = """
     samples: {data: toy}
     years: [2018]
@@ -48,7 +50,7 @@ def row(page, family):
 @pytest.mark.server
 @pytest.mark.slow
 def test_the_page_shows_states_the_graph_progress_jobs_and_errors(service, tmp_path, scheduler, page):
-    url = scheduler.address.url + "/static/visualiser/index.html"
+    url = luigid.link(scheduler.address) + "static/visualiser/index.html"
     with cluster_project("slurm", service, tmp_path) as project:
         flow = Flow(project, "--cluster", "slurm")
         flow.define(FLOW)

@@ -8,7 +8,7 @@ import luigi
 from luigi.cmdline_parser import CmdlineParser
 
 from contrib.engine.base import luigi_patches
-from contrib.engine.base.masking import masked_arguments, masked_urls
+from contrib.engine.base.masking import masked_arguments
 from contrib.engine.base.naming import file_name
 from contrib.engine.state.run_history import Program, Request
 
@@ -26,7 +26,7 @@ def request_of(tasks: list[luigi.Task], options: dict[str, Any]) -> Request:
     if any(cls.__module__ == "__main__" for cls in classes):
         request.script = file_name(getattr(sys.modules["__main__"], "__file__", "."))
     for task in tasks:
-        values = {name: masked_urls(str(text)) for name, text in task.to_str_params(only_public=True).items()}
+        values = {name: str(text) for name, text in task.to_str_params(only_public=True).items()}
         request.tasks.append((type(task).__module__, type(task).__qualname__, values))
     request.options = {name: str(options[name]) for name in _PLANNING_OPTIONS if name in options}
     return request

@@ -14,6 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from contrib.digests import digest
+from contrib.engine.base.masking import masked_urls
 from contrib.engine.state.host_locks import Process, listed
 from contrib.engine.state.run_locks import OtherRun
 from contrib.files import write_whole
@@ -150,11 +151,12 @@ def _read(state: str, name: str, kind: type[T]) -> T | None:
 
 
 def encode(value: object) -> bytes:
-    """Return JSON, also for a value that holds a file name which is not UTF-8."""
+    """Return JSON, with the secrets in its URLs masked."""
     try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:
-        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
+        text = msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # it holds a file name that is not UTF-8
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+    return masked_urls(text).encode(errors="replace")
 
 
 def _file_name(run: RunState) -> str:

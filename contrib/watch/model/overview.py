@@ -93,6 +93,8 @@ def _stages(standing: Standing) -> list[Stage]:
 
 
 def problems(standing: Standing) -> list[Problem]:
+    if standing.cannot_be_planned and standing.runs:
+        return standing.runs[0].problems
     found = Problems()
     for row in standing.failed():
         found.add(row.key, split_key(row.key)[1].values(), row.attempt.cause if row.attempt else "")

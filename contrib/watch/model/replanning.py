@@ -1,5 +1,6 @@
 """Choosing the requests that make up a project, and planning each again in a process of its own."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -20,6 +21,10 @@ from contrib.watch.model.rows import Survey
 _REPLAY = Path(__file__).with_name("replay.py")
 _PATIENCE = 1800
 _LINES_SHOWN = 20
+_HAS_A_SECRET = (
+    "It was given a secret, which is not stored. Put that in luigi.cfg, or give the task with all its flags to "
+    "`greenpipe why` or `greenpipe report`."
+)
 
 
 def all_runs(journal: Journal) -> list[RunState]:
@@ -77,12 +82,17 @@ def standing_runs(runs: list[RunState]) -> list[RunState]:
 
 
 def plan_again(request: Request, run: RunState) -> Survey:
-    survey = _run_replay(request)
-    if survey.try_again:
-        survey = _run_replay(request)
+    survey = plan(request)
     is_masked = "***" in repr(request)
     if is_masked and run.roots and survey.root_keys and survey.root_keys != run.roots:
-        return Survey(problem="It has a private value, which is not stored. Use `greenpipe why` with that value.")
+        return Survey(problem=_HAS_A_SECRET)
+    return survey
+
+
+def plan(request: Request) -> Survey:
+    survey = _run_replay(request)
+    if survey.try_again:  # Python had taken an old .pyc file, which has now been removed
+        return _run_replay(request)
     return survey
 
 
@@ -97,7 +107,7 @@ def _run_replay(request: Request) -> Survey:
         try:
             done = subprocess.run(
                 [sys.executable, "-P", _REPLAY],
-                input=run_history.encode(request),
+                input=json.dumps(msgspec.to_builtins(request)).encode(),
                 env=os.environ | {SURVEY: str(answer)},
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

@@ -10,7 +10,7 @@ from contrib.engine.base.settings import folder
 from contrib.engine.display.verdict import Verdict
 from contrib.engine.planning.graph import Kind
 from contrib.engine.state.journal import Failure, Journal
-from contrib.engine.state.run_history import RunState
+from contrib.engine.state.run_history import Request, RunState
 from contrib.watch.model import replanning
 from contrib.watch.model.rows import Survey, Table, TaskRow
 
@@ -27,7 +27,8 @@ class Unplanned(msgspec.Struct):
 class Standing:
     """Making one plans the project in the current folder, which takes as long as `greenpipe why` does."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: Request | None = None) -> None:
+        """With `only`, plan that request, and not those of the folder's runs."""
         self.journal = Journal(folder("state"))
         self.runs = replanning.all_runs(self.journal)
         self.table = Table()
@@ -36,7 +37,13 @@ class Standing:
         self.makers: dict[str, TaskRow] = {}
         self.places: dict[str, int] = {}
         self.requests_left_out = 0
-        self._plan_requests()
+        if only:
+            survey = replanning.plan(only)
+            self._merge(survey)
+            if survey.problem:
+                self.unplanned.append(Unplanned("", survey.problem, is_latest=True))
+        else:
+            self._plan_requests()
 
     def _plan_requests(self) -> None:
         planned = 0

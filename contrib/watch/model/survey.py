@@ -11,7 +11,7 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.parameter import ParameterVisibility
 
 from contrib.engine.base import pinned_files
-from contrib.engine.base.masking import fit_to_share, masked_arguments, masked_urls, private_values
+from contrib.engine.base.masking import fit_to_share, masked_arguments, private_values
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.display import explain
 from contrib.engine.display.verdict import reasons_of, verdict_of
@@ -42,7 +42,7 @@ def write_and_exit(tasks: list[luigi.Task], check_settings: Callable[[], None]) 
             survey = _survey(tasks)
     except Exception as error:
         survey = Survey(problem=fit_to_share(describe(error)))
-    write_whole(path, masked_urls(encode(survey).decode()).encode())
+    write_whole(path, encode(survey))
     os._exit(0)
 
 

@@ -2,7 +2,10 @@
 
 const frozen = JSON.parse(document.getElementById("frozen").textContent);
 const source = frozen ? new FrozenSource(frozen) : new LiveSource();
-const VIEWS = { run: runView, results: resultsView, tasks: tasksView, task: taskView, history: historyView, resources: resourcesView };
+const VIEWS = {
+  run: runView, results: resultsView, result: resultView, tasks: tasksView, task: taskView,
+  history: historyView, resources: resourcesView,
+};
 const TABS = { run: "Run", results: "Results", tasks: "Tasks", history: "History", resources: "Resources" };
 let route = readRoute();
 
@@ -38,7 +41,7 @@ function headline(news, overview) {
   const lacksSecrets = overview.unplanned.length > 0 && news.left_out.length > 0;
   return h(`div.banner.${overview.headline.tone}`, { id: "headline" },
     h("div.spread", h("strong", { role: "status" }, overview.headline.text), checked),
-    overview.unplanned.map((request) => [h("p", h("code", request.command)), h("pre", request.cause)]),
+    overview.unplanned.map((request) => [request.command && h("p", h("code", request.command)), h("pre", request.cause)]),
     lacksSecrets && faint(`This page plans without ${news.left_out.join(", ")}. If the project needs one, use \`greenpipe status\`.`),
     overview.notes.map((note) => faint(note)));
 }
@@ -46,7 +49,7 @@ function headline(news, overview) {
 function projectPage(sent) {
   const overview = source.overview();
   const news = { ...sent, is_recent: sent.is_recent && (frozen || source.hasLatest()) };
-  const current = route.view === "task" ? "tasks" : route.view;
+  const current = { task: "tasks", result: "results" }[route.view] ?? route.view;
   const tab = ([view, title]) => h("a", { href: href(view), "aria-current": view === current && "page" }, title);
   return [
     h("div", h("h1", news.name), news.folder && faint(news.folder), news.cron.map(cronLine)),

@@ -10,7 +10,7 @@ function preview(result) {
   ];
 }
 
-function resultCard(result, isSure) {
+function resultCard(result, isSure, isAlone = false) {
   const mark = isSure || result.mark !== "current" ? result.mark : "being checked";
   const content = result.preview && (result.preview.picture || result.preview.rows.length || result.preview.text || result.preview.note);
   return h("article.card.result",
@@ -19,13 +19,21 @@ function resultCard(result, isSure) {
     // An old result may show what the config has since blinded or excluded, so it takes a click to see it.
     content && (mark === "current" ? preview(result) : folded(`old ${result.name}`, "Show the file as it is", () => preview(result))),
     !result.preview && result.may_open && faint("Its content is left out, because the settings may forbid it by now."),
-    result.maker && faint("Made by ", taskLink(result.maker)),
-    mark === "current" && folded(`provenance ${result.name}`, "Provenance", () => provenance(result.maker)));
+    result.maker && h("div.spread",
+      faint("Made by ", taskLink(result.maker)),
+      mark === "current" && !isAlone && h("a", { href: href("result", result.name) }, "Provenance")));
+}
+
+function resultView(news, overview) {
+  if (!overview) return null;
+  const result = overview.results.find((one) => one.name === route.subject);
+  if (!result) return card("", h("p", "There is no such result."));
+  return [resultCard(result, news.is_recent, true), result.mark === "current" && provenance(result.maker)];
 }
 
 function resultsView(news, overview) {
   if (!overview) return null;
-  const cards = (results) => h("div.grid", results.map((result) => resultCard(result, news.is_recent)));
+  const cards = (results) => h("div.gallery", results.map((result) => resultCard(result, news.is_recent)));
   const minor = overview.results.filter((result) => result.is_minor);
   const rest = overview.results_in_all - overview.results.length;
   return [
@@ -37,11 +45,11 @@ function resultsView(news, overview) {
   ];
 }
 
-/** Return a task and all that it came from, nearest first. */
+/** Return a task and all that it came from, in the order in which they ran. */
 function lineage(tasks, first) {
   const found = new Set([first]);
   for (const task of found) task.needs.forEach((place) => found.add(tasks[place]));
-  return [...found];
+  return tasks.filter((task) => found.has(task));
 }
 
 function provenance(key) {
@@ -51,12 +59,10 @@ function provenance(key) {
   const { steps, inputs } = known.lineages[key];
   const inputRows = (files) => table("values", null, files.map(([name, stamp]) => [name, shortStamp(stamp)]));
   return [
-    [...steps].map(([family, step]) => [
-      h("h3", family, h("span.faint", ` · ${count(step.tasks, "task")}`)),
-      recipesPart(`${key} ${family}`, [...step.recipes], known.codes),
-    ]),
-    h("h3", count(inputs.length, "input")),
-    paged(`inputs ${key}`, inputs, 20, inputRows),
+    inputs.length > 0 && card(count(inputs.length, "input"), paged(`inputs ${key}`, inputs, 20, inputRows)),
+    card("How it was made", [...steps].map(([family, step]) => h("div.step",
+      h("h3", h("a", { href: href("tasks", `stage:${family}`) }, family), h("div.faint", count(step.tasks, "task"))),
+      h("div", recipesPart(`${key} ${family}`, [...step.recipes], known.codes))))),
   ];
 }
 

@@ -98,10 +98,15 @@ function activeCard(run, now) {
 }
 
 function reasonsCard(run) {
-  const stages = run.stages.filter((stage) => stage.reasons.length);
-  if (!stages.length) return null;
-  const reasons = (stage) => stage.reasons.map(([text, amount]) => h("div", text, h("span.faint", ` · ${count(amount, "task")}`)));
-  return card("What ran, and why", table("rows", null, stages.map((stage) => [h("td.short", h("b", stage.name)), reasons(stage)])));
+  const byReason = new Map();
+  for (const stage of run.stages) {
+    for (const [text, amount] of stage.reasons) {
+      byReason.set(text, [...(byReason.get(text) ?? []), `${stage.name} (${number(amount)})`]);
+    }
+  }
+  if (!byReason.size) return null;
+  const rows = (reasons) => table("rows.halves", null, reasons.map(([text, stages]) => [text, h("td.faint", stages.join(", "))]));
+  return card("What ran, and why", paged("reasons", [...byReason], 10, rows));
 }
 
 function runView(news, overview) {

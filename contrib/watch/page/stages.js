@@ -1,5 +1,15 @@
 // The stage graph: a row for each stage, joined by rails as in a metro map. It stays legible when it is long or narrow.
 
+/** Leave out a link that a longer way already implies. */
+function withoutShortcuts(stages) {
+  const above = new Map();
+  return stages.map((stage) => {
+    const implied = new Set(stage.needs.flatMap((name) => [...(above.get(name) ?? [])]));
+    above.set(stage.name, new Set([...implied, ...stage.needs.filter((name) => above.has(name))]));
+    return { name: stage.name, needs: stage.needs.filter((name) => !implied.has(name)) };
+  });
+}
+
 /** Give each stage a lane, in which its rail runs down to the last stage that needs it. */
 function layRails(stages) {
   const lastReader = new Map();
@@ -38,7 +48,7 @@ function stageTone(counts) {
 }
 
 function stageGraph(stages) {
-  const laid = layRails(stages);
+  const laid = layRails(withoutShortcuts(stages));
   const lanes = Math.max(1, ...laid.map((rails) => rails.width));
   const laneWidth = Math.min(14, Math.min(160, innerWidth / 5) / lanes);
   const width = 16 + (lanes - 1) * laneWidth;

@@ -66,7 +66,7 @@ function rerunCard(task, known, folder) {
   return card("",
     h("div.spread", h("h2", "To run it again"), button("copy", ui.copied === command ? "Copied" : "Copy", command, ".small")),
     h("pre", { id: "rerun" }, command),
-    command.includes("***") && faint("Put the private value in the place of ***."),
+    command.includes("***") && faint("Put the secret in the place of ***."),
     task.kind !== "task" && faint("It is a plain Luigi task, so remove its outputs first."));
 }
 

@@ -7,7 +7,6 @@ import threading
 import time
 from typing import Any
 
-from contrib.engine.base.masking import masked_urls
 from contrib.engine.scheduler.projects import Project
 from contrib.engine.state import progress, run_history
 from contrib.engine.state.journal import Journal
@@ -92,8 +91,6 @@ class ProjectView:
     def task(self, key: str) -> dict[str, Any]:
         with self._journal_lock:
             attempt = attempt_of(self._fresh_journal(), key)
-        if attempt:
-            attempt.reasons = list(map(masked_urls, attempt.reasons))
         return {"key": key, "attempt": attempt, "log": self._logs.tail(key)}
 
     def ended_since_check(self) -> dict[str, str]:
@@ -105,10 +102,10 @@ class ProjectView:
             journal = self._fresh_journal()
             for record in journal.records.values():
                 if record.run in live and record.usage.started + record.usage.wall > since - 5:
-                    ended[masked_urls(record.key)] = "done"
+                    ended[record.key] = "done"
             for failure in journal.failures.values():
                 if failure.run in live and not failure.unfinished:
-                    ended[masked_urls(failure.key)] = "failed"
+                    ended[failure.key] = "failed"
         return ended
 
     def control(self, run: str, action: str) -> None:
