@@ -1,7 +1,6 @@
 """Reading, listing and copying files in the same way whether a location is a local path or a URL."""
 
 import contextlib
-import functools
 import glob as local_glob
 import io
 import itertools
@@ -15,7 +14,7 @@ from contrib.engine.planning import plan
 from contrib.engine.state import stamps
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
-from contrib.files import make_parent, whole_path
+from contrib.files import make_parent, remove_path, whole_path
 from contrib.storage import catalogue, listing, servers, transfer, urls
 from contrib.storage.store import Entry, Missing, Range, folder_entry, refuse_dangling
 from contrib.storage.stream import RemoteFile
@@ -35,6 +34,7 @@ __all__ = [
     "read_bytes",
     "read_many",
     "read_ranges",
+    "remove",
     "stat",
     "upload",
 ]
@@ -141,7 +141,7 @@ def read_bytes(location: str) -> bytes:
 def read_many(locations: Iterable[str]) -> Iterator[bytes]:
     """The bytes of each file in turn. Remote ones are fetched several at a time."""
     for remote, group in itertools.groupby(locations, is_remote):
-        yield from (functools.partial(servers.several_at_once, width=16) if remote else map)(read_bytes, group)
+        yield from servers.several_at_once(read_bytes, group, 16 if remote else 1)
 
 
 def read_ranges(source: str | BinaryIO, ranges: Sequence[Range]) -> list[bytes]:
@@ -176,6 +176,19 @@ def upload(path: str, location: str) -> None:
         return
     url = urls.tidy(location)
     transfer.upload(path, url)
+    catalogue.of(url).doubt(url)
+
+
+def remove(location: str) -> None:
+    """Remove a file or folder for good, with its unfinished uploads and old versions. It may be absent."""
+    if not is_remote(location):
+        with _explained(location):
+            remove_path(location)
+        return
+    url = urls.tidy(location)
+    if not urls.split(url)[1].strip("/~"):
+        raise UserError(f"{url} is a whole server or bucket. Name a file or folder in it.")
+    servers.call(url, lambda store: store.erase(url))
     catalogue.of(url).doubt(url)
 
 

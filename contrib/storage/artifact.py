@@ -16,7 +16,7 @@ from contrib.engine.state.journal import Hash, Journal
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
 from contrib.storage import catalogue, copies, listing, servers, transfer, urls
-from contrib.storage.store import Entry, Missing, Unfinished
+from contrib.storage.store import Entry, Hidden, Missing, Unfinished
 
 FORMAT = 1
 
@@ -48,7 +48,15 @@ class RemoteArtifact(Artifact):
         return True
 
     def exists(self) -> bool:
-        return bool(self.target.exists()) if attempt.current else self._entry() is not None
+        if not attempt.current:
+            return self._entry() is not None
+        with self._hidden_output_as_absent():
+            return bool(self.target.exists())
+        return False
+
+    def _hidden_output_as_absent(self) -> contextlib.AbstractContextManager[None]:
+        """A user who may only get and put files is refused when asking about one that is still to be made."""
+        return contextlib.nullcontext() if self._external else contextlib.suppress(Hidden)
 
     def expire(self) -> None:
         catalogue.of(self._url).doubt(self._url)
@@ -56,7 +64,10 @@ class RemoteArtifact(Artifact):
     def _entry(self) -> Entry | None:
         """An unfinished folder is an output still to be made, or an input that cannot be used."""
         known = catalogue.of(self._url)
-        if (entry := known.entry(self._url)) is None or not entry.is_folder:
+        entry = None
+        with self._hidden_output_as_absent():
+            entry = known.entry(self._url)
+        if entry is None or not entry.is_folder:
             return entry
         try:
             return self._summed(known.listed(self._url, "beneath", lambda: listing.files_in(self._url)))

@@ -13,7 +13,17 @@ from contrib.storage import catalogue, servers, transfer, urls
 from contrib.storage.credentials import KINDS, Credential
 from contrib.storage.delegation import Delegation
 from contrib.storage.settings import listed, storage
+from contrib.storage.store import Hidden
 from contrib.storage.targets import RemoteTarget
+
+
+def _check_output(url: str) -> None:
+    """A refused login must show now, and not after hours of work."""
+    transfer.require_writable(url)
+    try:
+        catalogue.of(url).entry(url)
+    except Hidden:
+        servers.call(url, lambda store: store.check_upload(url))
 
 
 class Preflight:
@@ -38,8 +48,7 @@ class Preflight:
     def check(self, task: luigi.Task) -> None:
         for target in flatten(task.output()):
             if isinstance(target, RemoteTarget) and (server := urls.split(target.path)[0]) not in self._written:
-                transfer.require_writable(target.path)
-                catalogue.of(target.path).entry(target.path)  # a refused login shows now, not after hours of work
+                _check_output(target.path)
                 self._written.add(server)
         for server in servers.in_use() - self._servers:
             self._servers.add(server)

@@ -89,6 +89,12 @@ class RenamingStore(Store):
         else:
             self.remove_file(entry.location)
 
+    def erase(self, url: str) -> None:
+        self.remove(url)
+        staging = self._found(_staging(url))
+        if staging:
+            self._remove(staging)
+
     def remove(self, url: str) -> None:
         entry = self._found(url)
         if entry and entry.is_folder:  # set aside first, so that nobody sees half of it

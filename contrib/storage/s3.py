@@ -18,7 +18,7 @@ from contrib.engine.state import stamps
 from contrib.errors import UserError
 from contrib.storage import listing, servers, urls
 from contrib.storage.settings import storage
-from contrib.storage.store import UNFINISHED, Changed, Entry, Handle, Range, ServerError, Store, folder_entry
+from contrib.storage.store import UNFINISHED, Changed, Entry, Handle, Hidden, Range, ServerError, Store, folder_entry
 
 _PART = 16 << 20
 _MOST_PARTS = 10_000
@@ -81,8 +81,11 @@ class S3Store(Store):
         session = aiobotocore.session.AioSession()
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
         seconds = storage().timeout
-        options = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 32, "read_timeout": seconds}
+        options: dict[str, Any] = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 32, "read_timeout": seconds}
         options["connect_timeout"] = min(seconds, 15)
+        # Ceph and other servers refuse the checksums that botocore adds by default. The signature covers the body.
+        for name in ("request_checksum_calculation", "response_checksum_validation"):
+            options[name] = os.environ.get(f"AWS_{name.upper()}", "when_required").lower()
         system = s3fs.S3FileSystem(
             anon=self._anonymous,
             session=session,
@@ -125,7 +128,8 @@ class S3Store(Store):
         return error
 
     def stat(self, url: str) -> Entry | None:
-        key, refusal = _key(url), None
+        key = _key(url)
+        refusal = None
         try:
             if key:
                 head = self._call("head_object", Key=key)
@@ -133,13 +137,27 @@ class S3Store(Store):
         except OSError as error:
             if _answer(error)[0] not in (400, 403, 404):
                 raise
-            refusal = None if _answer(error)[0] == 404 else error
+            refusal = error
         # This finds a folder. It also tells why HEAD failed, whose answer has no body.
-        if self._call("list_objects_v2", Prefix=key and key + "/", MaxKeys=1).get("Contents") or not key:
+        try:
+            listed = self._call("list_objects_v2", Prefix=key and key + "/", MaxKeys=1)
+        except OSError as error:
+            if not key or self._anonymous or _answer(error)[1] != "AccessDenied":
+                raise
+            raise Hidden(
+                f"{url} does not exist, or you may not read it (AccessDenied). "
+                "The server does not tell which to a user who lacks the right s3:ListBucket."
+            ) from None
+        if listed.get("Contents") or not key:
             return folder_entry(url)
-        if refusal:
+        if refusal and _answer(refusal)[0] != 404:
             raise refusal
         return None
+
+    def check_upload(self, url: str) -> None:
+        upload = self._call("create_multipart_upload", Key=_key(url))["UploadId"]
+        with contextlib.suppress(OSError):  # that is a right of its own
+            self._call("abort_multipart_upload", Key=_key(url), UploadId=upload)
 
     def _list(self, prefix: str, token: str, **options: str) -> tuple[list[Entry], str]:
         options |= {"ContinuationToken": token} if token else {}
@@ -264,6 +282,22 @@ class S3Store(Store):
                 self._delete(old)
         elif entry:
             self._delete([url])
+
+    def erase(self, url: str) -> None:
+        key = _key(url)
+        self._abort(key, beneath=True)
+        self.remove(url)
+        versions = []
+        markers: dict[str, str] = {}
+        while True:
+            answer = self._call("list_object_versions", Prefix=key, **markers)
+            versions += [*answer.get("Versions", ()), *answer.get("DeleteMarkers", ())]
+            if not answer.get("IsTruncated"):
+                break
+            markers = {"KeyMarker": answer["NextKeyMarker"], "VersionIdMarker": answer.get("NextVersionIdMarker", "")}
+        for version in versions:
+            if version["Key"] == key or version["Key"].startswith(key + "/"):
+                self._retried("delete_object", f"{self.server}/{version['Key']}", VersionId=version["VersionId"])
 
     def _delete(self, files: Collection[str]) -> None:
         self._each(lambda url: self._retried("delete_object", url), files)

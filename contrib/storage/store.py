@@ -61,6 +61,10 @@ class Missing(_Unsigned, FileNotFoundError):
     """No such file or folder."""
 
 
+class Hidden(UserError):
+    """The server does not say whether a file is absent or forbidden."""
+
+
 class Unfinished(UserError):
     """A folder holds only some of its files."""
 
@@ -158,3 +162,10 @@ class Store:
 
     def remove(self, url: str) -> None:
         raise NotImplementedError
+
+    def erase(self, url: str) -> None:
+        """Remove a file or folder together with its old versions and unfinished uploads. It may be absent."""
+        raise UserError(f"{url} cannot be removed for good: that place keeps its history, or can only be read.")
+
+    def check_upload(self, url: str) -> None:
+        """Raise an error if an upload to a hidden file would be refused."""

@@ -2,11 +2,12 @@
 
 import email.utils
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, BinaryIO, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 import aiohttp
 from blake3 import blake3
@@ -20,6 +21,24 @@ from contrib.storage.store import Changed, Entry, Handle, Range, ServerError, St
 
 T = TypeVar("T")
 _SMALL = 32 << 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 10
+
+
+def _as_sent(url: str) -> str:
+    """Quote only what cannot be sent as it is. Any other change would break a signed URL's signature."""
+    address = urlsplit(url)
+    target = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", re.sub(r"^[^/]*//[^/?#]*|#.*", "", url))
+    host = address.netloc if address.netloc.isascii() else address.netloc.encode("idna").decode()
+    return f"{address.scheme}://{host}" + quote(target, safe="%/:?@!$&'()*+,;=[]", errors="surrogateescape")
+
+
+def _login(url: str) -> dict[str, str]:
+    address = urlsplit(url)
+    if address.scheme != "https" or address.hostname not in listed(storage().token_hosts):
+        return {}
+    token = credentials.bearer_token()
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 class WebStore(Store):
@@ -29,23 +48,26 @@ class WebStore(Store):
         timeout = aiohttp.ClientTimeout(sock_connect=min(15, storage().timeout), sock_read=storage().timeout)
         # trust_env brings ~/.netrc and proxies. A .gz file served with a Content-Encoding must stay as it is.
         options = {"trust_env": True, "timeout": timeout, "auto_decompress": False}
-        self._system = HTTPFileSystem(client_kwargs=options, skip_instance_cache=True)
+        self._system = HTTPFileSystem(client_kwargs=options, encoded=True, skip_instance_cache=True)
 
     def get(self, url: str, use: Callable[[aiohttp.ClientResponse], Awaitable[T]], headers: dict[str, str]) -> T:
         """fsspec's own calls report any failure as a missing file, and take a whole file for the range asked for."""
 
         async def request() -> T:
             session = await self._system.set_session()
-            async with session.get(url, headers=headers) as response:
-                if response.status != 416:
-                    response.raise_for_status()
-                return await use(response)
+            place = url
+            for _ in range(_MOST_REDIRECTS):
+                address = self._system.encode_url(_as_sent(place))
+                sent = {"Accept-Encoding": "identity", **headers, **_login(place)}
+                async with session.get(address, headers=sent, allow_redirects=False) as response:
+                    if response.status in _REDIRECTS:
+                        place = urljoin(place, response.headers.get("Location", ""))
+                        continue
+                    if response.status != 416:
+                        response.raise_for_status()
+                    return await use(response)
+            raise aiohttp.InvalidURL(url)
 
-        headers = {"Accept-Encoding": "identity", **headers}
-        address = urlsplit(url)
-        trusted = address.scheme == "https" and address.hostname in listed(storage().token_hosts)
-        if token := trusted and credentials.bearer_token():
-            headers["Authorization"] = f"Bearer {token}"
         result: T = sync(self._system.loop, request)
         return result
 
@@ -59,7 +81,7 @@ class WebStore(Store):
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             advice = "SSL_CERT_FILE names the authorities to trust."
             return ServerError(f"{self.server}: its certificate is not trusted ({error.certificate_error}). {advice}")
-        if isinstance(error, aiohttp.InvalidURL | aiohttp.TooManyRedirects):
+        if isinstance(error, aiohttp.NonHttpUrlClientError | ValueError) and not isinstance(error, OSError):
             return UserError(f"{urls.without_query(url)} is not a URL that leads to a file.")
         if 400 <= status < 500 and status not in (408, 429):
             return UserError(

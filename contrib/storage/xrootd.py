@@ -2,19 +2,21 @@
 
 import contextlib
 import errno
+import functools
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from fsspec_xrootd import XRootDFileSystem
 from XRootD.client.env import EnvPutInt
 from XRootD.client.file import File
 from XRootD.client.filesystem import FileSystem
-from XRootD.client.flags import AccessMode, OpenFlags
+from XRootD.client.flags import AccessMode, DirListFlags, HostTypes, OpenFlags, StatInfoFlags
 
 from contrib.engine.outputs import staging
 from contrib.errors import UserError
-from contrib.storage import credentials, urls
+from contrib.storage import credentials, servers, urls
 from contrib.storage.renaming import RenamingStore
 from contrib.storage.settings import storage
 from contrib.storage.store import Entry, Handle, Range, ServerError, folder_entry, in_pieces, stat_entry
@@ -24,7 +26,10 @@ _NOT_FOUND, _NOT_AUTHORISED, _EXISTS, _AUTH_FAILED = 3011, 3010, 3018, 3030
 _PASSING = {3003, 3007, 3008, 3012, 3014, 3019, 3024, 3034, 3035}
 """Locked, I/O error, no memory, server error, no server, checksum error, overloaded, timed out, timer expired."""
 _VECTOR_PIECES, _VECTOR_PIECE = 1024, (2 << 20) - 16
+_BY_NAME = 256
+"""kXR_prefname: a Kerberos or TLS login needs the name of a server, and not its address."""
 _FILE_MODE = AccessMode.UR | AccessMode.UW | AccessMode.GR | AccessMode.OR
+Request = Callable[[Any], tuple[Any, Any]]
 
 
 def _code(error: BaseException) -> int:
@@ -56,6 +61,22 @@ def _path(url: str) -> str:
 
 def _entry(url: str, details: dict[str, Any]) -> Entry:
     return folder_entry(url) if details["type"] == "directory" else stat_entry(url, details["size"], details["mtime"])
+
+
+def _listed_entry(url: str, status: Any) -> Entry:
+    if status is None:
+        raise OSError(f"{url} was listed without its size")
+    if status.flags & StatInfoFlags.IS_DIR:
+        return folder_entry(url)
+    return stat_entry(url, status.size, status.modtime)
+
+
+def _move(server: Any, old: str, new: str) -> tuple[Any, Any]:
+    answer: tuple[Any, Any] = server.mv(old, new)
+    if answer[0].errno == _EXISTS or (not answer[0].ok and "exists" in answer[0].message):
+        _checked(server.rm(new))  # some storage systems will not rename over a file
+        answer = server.mv(old, new)
+    return answer
 
 
 class XRootDStore(RenamingStore):
@@ -96,13 +117,57 @@ class XRootDStore(RenamingStore):
         with _absence():
             return _entry(url, self.system.info(_path(url)))
 
-    def children(self, url: str) -> Iterator[Entry]:
-        path = _path(url)
-        with _absence():
-            listed = self.system.ls(path, detail=True)
-        for details in listed:
-            if details["name"] != path:  # a file lists itself
-                yield _entry(f"{url}/{details['name'].rpartition('/')[2]}", details)
+    @functools.cached_property
+    def _is_redirector(self) -> bool:
+        return not _checked(self.system._myclient.protocol()).hostinfo & HostTypes.IS_SERVER
+
+    def _data_servers(self, url: str) -> list[Any]:
+        """A redirector sends a request to one of its servers, although a folder's files are spread over all."""
+        client = self.system._myclient
+        if not self._is_redirector:
+            return [client]
+        status, places = client.deeplocate("*" + _path(url), _BY_NAME)
+        _checked((status, places))
+        if status.code:
+            raise OSError("some of its data servers did not answer")
+        scheme = self.server.partition("://")[0]
+        addresses = [f"{scheme}://{place.address}" for place in places]
+        return [FileSystem(address) for address in addresses] if len(addresses) > 1 else [client]
+
+    def _ask_each(self, data_servers: list[Any], request: Request, width: int = 1) -> list[tuple[Any, Any]]:
+        """Return each server that has the path in question, with its answer."""
+
+        def ask(server: Any) -> list[tuple[Any, Any]]:
+            with contextlib.suppress(FileNotFoundError), _absence():
+                return [(server, _checked(request(server)))]
+            return []
+
+        answers = list(itertools.chain.from_iterable(servers.several_at_once(ask, data_servers, width)))
+        if not answers:
+            raise FileNotFoundError(errno.ENOENT, "No server has it")
+        return answers
+
+    def children(self, url: str) -> Iterable[Entry]:
+        """XRootD's own merged listing does not tell a server that lacks the folder from one that failed."""
+        is_redirector = self._is_redirector
+        try:
+            with _absence():
+                data_servers = self._data_servers(url)
+            answers = self._ask_each(data_servers, lambda server: server.dirlist(_path(url), DirListFlags.STAT), 8)
+        except FileNotFoundError:
+            if self._found(url):  # it is a file
+                return []
+            raise
+        except OSError as error:
+            if is_redirector and not self.explain(error, url):  # its files can still be asked about one by one
+                raise UserError(f"{url} cannot be listed whole: {' '.join(str(error).split())}.") from None
+            raise
+        found: dict[str, Entry] = {}
+        for item in itertools.chain.from_iterable(listed for _, listed in answers):
+            entry = _listed_entry(f"{url}/{item.name}", item.statinfo)
+            if item.name not in found or found[item.name].modified < entry.modified:  # a file may have replicas
+                found[item.name] = entry
+        return found.values()
 
     def _opened(self, url: str, flags: int, mode: int = 0) -> Any:
         """fsspec-xrootd keeps files open after use, and would go on reading one that has since been replaced."""
@@ -138,20 +203,22 @@ class XRootDStore(RenamingStore):
         _checked(closed)
 
     def rename(self, old: str, new: str) -> None:
-        try:
-            self.system.mv(_path(old), _path(new))
-        except OSError as error:
-            if _code(error) != _EXISTS and "exists" not in str(error):
-                raise
-            self.remove_file(new)  # some storage systems will not rename over a file
-            self.system.mv(_path(old), _path(new))
+        holders = self._data_servers(old)
+        if len(holders) > 1:
+            everyone = holders
+            answers = self._ask_each(everyone, lambda server: server.stat(_path(old)), 8)
+            holders = [server for server, _ in answers]
+            if not answers[0][1].flags & StatInfoFlags.IS_DIR:  # an older file on another server would still be read
+                others = [server for server in everyone if server not in holders]
+                with contextlib.suppress(FileNotFoundError):
+                    self._ask_each(others, lambda server: server.rm(_path(new)), 8)
+        self._ask_each(holders, lambda server: _move(server, _path(old), _path(new)))
 
     def remove_file(self, url: str) -> None:
-        with _absence():
-            self.system.rm_file(_path(url))
+        self._ask_each(self._data_servers(url), lambda server: server.rm(_path(url)))
 
     def remove_empty_folder(self, url: str) -> None:
-        self.system.rmdir(_path(url))
+        self._ask_each(self._data_servers(url), lambda server: server.rmdir(_path(url)))
 
 
 class _File(Handle):
