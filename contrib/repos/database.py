@@ -12,7 +12,7 @@ from urllib.parse import quote
 from contrib.errors import UserError
 from contrib.files import remove_path
 from contrib.repos import schema, sharing
-from contrib.repos.locks import Presence, locked
+from contrib.repos.locks import Presence, Reach, locked
 from contrib.repos.objects import StoredObjects, sync_folder
 from contrib.repos.settings import DATABASE, has_store
 from contrib.repos.trees import Trees
@@ -55,6 +55,7 @@ def install_database(draft: str, folder: str) -> None:
     remove_path(os.path.join(folder, _JOURNAL))  # SQLite would apply a lost database's journal to the new one
     with contextlib.suppress(FileExistsError), open(os.path.join(folder, ".gitignore"), "x") as file:
         file.write("*\n")
+    remove_path(f"{draft}-journal")
     sharing.share(draft, folder)
     os.rename(draft, os.path.join(folder, DATABASE))
     sync_folder(folder)
@@ -99,6 +100,10 @@ class Database:
             )
         # With a rollback journal, only EXTRA makes the journal's removal, and so the commit, outlast a power cut.
         self.rows("PRAGMA synchronous = EXTRA")
+        if presence.reach is not Reach.DISK:
+            # NFS remembers whether a name exists, so a journal that comes and goes misleads the other hosts.
+            self.rows("PRAGMA journal_mode = PERSIST")
+            self.rows("PRAGMA journal_size_limit = 512")
         self.rows("PRAGMA foreign_keys = ON")
         self.rows("PRAGMA cache_size = -65536")  # KiB: the index of a million objects
         found = self.value("PRAGMA user_version")

@@ -116,13 +116,13 @@ class Presence:
         self._store = store
         self._folder = os.path.join(store, "locks", "hosts")
         self._host = os.uname().nodename
-        self._reach = reach_in(store)
+        self.reach = reach_in(store)
         self._process = os.getpid()
         self._held: tuple[_Note, int] | None = None
 
     def enter(self) -> None:
         """Raise LocksUnsafe unless every other user of the store will respect this host's locks."""
-        if self._reach is Reach.DISK or not os.access(self._store, os.W_OK):  # a reader can do no harm
+        if self.reach is Reach.DISK or not os.access(self._store, os.W_OK):  # a reader can do no harm
             return
         deadline = time.monotonic() + _PATIENCE
         while True:
@@ -147,7 +147,7 @@ class Presence:
         sharing.make_folder(self._folder, self._store)
         tag = os.urandom(8).hex()
         draft = os.path.join(self._folder, f".{tag}")  # nobody must see the note before it is locked
-        note = _Note(os.path.join(self._folder, f"{self._host},{self._reach},{tag}"), self._host, self._reach)
+        note = _Note(os.path.join(self._folder, f"{self._host},{self.reach},{tag}"), self._host, self.reach)
         try:
             descriptor = _take(draft, self._store, fcntl.LOCK_EX)
         except LocksUnsafe:
@@ -170,9 +170,9 @@ class Presence:
             if note.host == self._host:
                 if not note.seems_held():
                     note.remove()
-            elif Reach.THIS_HOST in (note.reach, self._reach):
+            elif Reach.THIS_HOST in (note.reach, self.reach):
                 doubtful.append(note)
-            elif note.host in sharing_hosts or note.reach == self._reach == Reach.EVERY_HOST:
+            elif note.host in sharing_hosts or note.reach == self.reach == Reach.EVERY_HOST:
                 continue
             elif note.seems_held():
                 sharing_hosts.add(note.host)

@@ -81,7 +81,11 @@ class S3Store(Store):
         session = aiobotocore.session.AioSession()
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
         seconds = storage().timeout
-        options: dict[str, Any] = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 32, "read_timeout": seconds}
+        options: dict[str, Any] = {
+            "retries": {"total_max_attempts": 1},
+            "max_pool_connections": 32,
+            "read_timeout": seconds,
+        }
         options["connect_timeout"] = min(seconds, 15)
         # Ceph and other servers refuse the checksums that botocore adds by default. The signature covers the body.
         for name in ("request_checksum_calculation", "response_checksum_validation"):

@@ -114,8 +114,18 @@ class XRootDStore(RenamingStore):
         return None if isinstance(error, OSError) and not error.errno else error
 
     def stat(self, url: str) -> Entry | None:
+        with contextlib.suppress(FileNotFoundError), _absence():
+            return _entry(url, self.system.info(_path(url)))
+        # A redirector may have sent us to a server from which the file has moved.
+        if not self._is_redirector or not self.system._myclient.locate(_path(url), OpenFlags.NONE)[0].ok:
+            return None
+        self._relocate(url)
         with _absence():
             return _entry(url, self.system.info(_path(url)))
+
+    def _relocate(self, url: str) -> None:
+        """Make a redirector forget where a file was, and ask its servers again."""
+        self.system._myclient.locate(_path(url), OpenFlags.REFRESH)
 
     @functools.cached_property
     def _is_redirector(self) -> bool:
@@ -213,6 +223,8 @@ class XRootDStore(RenamingStore):
                 with contextlib.suppress(FileNotFoundError):
                     self._ask_each(others, lambda server: server.rm(_path(new)), 8)
         self._ask_each(holders, lambda server: _move(server, _path(old), _path(new)))
+        if self._is_redirector:
+            self._relocate(new)
 
     def remove_file(self, url: str) -> None:
         self._ask_each(self._data_servers(url), lambda server: server.rm(_path(url)))

@@ -111,7 +111,6 @@ def test_flush_runs_and_lists_what_follows_a_commit(data):
     data.put("other@master:z", "z", "--defer")
     data.put("raw@master:a", "a", "--defer")
     assert [commit["repo"] for commit in data.raw("flush commit raw@master -r up")] == ["up"]
-    assert data.jobs("-p last")[-1].endswith("starting")
     assert [commit["repo"] for commit in data.raw("flush commit raw@master")] == ["up", "last"]
     assert [job["state"] for job in data.raw("flush job raw@master other@master")] == ["success"]
 

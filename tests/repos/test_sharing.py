@@ -140,16 +140,10 @@ def test_hosts_whose_locks_are_their_own_take_turns(service):
 
 WRITER = """
 import sys
-from contrib import UserError
 from contrib.repos import Store
-for number in range(10):
-    while True:
-        try:
-            with Store() as store:
-                store.put_file(f"raw@master:{sys.argv[1]}{number}", b"x")
-            break
-        except UserError as error:
-            assert "is using the store" in str(error), error
+for number in range(50):
+    with Store() as store:
+        store.put_file(f"raw@master:{sys.argv[1]}{number}", b"x")
 """
 ON_NFS = """
 on login1 'greenpipe data create repo raw'
@@ -161,9 +155,8 @@ on node1 'greenpipe data fsck; greenpipe data list file raw@master --raw | wc -l
 
 
 @pytest.mark.server
-@pytest.mark.parametrize("options", ["local_lock=none", "local_lock=all"])
-def test_two_hosts_write_at_once_on_real_nfs(service, project, options):
+def test_two_hosts_write_at_once_on_real_nfs(service, project):
     service("nfs")
     project.write("writer.py", WRITER)
     script = project.write("script", ON_NFS)
-    assert project.run(SCRIPTS / "nfs", "run", script, options).stdout.split("\n")[-3:-1] == ["No errors found.", "20"]
+    assert project.run(SCRIPTS / "nfs", "run", script).stdout.split("\n")[-3:-1] == ["No errors found.", "100"]

@@ -76,7 +76,9 @@ def test_commits_have_authors(data, monkeypatch):
 
 
 def test_a_commit_says_which_code_made_it(data, project):
-    project.write("step.py", "import os, helper\nopen(os.environ['PFS_OUT'] + '/a', 'w').write(helper.WORD)\n'login.yml'")
+    project.write(
+        "step.py", "import os, helper\nopen(os.environ['PFS_OUT'] + '/a', 'w').write(helper.WORD)\n'login.yml'"
+    )
     project.edit("step.py", "'login.yml'", "open('login.yml').read()")
     project.write("helper.py", "WORD = 'old'\n")
     project.write("login.yml", "password: hunter2").chmod(0o600)

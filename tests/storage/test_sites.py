@@ -92,7 +92,11 @@ class _StrictBucket(http.server.BaseHTTPRequestHandler):
 
     def answer(self, status, body=b"", **headers):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), "ETag": f'"{hashlib.md5(body).hexdigest()}"', **headers}.items():
+        for name, value in {
+            "Content-Length": len(body),
+            "ETag": f'"{hashlib.md5(body).hexdigest()}"',
+            **headers,
+        }.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
