@@ -6,6 +6,7 @@ import io
 import itertools
 import mmap
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, Protocol
@@ -22,6 +23,7 @@ THREADS = 16
 """Syncs that wait at the same time share one write of the file system's journal."""
 _BLOCK = 1 << 20
 _DIRECT_BLOCK = 4 << 20
+_PAGE = 4096
 _BATCH_BYTES = 32 << 20
 
 
@@ -87,8 +89,14 @@ class _Checked(io.FileIO):
         return count
 
 
+_of_thread = threading.local()
+
+
 def _buffers() -> Iterator[memoryview]:
-    yield memoryview(mmap.mmap(-1, _DIRECT_BLOCK, mmap.MAP_PRIVATE))
+    """The first buffer is kept for the thread's next file, because clearing new memory costs more than filling it."""
+    if not hasattr(_of_thread, "buffer"):
+        _of_thread.buffer = mmap.mmap(-1, _DIRECT_BLOCK, mmap.MAP_PRIVATE)
+    yield memoryview(_of_thread.buffer)
     memory = mmap.mmap(-1, 2 * _DIRECT_BLOCK, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # large pages are slow to clear, but make for fewer requests to the disk
         memory.madvise(mmap.MADV_HUGEPAGE)
@@ -96,7 +104,7 @@ def _buffers() -> Iterator[memoryview]:
 
 
 def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
-    """Page-aligned blocks, each of them full but the last. Each is overwritten when the next but one is asked for."""
+    """Yield page-aligned blocks, all full but the last. Each is overwritten when the next but one is asked for."""
     for block in _buffers():
         filled = 0
         while filled < _DIRECT_BLOCK and (count := source.readinto(block[filled:])):
@@ -108,10 +116,13 @@ def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
 
 def _write(descriptor: int, block: memoryview) -> None:
     """What has to be synced anyway reaches the disk twice as fast if it bypasses the page cache."""
+    direct = len(block) - len(block) % _PAGE
+    with contextlib.suppress(OSError):  # not every file system can, and a real fault shows again below
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+        block = block[os.write(descriptor, block[:direct]) :]
+    if block:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
     while block:
-        flags = os.O_DIRECT if len(block) == _DIRECT_BLOCK else 0
-        with contextlib.suppress(OSError):  # not every file system can
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
         block = block[os.write(descriptor, block) :]
 
 

@@ -1,10 +1,15 @@
 """https:// and http://, to read."""
 
+import base64
+import contextlib
 import email.utils
+import functools
+import netrc
 import os
 import re
 import tempfile
 import threading
+import urllib.request
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import quote, urljoin, urlsplit
@@ -33,12 +38,21 @@ def _as_sent(url: str) -> str:
     return f"{address.scheme}://{host}" + quote(target, safe="%/:?@!$&'()*+,;=[]", errors="surrogateescape")
 
 
-def _login(url: str) -> dict[str, str]:
-    address = urlsplit(url)
-    if address.scheme != "https" or address.hostname not in listed(storage().token_hosts):
-        return {}
-    token = credentials.bearer_token()
-    return {"Authorization": f"Bearer {token}"} if token else {}
+def _proxy(scheme: str, host: str) -> str | None:
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or urllib.request.proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _password(host: str) -> dict[str, str]:
+    """Return the header for the host's login in ~/.netrc, if it has one."""
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        found = netrc.netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc")).authenticators(host)
+        if found:
+            login = f"{found[0] or found[1]}:{found[2]}"
+            return {"Authorization": "Basic " + base64.b64encode(login.encode()).decode()}
+    return {}
 
 
 class WebStore(Store):
@@ -46,9 +60,22 @@ class WebStore(Store):
 
     def __init__(self) -> None:
         timeout = aiohttp.ClientTimeout(sock_connect=min(15, storage().timeout), sock_read=storage().timeout)
-        # trust_env brings ~/.netrc and proxies. A .gz file served with a Content-Encoding must stay as it is.
-        options = {"trust_env": True, "timeout": timeout, "auto_decompress": False}
+        options = {
+            "timeout": timeout,
+            "auto_decompress": False,
+        }  # a .gz file with a Content-Encoding must stay as it is
         self._system = HTTPFileSystem(client_kwargs=options, encoded=True, skip_instance_cache=True)
+        self._token_hosts = listed(storage().token_hosts)
+        # aiohttp can find these too, but it looks again for each request, which takes longer than a small file.
+        self._proxy = functools.cache(_proxy)
+        self._password = functools.cache(_password)
+
+    def _login(self, scheme: str, host: str) -> dict[str, str]:
+        if scheme == "https" and host in self._token_hosts:
+            token = credentials.bearer_token()
+            if token:
+                return {"Authorization": f"Bearer {token}"}
+        return self._password(host)
 
     def get(self, url: str, use: Callable[[aiohttp.ClientResponse], Awaitable[T]], headers: dict[str, str]) -> T:
         """fsspec's own calls report any failure as a missing file, and take a whole file for the range asked for."""
@@ -58,8 +85,9 @@ class WebStore(Store):
             place = url
             for _ in range(_MOST_REDIRECTS):
                 address = self._system.encode_url(_as_sent(place))
-                sent = {"Accept-Encoding": "identity", **headers, **_login(place)}
-                async with session.get(address, headers=sent, allow_redirects=False) as response:
+                sent = {"Accept-Encoding": "identity", **headers, **self._login(address.scheme, address.host or "")}
+                proxy = self._proxy(address.scheme, address.host or "")
+                async with session.get(address, headers=sent, proxy=proxy, allow_redirects=False) as response:
                     if response.status in _REDIRECTS:
                         place = urljoin(place, response.headers.get("Location", ""))
                         continue

@@ -131,3 +131,13 @@ def test_many_inputs_are_checked_together(site, flow, project):
     assert "/70 changed" in flow.run("Fetch", "--dry-run").text
     del site.files["/30"]
     assert flow.run("Fetch", ok=False).text.count("/30 does not exist") == 1
+
+
+def test_netrc_and_proxies_are_used(site, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine archive.invalid login ada password secret")
+    site.files["http://archive.invalid/a"] = b"by proxy"
+    for name, value in {"NETRC": str(tmp_path / "netrc"), "http_proxy": site.url, "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    assert access.read_bytes("http://archive.invalid/a") == b"by proxy"
+    assert access.read_bytes(f"{site.url}/a") == DATA
+    assert site.logins == ["Basic YWRhOnNlY3JldA==", None]
