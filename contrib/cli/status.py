@@ -5,7 +5,7 @@ import click
 
 from contrib.clusters.batch import adoption
 from contrib.clusters.batch.spool import Spool
-from contrib.engine.base.masking import masked_urls
+from contrib.engine.base.masking import fit_to_share
 from contrib.engine.base.naming import log_name
 from contrib.engine.base.settings import folder
 from contrib.engine.display.verdict import Verdict
@@ -98,10 +98,12 @@ def status(everything: bool) -> None:
     live = [run for run in run_history.read_all(state) if run.outcome.is_live]
     lines = [line for run in live for line in _live_lines(run)] or ["No run is active."]
     lines += _abandoned_lines(state)
+    private: set[str] = set()
     if not live:
         standing = Standing()
+        private = standing.private
         if standing.runs:
             lines.insert(0, overview.headline(standing).text)
             lines += _last_run_lines(max(standing.runs, key=lambda run: run.updated))
         lines += _verdict_lines(standing, everything=everything)
-    click.echo(printable(masked_urls("\n".join(lines))))
+    click.echo(printable(fit_to_share("\n".join(lines), private)))

@@ -193,5 +193,4 @@ class Tally:
 def _commonest(reasons: collections.Counter[str]) -> list[tuple[str, int]]:
     listed = [(reason, number) for reason, number in reasons.most_common(_REASONS_LISTED) if reason]
     rest = reasons.total() - sum(number for _, number in listed)
-    shared = [(fit_to_share(reason)[:_LONGEST_TEXT], number) for reason, number in listed]
-    return [*shared, ("other reasons", rest)] if rest else shared
+    return [*listed, ("other reasons", rest)] if rest else listed

@@ -55,11 +55,7 @@ class RunRecorder:
         """Call this before these nodes run, so that what they print can be masked."""
         variables = (value for name, value in os.environ.items() if looks_secret(name, value))
         secrets = {value for value in variables if fit_to_share(value) != value}
-        tasks = [node.task for node in nodes]
-        classes = set(filter(_has_private_parameters, set(map(type, tasks))))
-        for task in tasks:
-            if type(task) in classes:
-                secrets.update(private_values(task))
+        secrets |= private_values_of(nodes)
         if new := secrets - self._secrets:
             self._secrets |= new
             with journal.locked():
@@ -70,6 +66,8 @@ class RunRecorder:
         run.outcome = outcome
         run.message = fit_to_share(message, self._secrets)
         run.stages, run.active, run.problems = tally.stages(), tally.active(), tally.problems()
+        for stage in run.stages:  # the name of an input may hold a private value
+            stage.reasons = [(fit_to_share(text, self._secrets), number) for text, number in stage.reasons]
         run.jobs = _grouped(jobs or {})
         run.seconds_left = tally.seconds_left() if outcome is Outcome.RUNNING else None
         run_history.write(self._state, run)
@@ -82,6 +80,12 @@ class RunRecorder:
 
     def discard(self) -> None:
         run_history.remove(self._state, self._run)
+
+
+def private_values_of(nodes: Iterable[Node]) -> set[str]:
+    tasks = [node.task for node in nodes]
+    classes = set(filter(_has_private_parameters, set(map(type, tasks))))
+    return {value for task in tasks if type(task) in classes for value in private_values(task)}
 
 
 def _has_private_parameters(cls: type[luigi.Task]) -> bool:

@@ -15,6 +15,9 @@ class LogReader:
         self._logs = logs
         self._masker = Masker(state)
 
+    def masked(self, text: str) -> str:
+        return self._masker.masked(text.encode(errors="replace"))
+
     def tail(self, key: str) -> str | None:
         path = os.path.normpath(os.path.join(self._logs, log_name(key)))
         if not path.startswith(os.path.join(os.path.normpath(self._logs), "")):

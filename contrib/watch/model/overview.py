@@ -18,7 +18,7 @@ from contrib.engine.state.run_history import Problem, RunState, Stage, encode
 from contrib.errors import UserError
 from contrib.files import write_whole
 from contrib.text import count
-from contrib.watch.model import results, timeline
+from contrib.watch.model import private_values, results, timeline
 from contrib.watch.model.previews import Previewer
 from contrib.watch.model.resource_advice import Demand, demands
 from contrib.watch.model.results import Mark, Result
@@ -123,6 +123,7 @@ def overview(standing: Standing, *, for_others: bool) -> Overview:
     for result in shown:
         if result.may_open and (result.mark is Mark.CURRENT or not for_others):
             result.preview = previewer.of(result.name)
+    private_values.mask(standing, shown)
     entries = measured(standing)
     by_run = collections.defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.usage.started, reverse=True):
@@ -144,8 +145,8 @@ def overview(standing: Standing, *, for_others: bool) -> Overview:
 def _write_for_the_page(target: str) -> None:
     with paused_collector():
         standing = Standing()
-        write_whole(os.path.join(target, "table"), encode(standing.table))
         write_whole(os.path.join(target, "overview"), encode(overview(standing, for_others=False)))
+        write_whole(os.path.join(target, "table"), encode(standing.table))
 
 
 if __name__ == "__main__":

@@ -82,6 +82,8 @@ class Survey(msgspec.Struct):
     problem: str = ""
     """Why the request cannot be planned."""
     try_again: bool = False
+    private: set[str] = set()
+    """The values of private parameters, which a file's name or content may hold. They go no further than `Standing`."""
 
 
 def attempt_of(journal: Journal, key: str) -> Attempt | None:

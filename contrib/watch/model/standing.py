@@ -37,6 +37,7 @@ class Standing:
         self.makers: dict[str, TaskRow] = {}
         self.places: dict[str, int] = {}
         self.requests_left_out = 0
+        self.private: set[str] = set()
         if only:
             survey = replanning.plan(only)
             self._merge(survey)
@@ -100,6 +101,7 @@ class Standing:
                 self.makers.update((name, row) for name, _ in row.outputs)
         self.roots += [table.tasks[moved[place]] for place in survey.roots]
         table.recipes += new.recipes
+        self.private |= survey.private
         table.codes |= new.codes
         table.reruns += new.reruns
 

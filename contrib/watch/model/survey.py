@@ -19,7 +19,7 @@ from contrib.engine.planning.goals import Goals
 from contrib.engine.planning.graph import Node, State, without_wrappers
 from contrib.engine.planning.plan import open_plan, paused_collector
 from contrib.engine.run.requests import general_flags
-from contrib.engine.run.run_record import ROOTS_KEPT
+from contrib.engine.run.run_record import ROOTS_KEPT, private_values_of
 from contrib.engine.state.journal import Journal, Stamped
 from contrib.engine.state.run_history import encode
 from contrib.engine.tracking.live_values import OldBytecode
@@ -62,6 +62,7 @@ def _survey(tasks: list[luigi.Task]) -> Survey:
         roots=[places[node] for node in without_wrappers(goals.requested) if node in places],
         root_keys=[node.key for node in goals.requested[:ROOTS_KEPT]],
         problem="\n".join(list(errors)[:3]),
+        private=private_values_of(nodes),
         try_again=any(isinstance(error, OldBytecode) for error in plan.errors.values()),
     )
 

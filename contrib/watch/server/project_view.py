@@ -91,6 +91,8 @@ class ProjectView:
     def task(self, key: str) -> dict[str, Any]:
         with self._journal_lock:
             attempt = attempt_of(self._fresh_journal(), key)
+        if attempt:
+            attempt.reasons = list(map(self._logs.masked, attempt.reasons))
         return {"key": key, "attempt": attempt, "log": self._logs.tail(key)}
 
     def ended_since_check(self) -> dict[str, str]:
