@@ -1,12 +1,19 @@
-"""Runs through a real luigid beside stock Luigi through the same, and the report of a large run."""
+"""Runs through a real luigid beside stock Luigi through the same, and the page and the report of a large run."""
 
 import contextlib
+import json
 import re
 import subprocess
+import time
+import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
+import psutil
 from engine import OURS, STAGES, Work
-from harness import WORK, compare, main, peer, timed
+from harness import WORK, Timing, compare, fresh_folder, limit, main, peer, service, timed
+from playwright.sync_api import sync_playwright
 
 PLAIN_TASKS = """
 import shlex
@@ -24,6 +31,25 @@ class Task(luigi.Task):
         subprocess.run(command.format(input=source, output=shlex.quote(self.output().path)), shell=True, check=True)
 """
 STOCK = STAGES.replace("from contrib import File, Task\n", PLAIN_TASKS)
+LARGE = 100_000
+LARGE_FLOW = f"""
+import luigi
+from contrib import Task
+
+class Count(Task):
+    i = luigi.IntParameter()
+
+    def output(self):
+        return luigi.LocalTarget(f"counts/{{self.i // 1000}}/{{self.i}}")
+
+    def run(self):
+        with open(self.output().path, "w") as file:
+            file.write("1")
+
+class Counts(luigi.WrapperTask):
+    def requires(self):
+        return [Count(i) for i in range({LARGE})]
+"""
 
 
 def scheduler(verb: str, *flags: str) -> str:
@@ -36,7 +62,8 @@ def empty_luigid() -> Iterator[str]:
     for state in (WORK / "state").glob("greenpipe/scheduler-*/*.pickle"):
         state.unlink()
     try:
-        yield re.findall(r"URL: (\S+)", scheduler("start", "--port", "0"))[0]
+        scheduler("start", "--port", "0")
+        yield scheduler("url").strip()
     finally:
         scheduler("stop")
 
@@ -90,15 +117,62 @@ def few_jobs() -> None:
     _beside_stock(30)
 
 
+def _large_run(name: str) -> Timing:
+    folder = fresh_folder(name)
+    (folder / "flow.py").write_text(LARGE_FLOW)
+    return timed(["greenpipe", "run", "--module", "flow", "Counts", "--workers", 2], folder)
+
+
+def _fetch(url: str) -> Any:
+    with urllib.request.urlopen(url) as answer:
+        return json.load(answer)
+
+
+def _follow(link: str, run: Future[Timing], tab: Any) -> float:
+    """Ask as the page does, and open the real page once, half way. A reader's browser is on another computer."""
+    first_screen = 0.0
+    while not run.done():
+        time.sleep(0.3)
+        for project in _fetch(f"{link}data/projects")["projects"]:
+            if project["name"] != "watched" or project["run"]["outcome"] != "running":
+                continue
+            counts = _fetch(f"{link}data/{project['id']}/news")["run"]["stages"][0]["counts"]
+            assert sum(counts.values()) == LARGE
+            if not first_screen and counts.get("done", 0) > LARGE / 2:
+                began = time.perf_counter()
+                tab.goto(f"{link}#project={project['id']}")
+                tab.wait_for_selector("[data-stage=Count] .counts")
+                first_screen = time.perf_counter() - began
+                shown = re.findall(r"[\d,]+", tab.inner_text("[data-stage=Count] .counts"))
+                assert sum(int(number.replace(",", "")) for number in shown) == LARGE
+                tab.goto("about:blank")
+    return first_screen
+
+
+def page() -> None:
+    alone = _large_run("alone").seconds
+    with empty_luigid(), sync_playwright() as playwright, ThreadPoolExecutor(1) as thread:
+        said = scheduler("status")
+        server = psutil.Process(int(re.findall(r"process (\d+)", said)[0]))
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-gpu"]
+        tab = playwright.chromium.launch(executable_path=service("browser")["CHROMIUM"], args=flags).new_page()
+        cpu_before = sum(server.cpu_times()[:2])
+        run = thread.submit(_large_run, "watched")
+        first_screen = _follow(re.findall(r"Open (\S+)", said)[0], run, tab)
+        cpu = sum(server.cpu_times()[:2]) - cpu_before
+    assert first_screen, "the run ended before the page was opened"
+    limit(f"the first screen of a live run of {LARGE:,} tasks", first_screen, "s", 1)
+    compare("that run, watched", run.result().seconds, "with no scheduler", alone, within=1.05)
+    print(f"the scheduler used {cpu:.3g} s of CPU meanwhile")
+
+
 def report() -> None:
     work = Work("report", 10_000)
-    with empty_luigid():
-        print(f"30,001 jobs through luigid: {work.time(OURS).seconds:.3g} s", flush=True)
-        assert_all_shown(10_000)
+    work.time(OURS)
     timing = timed(["greenpipe", "report"], work.folder, env={"N": "10000"}, repeat=3)
     size = (work.folder / "report.html").stat().st_size / 1e6
-    print(f"their report: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB of memory, a file of {size:.1f} MB")
+    print(f"the report of 30,001 jobs: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB of memory, {size:.1f} MB")
 
 
 if __name__ == "__main__":
-    main(jobs, few_jobs, report)
+    main(jobs, few_jobs, page, report)

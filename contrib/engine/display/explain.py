@@ -89,7 +89,7 @@ def why(nodes: list[Node], requested: list[Node], journal: Journal) -> str:
 def _up_to_date(node: Node) -> str:
     if not node.record or not node.record.usage.started:
         return f"{node.key} is up to date."
-    when = time.strftime("%Y-%m-%d at %H:%M", time.localtime(node.record.usage.started))
+    when = time.strftime("%Y-%m-%d at %H:%M %Z", time.localtime(node.record.usage.started))
     return f"{node.key} is up to date; it ran on {when}."
 
 

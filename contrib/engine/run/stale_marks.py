@@ -38,7 +38,7 @@ def update_marks(journal: Journal, nodes: list[Node], requested: list[Node], *, 
 
 def _mark(journal: Journal, name: str) -> None:
     journal.add(Marked(name, True))
-    when = time.strftime("%Y-%m-%d %H:%M")
+    when = time.strftime("%Y-%m-%d %H:%M %Z")
     with contextlib.suppress(OSError), open(name + SUFFIX, "w") as file:
         file.write(f"{name} is from an earlier run. The run of {when} could not bring it up to date.\n")
 

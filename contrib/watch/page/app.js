@@ -29,7 +29,7 @@ function topBar() {
 function headline(news, overview) {
   if (news.live.length && !overview?.unplanned.length) {
     if (route.view === "run") return null;
-    const age = news.check ? ` Verdicts are from ${roughSpan(news.now - news.check.began)} ago.` : "";
+    const age = news.check ? ` The project was checked ${roughSpan(news.now - news.check.began)} ago.` : "";
     return h("div.banner.busy", h("a", { href: href("run") }, frozen ? "A run was still going." : "A run is going on."), age);
   }
   if (!overview || !news.is_recent) {

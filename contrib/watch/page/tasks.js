@@ -34,18 +34,20 @@ function taskRows(name, tasks, stateOf, first) {
 
 function tasksView(news, overview) {
   const known = source.table();
-  const hint = "Search by task, parameter, file name or state";
-  const search = h("input", { id: "search", type: "search", placeholder: hint, "aria-label": hint, value: route.subject });
+  const hint = "Task, parameter, file or state";
+  const search = h("input", { id: "search", type: "search", placeholder: hint, "aria-label": "Search the tasks", value: route.subject });
   if (!known) return [search, faint("Loading…")];
   const stateOf = stateReader(news);
   const words = route.subject.toLowerCase().split(/\s+/).filter(Boolean);
   const found = known.worstFirst.filter((task) => words.every((word) => matches(task, word, stateOf(task))));
+  const isActive = (task) => ["running", "queued"].includes(stateOf(task));
+  const ordered = news.live.length ? [...found.filter(isActive), ...found.filter((task) => !isActive(task))] : found;
   const showsStages = !words.length && !news.live.length && overview.stages.length > 0;
   return [
     search,
     showsStages && card("Stages, as they stand now", stageGraph(overview.stages)),
     card("", h("p.faint", { id: "found", role: "status" }, `${number(found.length)} of ${number(known.tasks.length)} tasks and inputs`),
-      taskRows("found", found, stateOf, 50)),
+      taskRows("found", ordered, stateOf, 50)),
   ];
 }
 
@@ -83,9 +85,20 @@ function usageFacts(usage) {
   ]);
 }
 
-function taskHead(key, task, state, attempt, active, now) {
+/** Say what keeps a task that has to run from starting. */
+function waitsPart(task, known, stateOf, news) {
+  if (!task || !["stale", "waiting"].includes(stateOf(task))) return null;
+  const isSettled = (other) => ["up to date", "input", "done"].includes(stateOf(other));
+  const unsettled = task.needs.map((place) => known.tasks[place]).filter((other) => !isSettled(other));
+  if (unsettled.length) return [h("h3", "It waits for"), taskRows(`waits ${task.key}`, unsettled, stateOf, 5)];
+  if (!news.live.length) return faint("All that it needs is there. It waits for the next run.");
+  if (news.live.every((run) => run.outcome === "paused")) return faint("All that it needs is there, but the run is paused.");
+  return faint("All that it needs is there. If the live run asks for it, it starts when cores and resources are free.");
+}
+
+function taskHead(key, task, state, attempt, active, now, waits) {
   const willRun = task && state === task.verdict && task.reasons.length > 0;
-  const reasonsTitle = { waiting: "Why it waits", missing: "What is missing", broken: "Why it cannot be planned" };
+  const reasonsTitle = { waiting: "Why it may run", missing: "What is missing", broken: "Why it cannot be planned" };
   return h("section.card", { id: "task" },
     h("div.spread", h("h2", { style: "margin: 0" }, key), state && badge(state)),
     !state && faint("This task is in no plan now."),
@@ -97,6 +110,7 @@ function taskHead(key, task, state, attempt, active, now) {
     ]),
     !active && attempt?.cause && [h("h3", "Why it failed"), h("pre", attempt.cause)],
     (willRun || (active && task?.reasons.length > 0)) && [h("h3", active ? "Why it runs" : (reasonsTitle[state] ?? "Why it will run")), list(task.reasons)],
+    waits,
     !active && attempt && [
       attempt.reasons.length > 0 && [h("h3", "Why it last ran"), list(attempt.reasons)],
       usageFacts(attempt.usage),
@@ -112,7 +126,7 @@ function taskView(news) {
   const stateOf = stateReader(news);
   const active = news.live.flatMap((run) => run.active).find((one) => one.key === key);
   const state = task ? stateOf(task) : (active?.state ?? (known ? "" : "being checked"));
-  const head = taskHead(key, task, state, latest?.attempt ?? task?.attempt, active, news.now);
+  const head = taskHead(key, task, state, latest?.attempt ?? task?.attempt, active, news.now, waitsPart(task, known, stateOf, news));
   const logTitle = active?.state === "queued" ? "Log of its last attempt" : "Log";
   const log = latest?.log && card(logTitle, h("pre.log", { tabindex: 0, "aria-label": "Log" }, latest.log));
   if (!task) return [head, log];
