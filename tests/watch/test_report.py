@@ -264,3 +264,19 @@ def test_a_large_graph_is_drawn_by_family(flow):
     drawn = flow.project.greenpipe("graph", "--module", "flow", "Merge", "--format", "svg").stdout
     assert "1,000 missing" in drawn
     assert int(re.search(r'width="(\d+)"', drawn)[1]) < 1000
+
+
+@pytest.mark.slow
+def test_a_latin_1_file_name_is_drawn_and_is_refused_by_name(flow):
+    flow.define("""
+        class Copy(Step):
+            def requires(self):
+                return [File(f"raw/{name}") for name in os.listdir("raw")]
+
+            def run(self):
+                write(self.output(), "")
+    """)
+    flow.project.write(os.fsdecode(b"raw/caf\xe9"), "")
+    assert "raw/caf?" in flow.project.greenpipe("graph", "--module", "flow", "Copy").stdout
+    assert flow.run("Copy", ok=False).stderr.startswith(r"raw/caf\xe9: this name is not UTF-8")
+    assert "not UTF-8" in Report(flow.project).runs[0]["message"]

@@ -75,6 +75,9 @@ class Session:
             self.problem = str(error)
         except OSError as error:
             self.problem = f"{error.filename or 'The run stopped'}: {error.strerror or error}."
+        except UnicodeEncodeError as error:
+            name = os.fsencode(error.object).decode(errors="backslashreplace")
+            self.problem = f"{name}: this name is not UTF-8, so it cannot be recorded. Rename the file."
         except KeyboardInterrupt:
             self.interrupted = True
             self.problem = "Interrupted. The next run continues from here."
