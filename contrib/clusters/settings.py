@@ -28,6 +28,9 @@ class slurm(Batch):
     partition = luigi.Parameter(default="")
     gpu_partition = luigi.Parameter(default="", description="The partition for tasks that ask for GPUs")
     login = luigi.Parameter(default="", description="Submit through this host, over SSH")
+    request_memory = luigi.BoolParameter(
+        default=True, parsing=luigi.BoolParameter.EXPLICIT_PARSING, description="false for a site that refuses --mem"
+    )
 
 
 class htcondor(Batch):

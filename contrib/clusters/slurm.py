@@ -1,15 +1,18 @@
 """Slurm: job arrays through sbatch, with or without accounting."""
 
-import math
+import contextlib
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from contrib.clusters import settings
+from contrib.clusters import sbatch, settings
 from contrib.clusters.plugin import Full, JobId, JobState, Phase, Submission, Unreachable
-from contrib.clusters.transport import Here, Remote
+from contrib.clusters.transport import Here, Ran, Remote
+from contrib.engine.base.settings import folder
+from contrib.engine.state.file_view import visible
+from contrib.engine.state.host_locks import listed
 from contrib.errors import UserError
 
 # TIMEOUT, CANCELLED, PREEMPTED and NODE_FAIL all report exit code 0:0, so only the state tells.
@@ -40,22 +43,28 @@ _DOWN = re.compile(
     re.IGNORECASE,
 )
 _OVER_MEMORY = re.compile(r"Exceeded job memory limit|oom[-_]kill")
-_OVERRIDES = {"--time=": "TIMELIMIT", "--mem=": "MEM_PER_NODE", "--array": "ARRAY_INX", "--job-name": "JOB_NAME"}
-_OVERRIDES |= {f"--{name}": name.upper() for name in ("partition", "account", "gres", "output", "export")}
+_NO_FILTERS = 'unset SLURM_CLUSTERS "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SACCT_@}"\n'
+"""A variable such as SQUEUE_PARTITION would hide jobs, and they would be taken to have ended."""
+_ADVICE = {
+    "time-min": "Is its walltime over the partition's limit?",
+    "--mem": "If this site allows no --mem, set `request_memory = false` under [slurm].",
+    "Memory specification": "If this site allows no --mem, set `request_memory = false` under [slurm].",
+}
 
 
 def parse_states(listing: str) -> dict[JobId, JobState]:
-    """Lines of `id|state|reason`, from squeue or sacct."""
+    """Read lines of `id|state|reason`, from squeue or sacct."""
     states = {}
     for line in filter(None, listing.splitlines()):
         job, text, reason = [*line.split("|", 2), "", ""][:3]
         state = re.split(r"[ +]", text)[0]  # "CANCELLED by 0", "CANCELLED+"
-        if state == "PENDING":
-            phase = Phase.STUCK if _NEVER.search(reason) else Phase.QUEUED
+        if state != "PENDING":
+            found = JobState(_ENDINGS.get(state, Phase.RUNNING), text)
+        elif _NEVER.search(reason):
+            found = JobState(Phase.STUCK, reason)
         else:
-            phase = _ENDINGS.get(state, Phase.RUNNING)
-        for member in _members(job.strip()):
-            states[member] = JobState(phase, reason if state == "PENDING" else text)
+            found = JobState(Phase.QUEUED, reason)
+        states.update(dict.fromkeys(_members(job.strip()), found))
     return states
 
 
@@ -68,110 +77,168 @@ def _members(job: str) -> list[JobId]:
     return [f"{array}_{index}" for low, high in bounds for index in range(int(low), int(high or low) + 1)]
 
 
+def _number(job: JobId) -> str:
+    """Return the id that sbatch gave, which all the jobs of an array share."""
+    return job.partition("_")[0]
+
+
+def _output_of(ran: Ran) -> str:
+    if ran.code:
+        raise Unreachable(" ".join(ran.errors.split()) or f"a Slurm command exited with {ran.code}")
+    return ran.output
+
+
 class Slurm:
+    """Where a site has several clusters, each numbers its own jobs. A cluster's name is empty for the default one."""
+
     settings = settings.slurm
 
     def __init__(self, spool: str) -> None:
         self._config = self.settings()
         self._shell = Here()
-        self._largest_array: int | None = None
-        self._logs = ""
         if self._config.login:
             self._shell = Remote(self._config.login, settings.ssh().config_file)
             self._shell.require_shared(spool)
         elif not shutil.which("sbatch"):
             raise UserError("There is no sbatch on PATH. Run on a Slurm login node, or set `login` under [slurm].")
+        self._logs = os.path.abspath(folder("logs", self.settings.__name__))
+        self._site_configs: dict[str, str] = {}
+        self._largest_array: int | None = None
+        self._ours: set[str] = set()
+        self._answers = os.path.join(spool, "sbatch-answers")
+        self._clusters: dict[str, str] = {}
+        with contextlib.suppress(FileNotFoundError), open(self._answers) as file:
+            for answer in file.read().split():
+                number, _, cluster = answer.partition(";")
+                self._clusters[number] = cluster
 
-    def _ask(self, *command: str, folder: str | None = None) -> str:
-        ran = self._shell.run(command, folder=folder)
-        if ran.code:
-            raise Unreachable(" ".join(ran.errors.split()) or f"{command[0]} exited with {ran.code}")
-        return ran.output
+    def _run(self, cluster: str, program: str, *arguments: str) -> Ran:
+        if cluster:
+            arguments = (f"--clusters={cluster}", *arguments)
+        return self._shell.script(f"{_NO_FILTERS}{shlex.join([program, *arguments])} </dev/null\n")
 
-    def directives(self, submission: Submission, count: int | None) -> list[str]:
-        """`count` is None where arrays are forbidden."""
-        wanted, config = submission.resources, self._config
-        partition = wanted.partition or (wanted.gpus and config.gpu_partition) or config.partition
-        for name in filter(None, (partition, config.account)):
-            if not re.fullmatch(r"[\w.,@+-]+", name):
-                raise UserError(f"{name!r} is not the name of a Slurm partition or account.")
-        if re.search(r"[\\\n]", submission.folder):
-            raise UserError(f"Slurm cannot write logs to {submission.folder!r}. Set another `logs` under [paths].")
-        log = os.path.join(submission.folder.replace("%", "%%"), "%A_%a.log" if count else "%j.log")
-        lines = [
-            f"--job-name={submission.label}",
-            f"--array=0-{count - 1}" if count else "",
-            f"--output={shlex.quote(log)}",
-            f"--cpus-per-task={wanted.cpus}",
-            f"--mem={wanted.megabytes}M" if not any("--mem" in option for option in wanted.options) else "",
-            f"--time={math.ceil(submission.seconds / 60)}" if submission.seconds else "",
-            # With this, a walltime over the partition's limit is refused at once, and does not wait in the queue.
-            f"--time-min={math.ceil(wanted.walltime / 60)}" if wanted.walltime else "",
-            f"--gres=gpu:{wanted.gpus}" if wanted.gpus else "",
-            f"--partition={partition}" if partition else "",
-            f"--account={config.account}" if config.account else "",
-            "--no-requeue",
-        ]
-        return [*filter(None, lines), *(option.removeprefix("#SBATCH").strip() for option in wanted.options)]
+    def _site_config(self, cluster: str) -> str:
+        if cluster not in self._site_configs:
+            self._site_configs[cluster] = _output_of(self._run(cluster, "scontrol", "show", "config"))
+        return self._site_configs[cluster]
+
+    # Submitting
 
     def submit(self, submission: Submission) -> list[JobId]:
         if self._largest_array is None:
-            size = re.search(r"^MaxArraySize\s*=\s*(\d+)", self._ask("scontrol", "show", "config"), re.MULTILINE)
-            self._largest_array = int(size[1]) if size else 1001
-        count = min(submission.count, self._largest_array) or None
-        directives = self.directives(submission, count)
-        job = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if count else "$SLURM_JOB_ID"
-        self._logs, name = submission.folder, f"{submission.name}.sbatch"
+            limits = re.findall(r"(?:MaxArraySize|max_array_tasks) *= *(\d+)", self._site_config(""))
+            self._largest_array = min(map(int, limits), default=1001)
+        size = min(submission.count, self._largest_array)
+        directives = sbatch.directives(submission, self._config, size)
+        job = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if size else "$SLURM_JOB_ID"
+        name = f"{submission.name}.sbatch"
         with open(os.path.join(submission.folder, name), "w", errors="surrogateescape") as file:
             print("#!/bin/bash", *(f"#SBATCH {line}" for line in directives), sep="\n", file=file)
             file.write(f"GREENPIPE_JOB={job}\n{submission.body}")
-        # SBATCH_* variables would beat the file's lines, and the login node's TMPDIR may not exist on a node.
-        beaten = [f"SBATCH_{name}" for start, name in _OVERRIDES.items() if any(start in line for line in directives)]
-        unset = [word for variable in ("TMPDIR", "SBATCH_WAIT", *beaten) for word in ("-u", variable)]
         try:
-            answer = self._ask("env", *unset, "sbatch", "--parsable", name, folder=submission.folder)
+            answer = _output_of(self._shell.script(sbatch.command(submission.folder, name, directives)))
         except Unreachable as error:
-            if _AT_LIMIT.search(str(error)):
-                raise Full(str(error)) from None
-            if _DOWN.search(str(error)) or "sbatch:" not in str(error):
-                raise
-            advice = ": is its walltime over the partition's limit?" if "time-min" in str(error) else ""
-            raise UserError(str(error).replace("sbatch: error: ", "") + advice) from None
-        number = answer.split()[-1].partition(";")[0]
-        return [f"{number}_{index}" for index in range(count)] if count else [number]
+            raise self._refusal(str(error), size) from None
+        number = self._remember(answer.split()[-1])
+        if not size:
+            return [number]
+        return [f"{number}_{index}" for index in range(size)]
+
+    def _refusal(self, said: str, array_size: int) -> Exception:
+        if array_size and "Invalid job array specification" in said:  # another cluster has other limits
+            self._largest_array = array_size // 2
+            return Full("")
+        if _AT_LIMIT.search(said):
+            return Full(said)
+        if _DOWN.search(said) or "sbatch:" not in said:
+            return Unreachable(said)
+        advice = next((f". {text}" for sign, text in _ADVICE.items() if sign in said), "")
+        return UserError(said.replace("sbatch: error: ", "") + advice)
+
+    def _remember(self, answer: str) -> str:
+        """Note on which cluster sbatch has put a job, also for a run that adopts it. Return its number."""
+        number, _, cluster = answer.partition(";")
+        if self._clusters.setdefault(number, cluster) != cluster:
+            self._run(cluster, "scancel", "--quiet", number)
+            raise Full("")  # two jobs cannot share an id, and the next submission gets another
+        self._ours.add(number)
+        with open(self._answers, "a") as file:
+            print(answer, file=file)
+        return number
+
+    # Following
+
+    def _by_cluster(self, ids: Iterable[JobId]) -> dict[str, set[JobId]]:
+        jobs: dict[str, set[JobId]] = {}
+        for job in ids:
+            jobs.setdefault(self._clusters.get(_number(job), ""), set()).add(job)
+        return jobs
+
+    def _queue(self, cluster: str, fields: str) -> str:
+        # Not `squeue -j`: it fails for a single id that has been forgotten.
+        return _output_of(self._run(cluster, "squeue", "--me", "--all", "--states=all", "-hr", "-o", fields))
+
+    def _only_ours(self, cluster: str, ids: set[JobId]) -> set[JobId]:
+        """Check a dead run's ids by their submit files. They may be other jobs' by now: Slurm can start again at 1."""
+        if any(_number(job) not in self._ours for job in ids):
+            submit_files = set(listed(self._logs))
+            for line in self._queue(cluster, "%F|%o").splitlines():
+                number, _, script = line.partition("|")
+                if os.path.basename(script) in submit_files and self._clusters.get(number, "") == cluster:
+                    self._ours.add(number)
+        return {job for job in ids if _number(job) in self._ours}
 
     def poll(self, ids: Collection[JobId]) -> Mapping[JobId, JobState]:
-        # Not `squeue -j`: it fails for a single id that has been forgotten.
-        states = parse_states(
-            self._ask("squeue", "--me", "--all", "--states=all", "--noheader", "-r", "-o", "%i|%T|%r")
-        )
+        states = {}
+        for cluster, jobs in self._by_cluster(ids).items():
+            ours = self._only_ours(cluster, jobs)
+            for job, state in self._poll_cluster(cluster, jobs).items():
+                if job in ours or state.has_ended:
+                    states[job] = state
+                else:
+                    states[job] = JobState(Phase.LOST, "its id is now another job's")
+        return states
+
+    def _poll_cluster(self, cluster: str, ids: set[JobId]) -> dict[JobId, JobState]:
+        states = parse_states(self._queue(cluster, "%i|%T|%r"))
         # For a job in both, believe squeue: sacct shows a requeued job as failed.
-        if forgotten := {job.partition("_")[0] for job in ids if job not in states}:
-            ran = self._shell.run(["sacct", "-nPX", "-o", "JobID,State", "-j", ",".join(forgotten)])
+        if forgotten := {_number(job) for job in ids if job not in states}:
+            ran = self._run(cluster, "sacct", "-nPX", "-o", "JobID,State", "-j", ",".join(forgotten))
             if ran.code == 0:  # accounting may be off
                 ended = {job: state for job, state in parse_states(ran.output).items() if state.has_ended}
                 states = ended | states
-        return {job: self._refined(job, states[job]) for job in ids if job in states}
+        return {job: self._refined(cluster, job, states[job]) for job in ids if job in states}
 
-    def _refined(self, job: JobId, state: JobState) -> JobState:
-        """Without cgroups, a memory kill is only FAILED, with a line in the job's log."""
+    def _refined(self, cluster: str, job: JobId, state: JobState) -> JobState:
+        # Slurm 23.11 gives this reason for healthy jobs where it does not check accounts at all.
+        if state.reason == "InvalidAccount" and not re.search(r"Enforce *=.*assoc", self._site_config(cluster)):
+            return JobState(Phase.QUEUED)
+        # Without cgroups, a memory kill is only FAILED, with a line in the job's log.
         log = os.path.join(self._logs, f"{job}.log")
-        if state.phase in (Phase.FAILED, Phase.CANCELLED) and os.path.exists(log):
-            with open(log, errors="replace") as file:
+        if state.phase in (Phase.FAILED, Phase.CANCELLED) and visible(log):
+            with contextlib.suppress(FileNotFoundError), open(log, errors="replace") as file:
                 if found := _OVER_MEMORY.search(file.read(1 << 20)):
                     return JobState(Phase.OUT_OF_MEMORY, found[0])
         return state
 
     def cancel(self, ids: Collection[JobId]) -> None:
-        arrays: dict[str, list[int]] = {}
-        for job in ids:
-            number, _, index = job.partition("_")
-            indices = arrays.setdefault(number, [])
-            if index:
-                indices.append(int(index))
-        names = [
-            f"{number}_[{','.join(map(str, sorted(some)))}]" if some else number for number, some in arrays.items()
-        ]
-        ran = self._shell.run(["scancel", "--quiet", *names])
-        if ran.code and _DOWN.search(ran.errors):
-            raise Unreachable(ran.errors.strip())
+        for cluster, jobs in self._by_cluster(ids).items():
+            names = _abbreviated(self._only_ours(cluster, jobs))
+            if not names:
+                continue
+            ran = self._run(cluster, "scancel", "--quiet", *names)
+            if ran.code and _DOWN.search(ran.errors):
+                raise Unreachable(ran.errors.strip())
+
+
+def _abbreviated(ids: Iterable[JobId]) -> list[str]:
+    """Write the jobs of each array as `10_[2,3]`."""
+    names = []
+    arrays: dict[str, list[int]] = {}
+    for job in ids:
+        number, _, index = job.partition("_")
+        if index:
+            arrays.setdefault(number, []).append(int(index))
+        else:
+            names.append(number)
+    return names + [f"{number}_[{','.join(map(str, sorted(some)))}]" for number, some in arrays.items()]

@@ -1,11 +1,13 @@
 """SSH: jobs as detached processes on hosts that share this file system, each host with a number of slots."""
 
 import contextlib
+import logging
 import os
 import re
 import shlex
 import time
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from contrib.clusters import settings
 from contrib.clusters.plugin import Full, JobId, JobState, Phase, Submission, Unreachable
@@ -14,6 +16,9 @@ from contrib.errors import UserError
 
 _GIVE_UP_ON_HOST = 300
 """Seconds after which the jobs on a silent host count as lost, so long as another host answers."""
+_ASK_SILENT_HOST_EVERY = 60
+"""Seconds, for a host without jobs. Each try may hold up the other hosts until it times out."""
+_CONNECTING_AT_ONCE = 8
 
 
 def _parts(job: JobId) -> tuple[str, str, int]:
@@ -38,8 +43,30 @@ class Ssh:
         self._shells: dict[str, Remote] = {}
         self._alive: set[JobId] = set()
         self._silent_since: dict[str, float] = {}
-        for host in self._slots:
-            self._shell(host).require_shared(spool)
+        self._asked_all_at = time.monotonic()
+        self._spool = spool
+        with ThreadPoolExecutor(_CONNECTING_AT_ONCE) as threads:
+            faults = list(filter(None, threads.map(self._greet, self._slots)))
+        if len(faults) == len(self._slots):
+            raise Unreachable("; ".join(faults))
+        for fault in faults:
+            logging.getLogger("luigi-interface").warning("%s. The other hosts are used until it answers.", fault)
+
+    def _greet(self, host: str) -> str:
+        """Check that a host shares our files. Return why it cannot be reached, or an empty text."""
+        try:
+            self._shell(host).require_shared(self._spool)
+        except Unreachable as error:
+            self._silent_since[host] = time.monotonic()
+            return str(error)
+        return ""
+
+    def _hosts_to_ask(self, ids: Collection[JobId]) -> set[str]:
+        hosts = {_parts(job)[0] for job in ids}
+        if not hosts or time.monotonic() - self._asked_all_at > _ASK_SILENT_HOST_EVERY:
+            self._asked_all_at = time.monotonic()
+            hosts.update(self._silent_since)
+        return hosts
 
     def _shell(self, host: str) -> Remote:
         return self._shells.setdefault(host, Remote(host, self._config_file))
@@ -52,6 +79,8 @@ class Ssh:
         with open(os.path.join(submission.folder, name), "w", errors="surrogateescape") as file:
             file.write(f'#!/bin/bash\nGREENPIPE_JOB=${{1:-$(hostname)}}:$$:{cpus}\nexec >"$GREENPIPE_JOB.log" 2>&1\n')
             file.write(submission.body)
+        if all(slots < cpus or host in self._silent_since for host, slots in self._slots.items()):
+            raise Unreachable(f"no host with {cpus} slots answers")
         free = dict(self._slots)
         for host, _, slots in map(_parts, self._alive):
             free[host] = free.get(host, 0) - slots
@@ -80,7 +109,7 @@ class Ssh:
 
     def poll(self, ids: Collection[JobId]) -> Mapping[JobId, JobState]:
         states = {}
-        for host in {_parts(job)[0] for job in ids} | self._silent_since.keys():
+        for host in self._hosts_to_ask(ids):
             jobs = [job for job in ids if _parts(job)[0] == host]
             try:
                 running = self._running(host)
@@ -105,8 +134,8 @@ class Ssh:
         ran = self._shell(host).script('ps -ww -u "$(id -u)" -o pid= -o args=\n')
         if ran.code:
             raise Unreachable(f"{host}: {ran.errors.strip()}")
-        ours = re.compile(rf"^\s*(\d+) .*(?:contrib\.clusters\.pilot|\.sh {re.escape(host)}$)", re.MULTILINE)
-        return set(ours.findall(ran.output))
+        pilot = rf"contrib\.clusters\.(?:pilot|probe) .*{re.escape(os.path.basename(self._spool))}"
+        return set(re.findall(rf"^\s*(\d+) .*(?:{pilot}|-\d+\.sh {re.escape(host)}$)", ran.output, re.MULTILINE))
 
     def cancel(self, ids: Collection[JobId]) -> None:
         for host in {_parts(job)[0] for job in ids}:

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from contrib.clusters.plugin import Unreachable
@@ -92,9 +91,6 @@ class Here:
         except subprocess.TimeoutExpired:
             raise Unreachable(f"no answer within {_COMMAND_SECONDS} s") from None
         return Ran(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
-
-    def run(self, command: Sequence[str], *, folder: str | None = None) -> Ran:
-        return self.script((f"cd {shlex.quote(folder)} && " if folder else "") + f"{shlex.join(command)} </dev/null\n")
 
 
 class Remote(Here):

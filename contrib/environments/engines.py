@@ -5,6 +5,7 @@ import csv
 import functools
 import io
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -63,7 +64,11 @@ def _file_of(image: str, identity: str) -> str:
 
 
 def _given_gpus() -> list[str]:
-    return [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+    """Return the job's GPUs as the host names them. Under device cgroups, CUDA numbers each job's own from 0."""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if not re.search(r"(GPU|MIG)-", names):  # a UUID means the same everywhere
+        names = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS") or names
+    return [name for name in names.split(",") if name]
 
 
 @dataclass(frozen=True)

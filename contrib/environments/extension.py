@@ -2,22 +2,32 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 import luigi
 
+from contrib.engine.base import resources
 from contrib.engine.base.extensions import Extension
 from contrib.engine.task import Task
-from contrib.environments import settings  # noqa: F401  (its flags must exist before the command line is read)
+from contrib.environments import (
+    modules,
+    settings,  # noqa: F401  (its flags must exist before the command line is read)
+)
+from contrib.errors import UserError
 
 
-def _has_one(task: luigi.Task) -> TypeGuard[Task]:
+def _has_image_or_conda(task: luigi.Task) -> TypeGuard[Task]:
     return isinstance(task, Task) and bool(task.container or task.conda)
+
+
+def _has_modules(task: luigi.Task) -> TypeGuard[Task]:
+    return isinstance(task, Task) and bool(resources.member(task, "modules"))
 
 
 class Environments(Extension):
     def run_started(self) -> None:
+        modules.forget()
         self._forget(registries=True)
 
     def planning(self) -> None:
@@ -30,31 +40,42 @@ class Environments(Extension):
             images.forget(registries=registries)
 
     def facts(self, task: luigi.Task, cluster: str) -> dict[str, str]:
-        if not _has_one(task):
-            return {}
-        from contrib.environments import commands
+        found = {}
+        if _has_modules(task):
+            found.update(modules.facts(task))
+        if _has_image_or_conda(task):
+            from contrib.environments import commands
 
-        return commands.facts(task)
+            found.update(commands.facts(task))
+        return found
 
     def check(self, task: luigi.Task, cluster: str) -> None:
-        if _has_one(task):
+        if _has_modules(task):
+            if resources.member(task, "container"):
+                raise UserError(f"{task.get_task_family()} has `modules` and a `container`, which cannot see them.")
+            modules.check(task, cluster)
+        if _has_image_or_conda(task):
             from contrib.environments import commands
 
             commands.prepare(task, cluster)
 
     def job_files(self, task: luigi.Task, cluster: str) -> list[str]:
-        if not _has_one(task):
+        if not _has_image_or_conda(task):
             return []
         from contrib.environments import commands
 
         return commands.job_files(task, cluster)
 
-    def command(self, task: luigi.Task) -> contextlib.AbstractContextManager[Sequence[str]]:
-        if not _has_one(task):
-            return contextlib.nullcontext(())
-        from contrib.environments import commands
+    @contextlib.contextmanager
+    def command(self, task: luigi.Task) -> Iterator[Sequence[str]]:
+        prefix = modules.prefix(task) if _has_modules(task) else []
+        if _has_image_or_conda(task):
+            from contrib.environments import commands
 
-        return commands.command(task)
+            with commands.command(task) as words:
+                yield [*prefix, *words]
+        else:
+            yield prefix
 
 
 extension = Environments()

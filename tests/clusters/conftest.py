@@ -66,7 +66,7 @@ def on(service, tmp_path):
     """on("slurm") gives a flow on that cluster."""
     with contextlib.ExitStack() as cleanup:
 
-        def flow(way, folder="project"):
+        def flow(way, folder="project", service=service):
             if way.startswith("hosts"):
                 project = cleanup.enter_context(hosts_project(service, folder))
             else:

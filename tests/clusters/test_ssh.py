@@ -1,3 +1,5 @@
+import socket
+
 import psutil
 import pytest
 
@@ -54,3 +56,17 @@ def test_a_host_that_does_not_share_the_folder_is_refused_at_once(on):
     (flow.project / "private").mkdir()
     command = "mount -t tmpfs none private && cp flow.py private && cd private && luigi --module flow One --cluster ssh"
     assert "needs a shared file system" in flow.project.run("unshare", "--mount", "sh", "-c", command, ok=False).stderr
+
+
+def test_a_host_that_is_down_at_the_start_is_left_out(on, service):
+    flow = on("ssh")
+    flow.define(ONE)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        closed = server.getsockname()[1]
+    with open(service("sshd")["SSH_TEST_CONFIG"]) as config:
+        flow.project.write("config", f"Host node1\nPort {closed}\n{config.read()}")
+    assert "node1: " in flow.run("Two", "--ssh-config-file", "config").stderr
+    assert {row["job"].partition(":")[0] for row in flow.usage().values()} == {"node2"}
+    (flow.project / "out/Two").unlink()
+    said = flow.run("Two", "--ssh-config-file", "config", "--ssh-hosts", "node1:2", ok=False).stderr
+    assert "node1: Unable to connect" in said

@@ -175,3 +175,9 @@ def test_gpus_are_asked_for_in_each_engine_s_words(flow, project, images, name, 
     assert expected in project.read("arguments")
     assert name != "docker" or f"--user {os.getuid()}:{os.getgid()}" in project.read("arguments")
     assert project.read("out/Work").split() == ["test-image", *["1,3"] * (name == "apptainer")]
+
+    project.env.update(CUDA_VISIBLE_DEVICES="0,1", SLURM_JOB_GPUS="1,3")  # as under Slurm's device cgroups
+    (project / "arguments").unlink()
+    (project / "out/Work").unlink()
+    flow.run("Work", "--environments-engine", name)
+    assert expected in project.read("arguments")

@@ -11,6 +11,7 @@ import psutil
 
 SCRIPTS = Path(__file__).parents[2] / "scripts/services"
 SHARED = Path(os.environ.get("GREENPIPE_SERVICES", "/var/tmp/greenpipe-services"))
+_WITH_PORTS = ("MINIO", "XROOTD", "SLURM", "HTCONDOR", "SSHD", "HOSTS")
 _INSTALLED = ("minio/program", "htcondor/debian13", "htcondor/bin")
 
 
@@ -32,8 +33,7 @@ class OwnServers:
         self.home = Path(tempfile.mkdtemp(dir="/var/tmp"))
         self.home.chmod(0o755)
         self.env = {"GREENPIPE_SERVICES": str(self.home), "SLURM_ACCOUNTING": "no"}
-        self.env |= {f"{name}_PORT": str(free_port(3)) for name in ("MINIO", "XROOTD", "SLURM", "HTCONDOR", "SSHD")}
-        self.env["HOSTS_PORT"] = str(free_port(5))
+        self.env |= {f"{name}_PORT": str(free_port(5)) for name in _WITH_PORTS}
         self.running = set()
         for name in _INSTALLED:
             (self.home / name).parent.mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """Running attempts on a batch cluster: the part above the plugins that follows each order from posting to outcome."""
 
+import collections
 import os
 import selectors
 import time
@@ -69,6 +70,8 @@ class BatchExecutor:
         self._retries = Retries(self._limits, self._config.restarts)
         self._reports: list[Report] = []
         self._read: set[str] = set()
+        self._outcomes_in: collections.Counter[str] = collections.Counter()
+        """For each file of news, how many of its outcomes have not yet been passed on. It is kept until all have."""
         self._spent: list[tuple[str, str]] = []
         self._scan_at = self._active_at = 0.0
         self._orphans: dict[str, _Posted] = {}
@@ -176,7 +179,11 @@ class BatchExecutor:
         else:
             self._spent.append(("taken", f"{entry.job}@{tag}"))
         if entry.news:
-            self._spent.append(("news", entry.news))
+            self._outcomes_in[entry.news] -= 1
+            if not self._outcomes_in[entry.news]:
+                del self._outcomes_in[entry.news]
+                self._spent.append(("news", entry.news))
+            entry.news = None
 
     def collect(self) -> tuple[list[Report], float]:
         now = time.monotonic()
@@ -228,20 +235,25 @@ class BatchExecutor:
         names = self._spool.unread()
         self._read.intersection_update(names)
         for name in names:
-            if name not in self._read and (news := self._spool.news(name)):
+            if name in self._read:
+                continue
+            # A job ends each file before it begins the next, so only its last can be unfinished.
+            if news := self._spool.news(name):
                 self._read.add(name)
                 self._active_at = time.monotonic()
-                if not self._hear(news, name):
+                self._hear(news, name)
+                if name not in self._outcomes_in:
                     self._spent.append(("news", name))
 
-    def _hear(self, news: JobReport, name: str) -> bool:
-        """Take in one file of a job's reports. Return whether it holds an outcome, and so must be kept for now."""
-        group, kept = self._supply.groups.get(news.group), False
+    def _hear(self, news: JobReport, name: str) -> None:
+        """Take in one file of a job's reports."""
+        group = self._supply.groups.get(news.group)
         for report in news.reports:
             if entry := self._entries.get(report.tag):
                 self._note_taken(entry, news.job)
                 if isinstance(report, Outcome):
-                    entry.news, kept = name, True
+                    entry.news = name
+                    self._outcomes_in[name] += 1
                     self._end(entry, report, self._config.latency_wait)
                 elif entry.tag:
                     if isinstance(report, Needs):
@@ -254,7 +266,6 @@ class BatchExecutor:
             self._lose_orders(news.job, JobState(Phase.LOST, "the cluster started it again"))
         elif group and not self._supply.by_transfer:
             self._supply.heard_from(news.job, group, news.activity)
-        return kept
 
     def _note_taken(self, entry: _Posted, job: JobId) -> None:
         if entry.job is None:

@@ -16,6 +16,7 @@ from contrib.clusters.batch.pilot import WINDOW
 from contrib.clusters.batch.spool import Activity, Spool, Submitted, Ticket
 from contrib.clusters.plugin import Cluster, JobId, JobState, Phase, Submission, Unreachable
 from contrib.engine.run.executors import RunContext
+from contrib.engine.state.file_view import visible
 from contrib.files import private
 
 _GATHER = 0.05
@@ -103,7 +104,10 @@ class JobSupply(JobKeeper):
         seconds = group.resources.walltime
         if seconds and seconds < _SHORT_WALLTIME:
             seconds += WINDOW
-        body = job_script.shared_body(self.config, self._spool, group.name, self._environment)
+        if self.by_transfer:
+            body = job_script.parcel_body(self.config)
+        else:
+            body = job_script.shared_body(self.config, self._spool, group.name, self._environment, self._context.run)
         submission = Submission(
             name, job_label(tickets[0].order.family), count, group.resources, seconds, self.logs, body
         )
@@ -121,8 +125,7 @@ class JobSupply(JobKeeper):
         os.makedirs(home)
         for index, bundle in enumerate(bundles):
             file_transfer.pack(os.path.join(home, f"{index}.tar"), bundle, self._environment)
-        body = job_script.parcel_body(self.config)
-        jobs = self._cluster.submit(replace(submission, count=len(bundles), body=body, parcels=home))
+        jobs = self._cluster.submit(replace(submission, count=len(bundles), parcels=home))
         submitted = Submitted(group.name, group.resources, jobs)
         for index, (job, bundle) in enumerate(zip(jobs, bundles, strict=False)):
             submitted.parcels[job] = os.path.join(home, f"{index}.back.tar"), [ticket.order.tag for ticket in bundle]
@@ -140,7 +143,7 @@ class JobSupply(JobKeeper):
     def on_ended(self, job: JobId, group: JobGroup, state: JobState) -> None:
         if job in self._inherited and state.phase in (Phase.CANCELLED, Phase.STUCK):
             state = replace(state, phase=Phase.LOST)  # that was meant for the dead run, and not this one
-        self._listener.job_ended(job, group, state, started=os.path.exists(self._spool.path("started", job)))
+        self._listener.job_ended(job, group, state, started=visible(self._spool.path("started", job)))
 
     def _polled(self, asked: set[JobId], future: Future[Mapping[JobId, JobState]]) -> None:
         super()._polled(asked, future)

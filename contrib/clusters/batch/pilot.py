@@ -5,9 +5,11 @@ knowing beforehand which is which.
 """
 
 import os
+import random
 import selectors
 import time
 
+from contrib.clusters.batch import memory_kills
 from contrib.clusters.batch.spool import Activity, JobReport, Spool, Ticket
 from contrib.clusters.local.executor import LocalExecutor
 from contrib.engine.state.file_view import visible
@@ -17,6 +19,11 @@ WINDOW = 60
 _LINGER = 5.0
 """Seconds that an idle job waits for the next stage's tasks, which saves them a trip through the queue."""
 _LEAST_PARKED = 60.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 1.0
+_SHORT_LIST = 100
+"""A shorter list of orders is read again for each task. That costs less than trying for one that is gone."""
+_TELL_EVERY = 0.3
+"""Seconds. The outcomes of shorter tasks share a report."""
 
 
 class Pilot:
@@ -26,12 +33,17 @@ class Pilot:
         self._began = time.monotonic()
         self._serial = 0
         self._candidates: list[str] = []
+        self._random = random.Random()
+        self._spread = 1.0
+        self._pause = _SHORTEST_PAUSE
+        self._tell_at = 0.0
         self._reports: list[Report] = []
 
     def _tell(self, activity: Activity, tag: str | None = None) -> None:
         self._serial += 1
         self._spool.tell(self._serial, JobReport(self._job, self._group, activity, tag, self._reports))
         self._reports = []
+        self._tell_at = time.monotonic() + _TELL_EVERY
 
     def run(self) -> None:
         marked_by = self._spool.mark_started(self._job, "job")
@@ -54,34 +66,39 @@ class Pilot:
             self._local.close()
 
     def _take(self) -> Ticket | None:
-        for relist in (False, True):
-            if relist:
-                # Jobs that start together begin at different places in the list, and do not all fight for its head.
-                waiting = self._spool.waiting(self._group)
-                start = hash(self._job) % len(waiting) if len(waiting) > 100 else 0
-                self._candidates = [*waiting[start:], *waiting[:start]][::-1]
-            while self._candidates:
-                if ticket := self._spool.take(self._group, self._candidates.pop(), self._job):
-                    return ticket
-        return None
+        """Take one of the first orders in the list. The more often another job was quicker, the further in it looks."""
+        while True:
+            if len(self._candidates) < _SHORT_LIST:
+                self._candidates = self._spool.waiting(self._group)
+            if not self._candidates:
+                return None
+            self._spread = min(self._spread, len(self._candidates))
+            tag = self._candidates.pop(self._random.randrange(round(self._spread)))
+            if ticket := self._spool.take(self._group, tag, self._job):
+                self._spread = max(1, self._spread * 0.95)
+                return ticket
+            self._spread *= 4
+            self._candidates = []
 
     def _await_ticket(self) -> Ticket | None:
+        """Look for an order, less often after each look in vain. So many idle jobs ask no more often than a few."""
         self._tell(Activity.IDLE)
         if self._alone:
             return None
-        since = time.monotonic()
-        deadline = min(since + _LINGER, self._began + WINDOW)
+        deadline = min(time.monotonic() + _LINGER, self._began + WINDOW)
         while time.monotonic() < deadline:
-            time.sleep(min(0.5, 0.02 + (time.monotonic() - since) / 5))
+            time.sleep(self._pause * self._random.uniform(0.5, 1))
             if ticket := self._take():
+                self._pause = max(_SHORTEST_PAUSE, self._pause / 2)
                 return ticket
+            self._pause = min(_LONGEST_PAUSE, self._pause * 2)
             if not os.path.isdir(self._spool.path("todo")):
                 break
         return None
 
     def _serve(self, ticket: Ticket) -> None:
         order, walltime = ticket.order, ticket.resources.walltime
-        if self._reports:  # the last task's outcome
+        if self._reports and time.monotonic() >= self._tell_at:  # the last tasks' outcomes
             self._tell(Activity.BUSY, order.tag)
         if unseen := self._await_files(order):
             cause = f"{unseen} cannot be seen from {os.uname()[1]}"
@@ -90,6 +107,7 @@ class Pilot:
         by_walltime = walltime is not None and not (order.timeout and order.timeout <= walltime)
         if by_walltime:
             order.timeout = walltime
+        memory_kills_before = memory_kills.so_far()
         self._local.start(order)
         outcome = self._follow(order.tag)
         if outcome is None:
@@ -98,6 +116,9 @@ class Pilot:
             time.sleep(1)  # if the cluster is killing the whole job, let it: only the cluster knows why
         if by_walltime and outcome.ending is Ending.TIMEOUT:
             outcome.ending = Ending.OUT_OF_TIME
+        if outcome.cause and memory_kills.so_far() > memory_kills_before:
+            outcome.ending = Ending.OUT_OF_MEMORY
+            outcome.cause += "; one of its processes ran out of memory"
         outcome.usage.job = self._job
         self._reports.append(outcome)
 
@@ -114,7 +135,7 @@ class Pilot:
     def _follow(self, tag: str) -> Outcome | None:
         """Pass an attempt's reports on until it ends. Return None if the driver has withdrawn it."""
         began = time.monotonic()
-        tell_at = began + 0.3
+        tell_at = began + _TELL_EVERY
         check_at = began + 2
         has_told = False
         give_up_at = None  # set while the attempt waits at a `yield`
@@ -138,7 +159,7 @@ class Pilot:
                 give_up_at = None
             if now >= check_at:
                 check_at = now + min(30, 1 + (now - began) / 20)
-                if not visible(self._spool.path("taken", f"{self._job}@{tag}")):
+                if not self._spool.is_taken(self._job, tag):
                     self._local.stop(tag)
                     return None
             if give_up_at and (now >= give_up_at or os.path.exists(self._spool.path("replies", "make-room"))):

@@ -61,10 +61,7 @@ class Submitted(msgspec.Struct):
 
 
 def _listed(folder: str) -> list[str]:
-    try:
-        return [name for name in os.listdir(folder) if name[0] != "."]
-    except FileNotFoundError:
-        return []
+    return [name for name in host_locks.listed(folder) if name[0] != "."]
 
 
 def _serial(name: str) -> int:
@@ -74,6 +71,7 @@ def _serial(name: str) -> int:
 class Spool:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._groups: set[str] = set()
         self._lease: host_locks.Lease | None = None
 
     def path(self, *parts: str) -> str:
@@ -97,7 +95,9 @@ class Spool:
             self._lease = None
 
     def post(self, ticket: Ticket) -> None:
-        os.makedirs(self.path("todo", ticket.group), exist_ok=True)
+        if ticket.group not in self._groups:
+            os.makedirs(self.path("todo", ticket.group), exist_ok=True)
+            self._groups.add(ticket.group)
         write_whole(self.path("todo", ticket.group, ticket.order.tag), encode(ticket))
 
     def waiting(self, group: str) -> list[str]:
@@ -113,6 +113,14 @@ class Spool:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), open(self.path(*parts), "rb") as file:
             return msgspec.msgpack.decode(file.read(), type=Ticket)
         return None
+
+    def is_taken(self, job: JobId, tag: str) -> bool:
+        """Say whether a job still has this order. Opening the file asks the server, where a stat would not."""
+        try:
+            os.close(os.open(self.path("taken", f"{job}@{tag}"), os.O_RDONLY))
+        except FileNotFoundError:
+            return False
+        return True
 
     def takers(self) -> dict[str, JobId]:
         return {tag: job for job, _, tag in (name.rpartition("@") for name in _listed(self.path("taken")))}
@@ -145,7 +153,9 @@ class Spool:
         return None
 
     def tell(self, serial: int, news: JobReport) -> None:
-        write_whole(self.path("news", f"{news.job}@{serial}"), encode(news))
+        """Write a job's reports. A rename is not needed: the driver cannot decode half a file, and reads it again."""
+        with open(self.path("news", f"{news.job}@{serial}"), "wb") as file:
+            file.write(encode(news))
 
     def unread(self) -> list[str]:
         return sorted(_listed(self.path("news")), key=_serial)

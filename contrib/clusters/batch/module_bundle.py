@@ -1,0 +1,88 @@
+"""Usage: python module_bundle.py BUNDLE MODULE ARGUMENT ...
+
+Starting a job imports 600 modules, with five calls to the file system for each. On a shared file system, thousands of
+jobs then slow everyone down. So the driver puts the compiled code of those modules into one file, and a job runs a copy
+of this script, which imports MODULE with that file's help and calls its `main`.
+
+The script uses only the standard library. A job whose Python is not exactly the driver's ignores the bundle.
+"""
+
+import importlib
+import importlib.machinery
+import marshal
+import os
+import sys
+from types import CodeType
+
+_PACKAGES = {"contrib", "luigi", "msgspec", "blake3", "dateutil", "tenacity", "tornado"}
+_PACKAGES |= {"requests", "urllib3", "idna", "certifi", "charset_normalizer"}
+"""What greenpipe and Luigi import as they start, besides the standard library."""
+
+
+def _python(folders: list[str]) -> list[object]:
+    """Describe this Python. Installing or upgrading a package changes the time of the folder that it lies in."""
+    times = [os.stat(folder).st_mtime_ns for folder in folders]
+    return [sys.version, sys.prefix, sys.flags.optimize, os.environ.get("PYTHONPATH"), times]
+
+
+def packed() -> bytes:
+    """Return a bundle of the installed modules that this process has imported."""
+    import sysconfig
+
+    folders = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]
+    folders = [folder + os.sep for folder in folders if os.path.isdir(folder)]
+    wanted = _PACKAGES | sys.stdlib_module_names
+    modules = {}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] not in wanted:
+            continue
+        loader = getattr(module, "__loader__", None)
+        is_source = type(loader) is importlib.machinery.SourceFileLoader
+        if is_source and loader and loader.name == name and loader.path.startswith(tuple(folders)):
+            modules[name] = loader.path, marshal.dumps(loader.get_code(name))
+    return marshal.dumps((folders, _python(folders), modules))
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    code = b""
+
+    def get_code(self, fullname: str) -> CodeType:
+        code: CodeType = marshal.loads(self.code)
+        return code
+
+
+class _Finder:
+    def __init__(self, bundle: str) -> None:
+        self._modules: dict[str, tuple[str, bytes]] = {}
+        try:
+            with open(bundle, "rb") as file:
+                folders, python, modules = marshal.loads(file.read())
+            if python == _python(folders):
+                self._modules = modules
+        except (OSError, ValueError, EOFError):
+            pass
+
+    def find_spec(self, name: str, path: object, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        file, code = self._modules[name]
+        loader = _Loader(name, file)
+        loader.code = code
+        spec = importlib.machinery.ModuleSpec(name, loader, origin=file)
+        spec.has_location = True  # so that `__file__` is the real file, beside which the module's data lies
+        if loader.is_package(name):
+            spec.submodule_search_locations = [os.path.dirname(file)]
+        return spec
+
+
+def main(bundle: str, name: str, *arguments: str) -> None:
+    finder = _Finder(bundle)
+    sys.meta_path.insert(0, finder)
+    module = importlib.import_module(name)
+    sys.meta_path.remove(finder)
+    del finder
+    module.main(*arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

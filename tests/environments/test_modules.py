@@ -1,0 +1,78 @@
+"""`modules`, with real Lmod and real Environment Modules."""
+
+import pytest
+
+pytestmark = pytest.mark.server
+TASKS = """
+    class Align(Step):
+        modules = os.environ["WANTED"].split()
+
+        def run(self):
+            self.shell("aligner > {output}")
+            assert "ALIGNER" not in os.environ
+
+    class Plain(Step):
+        def run(self):
+            self.shell("echo ${{ALIGNER:-none}} > {output}")
+
+    class All(luigi.WrapperTask):
+        def requires(self):
+            return [Align(), Plain()]
+"""
+
+
+def install(project, version):
+    project.write(f"site/{version}/aligner", '#!/bin/sh\necho "$ALIGNER"\n').chmod(0o755)
+    lines = ["#%Module", f"prepend-path PATH {project.path}/site/{version}", f"setenv ALIGNER {version}"]
+    project.write(f"site/modules/aligner/{version}", "\n".join(lines) + "\n")
+
+
+@pytest.fixture(params=["LMOD", "TCL"])
+def site(request, service, flow):
+    project = flow.project
+    home = service("modules")[f"{request.param}_TEST_HOME"]
+    project.env.update(MODULESHOME=home, MODULEPATH=str(project / "site/modules"), HOME=str(project / "home"))
+    for version in ("1.0", "2.0"):
+        install(project, version)
+    flow.define(TASKS)
+    return flow
+
+
+def test_modules_reach_one_tasks_commands_and_their_versions_count(site):
+    project = site.project
+    project.env["WANTED"] = "aligner/1.0"
+    site.run("All")
+    assert (project.read("out/Align"), project.read("out/Plain")) == ("1.0\n", "none\n")
+    project.env["WANTED"] = "aligner"
+    assert site.ran("All") == {"Align()"}
+    assert project.read("out/Align") == "2.0\n"
+    assert site.ran("All") == set()
+    install(project, "3.0")
+    assert "modules changed" in project.greenpipe("why", "--module", "flow", "All").stdout
+    assert site.ran("All") == {"Align()"}
+    assert project.read("out/Align") == "3.0\n"
+
+
+def test_another_version_of_another_module_reruns_nothing(site):
+    site.project.env["WANTED"] = "aligner/1.0"
+    site.run("Align")
+    install(site.project, "3.0")
+    assert site.ran("Align") == set()
+
+
+def test_a_job_loads_them_and_a_missing_one_is_named(site, service):
+    project = site.project
+    project.env.update(service("slurm"), WANTED="aligner/1.0")
+    site.run("Align", "--cluster", "slurm")
+    assert project.read("out/Align") == "1.0\n"
+    project.env["WANTED"] = "aligner/9"
+    assert "Align: its modules (aligner/9) cannot be loaded here" in site.run("Align", ok=False).stderr
+    said = site.run("Align", "--cluster", "slurm", ok=False).stderr
+    assert "FAILED Align()" in said
+    assert "aligner/9" in said
+
+
+@pytest.mark.parametrize("value", ["['a; touch x']", "5", "['--force']"])
+def test_what_is_no_list_of_names_is_refused(flow, value):
+    flow.define(f"class Odd(Step):\n    modules = {value}\n")
+    assert "expected a list of environment modules" in flow.run("Odd", ok=False).stderr
