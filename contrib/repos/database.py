@@ -91,6 +91,7 @@ class Database:
         self.objects = StoredObjects(self)
         self.trees = Trees(self.objects)
         presence = Presence(folder)
+        self.is_on_network = presence.reach is not Reach.DISK
         self._leave = weakref.finalize(self, presence.leave)
         presence.enter()
         address = f"file:{quote(self._file)}?mode=rw"  # a reader too may have to undo a killed write
@@ -100,7 +101,7 @@ class Database:
             )
         # With a rollback journal, only EXTRA makes the journal's removal, and so the commit, outlast a power cut.
         self.rows("PRAGMA synchronous = EXTRA")
-        if presence.reach is not Reach.DISK:
+        if self.is_on_network:
             # NFS remembers whether a name exists, so a journal that comes and goes misleads the other hosts.
             self.rows("PRAGMA journal_mode = PERSIST")
             self.rows("PRAGMA journal_size_limit = 512")

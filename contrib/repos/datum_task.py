@@ -1,6 +1,5 @@
 """A datum as a task of the engine: it copies its inputs out, runs the transform, and leaves a parcel."""
 
-import contextlib
 import math
 import os
 import subprocess
@@ -18,15 +17,15 @@ from contrib.engine.task import Task
 from contrib.engine.worker import attempt
 from contrib.engine.worker.shell import CommandFailed
 from contrib.errors import UserError
-from contrib.repos import parcels, sandbox, secret_files
+from contrib.repos import extracts, parcels, sandbox, secret_files
 from contrib.repos.addresses import Parts, joined
-from contrib.repos.database import Database
 from contrib.repos.datums import Matches
-from contrib.repos.objects import Entry
+from contrib.repos.objects import Entry, Objects
 from contrib.repos.propagation import running_marker, work_folder
 from contrib.repos.settings import has_store
 from contrib.repos.spec import Spec, decode_spec, seconds
 from contrib.repos.transforms import Code
+from contrib.repos.trees import Trees
 
 _WATCH_SECONDS = 0.25
 
@@ -41,6 +40,8 @@ class Assignment(msgspec.Struct):
     code: Code
     commits: dict[tuple[str, str], str]
     deadline: float
+    extract: str = ""
+    """The file from which nodes read small inputs, if they must not open the database."""
 
     @property
     def folder(self) -> str:
@@ -113,7 +114,7 @@ class Datum(Task):
             attempt.current.witness.counts_commands = False
         self._check_wanted()
         os.makedirs(f"{root}/out")
-        placeholders = _copy_inputs(assignment.store, self.matches, root)
+        placeholders = _copy_inputs(assignment, self.matches, root)
         secrets = secret_files.mounts(self.spec.transform.secrets)
         with (
             open(f"{root}-stdin", "w+b") as stdin,
@@ -175,21 +176,22 @@ class DatumRecovery(Datum):
         open(self.output().path, "w").close()
 
 
-def _copy_inputs(store: str, matches: Matches, root: str) -> dict[str, Entry]:
+def _copy_inputs(assignment: Assignment, matches: Matches, root: str) -> dict[str, Entry]:
     """Return the real path of each file that was left empty, with the content that a link to it must give."""
     placeholders = {}
     real_root = os.path.realpath(root)
     copied: set[tuple[str, str, Parts]] = set()
-    with contextlib.closing(Database(store)) as db:
+    with extracts.objects_in(assignment.store, assignment.extract) as objects:
+        trees = Trees(objects)
         for match in matches:
             # In a group, a glob can match both a folder and what is in it.
             if any((match.name, match.repo, match.parts[:depth]) in copied for depth in range(len(match.parts) + 1)):
                 continue
             copied.add((match.name, match.repo, match.parts))
-            for parts, entry in db.trees.files(match.entry, (match.name, *match.parts)):
+            for parts, entry in trees.files(match.entry, (match.name, *match.parts)):
                 os.makedirs("/".join((root, *parts[:-1])), exist_ok=True)
                 try:
-                    _copy(db, None if match.empty else entry, root + joined(parts))
+                    _copy(objects, None if match.empty else entry, root + joined(parts))
                 except FileExistsError:
                     raise UserError(f"two of its inputs would both be {sandbox.PFS}{joined(parts)}.") from None
                 if match.empty:
@@ -197,8 +199,8 @@ def _copy_inputs(store: str, matches: Matches, root: str) -> dict[str, Entry]:
     return placeholders
 
 
-def _copy(db: Database, entry: Entry | None, path: str) -> None:
+def _copy(objects: Objects, entry: Entry | None, path: str) -> None:
     """A copy, never a link: nothing done to it can reach the store."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o444)) as file:
         if entry:
-            file.writelines(db.objects.blocks(entry))
+            file.writelines(objects.blocks(entry))

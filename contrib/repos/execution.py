@@ -15,7 +15,7 @@ from contrib.digests import digest
 from contrib.engine.base.naming import log_name
 from contrib.engine.base.settings import folder
 from contrib.errors import UserError
-from contrib.repos import parcels, records, secret_files, sharing, transforms
+from contrib.repos import extracts, parcels, records, secret_files, sharing, transforms
 from contrib.repos.addresses import joined
 from contrib.repos.database import Database
 from contrib.repos.datum_task import Assignment, Datum, DatumRecovery
@@ -81,6 +81,8 @@ class Execution:
         self._waiting = {id: self._task(Datum, id) for id in self._datums if id not in known}
         self.collect()
         self.tasks = list(self._waiting.values())
+        if self.tasks and db.is_on_network:
+            self.assignment.extract = extracts.write(db, (task.matches for task in self.tasks), self.assignment.folder)
         for task in self.tasks:
             task.on_made = self._note_made
         return True

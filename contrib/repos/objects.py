@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, Protocol
 import msgspec
 from blake3 import blake3
 
+from contrib.engine.state.file_view import visible
 from contrib.errors import UserError
 from contrib.repos import sharing
 
@@ -264,10 +265,10 @@ class StoredObjects(Objects):
     def open(self, entry: Entry) -> BinaryIO:
         if entry.size <= SMALL:
             return io.BytesIO(self.small(entry.digest))
-        try:
-            return io.BufferedReader(_Checked(self.path(entry.digest), entry, self._fault(entry.digest, "damaged")))
-        except FileNotFoundError:
-            raise self._fault(entry.digest, "missing") from None
+        path = self.path(entry.digest)
+        if not visible(path):
+            raise self._fault(entry.digest, "missing")
+        return io.BufferedReader(_Checked(path, entry, self._fault(entry.digest, "damaged")))
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
         with self.open(entry) as file:

@@ -54,7 +54,7 @@ def _csv_rows(text: TextIO) -> Iterator[str]:
         if fields and not fields[-1]:
             opened = number - len(row) + 1
             continue
-        if len(row) > 1 or line.strip("\r\n"):
+        if len(row) > 1 or line.strip(" \r\n"):
             yield "".join(row)
         row, length = [], 0
     if row:

@@ -23,8 +23,12 @@ _NAMES_PFS = re.compile(rb"(?<![\w.}])/pfs\b").search
 
 
 def _changed_at(file: str) -> int | None:
+    """Opening a file and its folder makes NFS ask the server, and not answer from its cache."""
+    with contextlib.suppress(OSError):
+        os.scandir(os.path.dirname(file)).close()
     try:
-        return os.stat(file).st_ctime_ns
+        with open(file, "rb", buffering=0) as opened:
+            return os.fstat(opened.fileno()).st_ctime_ns
     except OSError:
         return None
 
@@ -43,7 +47,13 @@ class Code(msgspec.Struct):
     """Whether it spells out /pfs, and shows no sign of using the variables instead."""
 
     def edited_script(self) -> str | None:
-        return next((file for file, known in self.scripts.items() if _changed_at(file) != known), None)
+        for file, known in self.scripts.items():
+            with contextlib.suppress(OSError):
+                if os.stat(file).st_ctime_ns == known:  # this costs a file server nothing
+                    continue
+            if _changed_at(file) != known:
+                return file
+        return None
 
 
 @dataclass

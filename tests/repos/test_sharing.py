@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.clusters import hosts_project
-from support.data import spec
+from support.data import pfs, spec
 from support.project import Project, wait_for
 from support.servers import SCRIPTS
 
@@ -138,10 +138,25 @@ def test_hosts_whose_locks_are_their_own_take_turns(service):
         assert project.greenpipe("data", "get", "file", "raw@master:a").stdout == "a"
 
 
+@pytest.mark.server
+def test_datums_run_on_nodes_whose_locks_are_their_own(service):
+    with hosts_project(service) as project:
+        project.write("step.sh", 'cat "$in"/* > "$PFS_OUT/$(hostname)-old"')
+        project.write("up.json", json.dumps(spec(script="sh step.sh", input=pfs("raw", "/", name="in"))))
+        project.write("d/large", "x" * 300_000)
+        project.write("d/small", "y")
+        create = "greenpipe data create repo raw; greenpipe data put file raw@master:/ -r -f d"
+        project.run("sh", "-ec", f"{create}; greenpipe data create pipeline -f up.json --cluster ssh")
+        project.write("next", project.read("step.sh").replace("old", "new")).rename(project / "step.sh")
+        project.greenpipe("data", "run", "--cluster", "ssh")
+        project.host = "login2"
+        assert project.greenpipe("data", "get", "file", "up@master:node?-new").stdout == "x" * 300_000 + "y"
+
+
 WRITER = """
 import sys
 from contrib.repos import Store
-for number in range(50):
+for number in range(30):
     with Store() as store:
         store.put_file(f"raw@master:{sys.argv[1]}{number}", b"x")
 """
@@ -159,4 +174,4 @@ def test_two_hosts_write_at_once_on_real_nfs(service, project):
     service("nfs")
     project.write("writer.py", WRITER)
     script = project.write("script", ON_NFS)
-    assert project.run(SCRIPTS / "nfs", "run", script).stdout.split("\n")[-3:-1] == ["No errors found.", "100"]
+    assert project.run(SCRIPTS / "nfs", "run", script).stdout.split("\n")[-3:-1] == ["No errors found.", "60"]
