@@ -18,6 +18,7 @@ from support.flow import Flow
 from support.project import Project, wait_for
 
 from contrib.engine.scheduler.client import own_address, own_folder
+from contrib.engine.state import run_history
 
 FLOW = """
     class First(Step):
@@ -325,3 +326,29 @@ def test_a_stopped_run_leaves_no_row_pending_and_a_dropped_failure_goes(flow, sc
     flow.project.write("parts.yml", "names: [good]")
     flow.run("Merge")
     assert scheduler.states() == ["Merge() DONE", "Part(name=good) DONE"]
+
+
+@pytest.mark.slow
+def test_of_a_large_run_luigis_page_gets_only_failures_and_tasks_with_resources(flow, scheduler):
+    flow.define("""
+        class Tiny(Task):
+            index = luigi.IntParameter()
+
+            def run(self):
+                assert self.index != 77
+
+        class Licensed(Step):
+            resources = {"licence": 1}
+
+            def run(self):
+                write(self.output(), "")
+
+        class Everything(luigi.WrapperTask):
+            def requires(self):
+                return [Licensed(), *map(Tiny, range(5001))]
+    """)
+    flow.run("Everything", ok=False)
+    assert scheduler.states() == ["Licensed() DONE", "Tiny(index=77) FAILED"]
+    (run,) = run_history.read_all(str(flow.project / ".greenpipe"))
+    counts = {stage.name: stage.counts for stage in run.stages}
+    assert counts == {"Licensed": {"done": 1}, "Tiny": {"done": 5000, "failed": 1}}

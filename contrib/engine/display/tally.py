@@ -43,6 +43,7 @@ _BY_STATE = {
     State.MISSING: Step.MISSING,
 }
 _UNFINISHED = (Step.WAITING, Step.QUEUED, Step.RUNNING)
+_COMPLETE = (Step.DONE, Step.REUSED, Step.INPUT)
 
 
 @dataclass(slots=True)
@@ -74,6 +75,8 @@ class Tally:
         """Take in nodes as they stand."""
         self._order = None
         for node in nodes:
+            if node.complete and self._steps.get(node) in _COMPLETE:
+                continue
             self._needs[node.family].update([other.family for other in node.upstream])
             if node.kind is Kind.WRAPPER and node.state is not State.BROKEN:
                 continue
@@ -90,8 +93,7 @@ class Tally:
         step = _BY_STATE.get(node.state, Step.WAITING)
         if step is Step.REUSED and node.kind is Kind.EXTERNAL:
             step = Step.INPUT
-        before = self._steps.get(node)
-        if step is before or (step is Step.REUSED and before is Step.DONE):  # a later plan finds it up to date
+        if step is self._steps.get(node):
             return
         if step is Step.FAILED or step is Step.MISSING:
             cause = fit_to_share("\n".join(node.reasons), private_values(node.task))

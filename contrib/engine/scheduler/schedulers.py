@@ -21,7 +21,7 @@ from contrib.engine.worker.messages import UserMessage
 
 _LONGEST_TEXT = 20_000
 _MOST_ROWS = 5000
-"""Luigi's page cannot show more. Beyond this, a task gets a row only if it fails or needs the scheduler."""
+"""Luigi's page cannot show more. In a larger run, a task gets a row only if it fails or needs the scheduler."""
 _FAILED = (State.FAILED, State.BROKEN, State.MISSING)
 
 
@@ -35,6 +35,7 @@ class Schedulers:
         self._holding: set[Node] = set()
         self._started: set[Node] = set()
         self._has_started = False
+        self._is_large = False
         self.stopping = False
         """Someone has disabled this worker in the web view."""
         self.paused = bool(central and central.paused)
@@ -98,7 +99,7 @@ class Schedulers:
         return row
 
     def _gets_row(self, node: Node) -> bool:
-        if node in self._rows or len(self._rows) < _MOST_ROWS:
+        if node in self._rows or (len(self._rows) < _MOST_ROWS and not self._is_large):
             return True
         if node.state in _FAILED:
             return len(self._rows) < 2 * _MOST_ROWS
@@ -106,10 +107,11 @@ class Schedulers:
             return False
         return bool(node.task.accepts_messages or node.task.process_resources())
 
-    def show(self, nodes: Iterable[Node]) -> None:
+    def show(self, nodes: list[Node]) -> None:
         """Put nodes in the web view as they stand."""
         if not self._view:
             return
+        self._is_large |= sum(not node.complete for node in nodes) > _MOST_ROWS
         rows = {node: self._row(self._view, node) for node in nodes if self._gets_row(node)}
         for node, row in rows.items():
             row.untouched &= node.complete

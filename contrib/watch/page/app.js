@@ -72,10 +72,12 @@ function content(news) {
 function draw() {
   const news = source.news();
   const shown = document.getElementById("page");
-  const main = news || !shown.firstChild ? h("main", { tabindex: -1 }, content(news)) : shown.querySelector("main").cloneNode(true);
+  if (!news && !source.lost) return;
+  const main = h("main", { tabindex: -1 }, content(news));
   const alarm = h("div", { style: "display: contents" }, source.lost && h("div.alarm", { role: "alert" }, source.lost));
   const hadLog = shown.querySelector("pre.log");
   patch(shown, h(source.lost ? "div.lost" : "div", { id: "page" }, alarm, topBar(), main));
+  fillPictures();
   const log = shown.querySelector("pre.log");
   if (log && !hadLog) log.scrollTop = log.scrollHeight;
   const state = news?.live?.length && !frozen ? `${news.live[0].outcome}: ` : "";
@@ -137,7 +139,7 @@ addEventListener("hashchange", async () => {
   const search = document.getElementById("search");
   if (search && document.activeElement !== search) search.value = route.subject;
   if (searchIsWanted) search?.focus();
-  else if (!document.activeElement.closest("nav, #search")) document.querySelector("main").focus();
+  else if (!document.activeElement.closest("nav, #search")) document.querySelector("main")?.focus();
   searchIsWanted = false;
   scrollTo(0, 0);
 });

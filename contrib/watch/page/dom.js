@@ -36,7 +36,7 @@ function patch(shown, wanted) {
 
 function patchAttributes(shown, wanted) {
   for (const name of shown.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && name !== "src") shown.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);

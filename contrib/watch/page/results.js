@@ -3,11 +3,19 @@
 function preview(result) {
   const { picture, rows, text, note } = result.preview;
   return [
-    picture && h("img", { src: picture, alt: result.name }),
+    picture && h("img", { alt: result.name }),
     rows.length > 0 && table("data", rows[0], rows.slice(1)),
     text && h("pre", text),
     note && faint(note),
   ];
+}
+
+/** Pictures are put in after drawing, and only when they change. Otherwise each drawing would decode them again. */
+function fillPictures() {
+  for (const image of document.images) {
+    const picture = source.overview()?.results.find((result) => result.name === image.alt)?.preview?.picture;
+    if (picture && image.picture !== picture) image.src = image.picture = picture;
+  }
 }
 
 function resultCard(result, isSure, isAlone = false) {

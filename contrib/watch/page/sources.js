@@ -125,7 +125,11 @@ class LiveSource {
   hasLatest = () => this.answers.get("overview")?.version === this.news()?.check?.version;
   overview = () => this.kept("overview", "", this.news()?.check?.version);
   table = () => this.overview() && this.kept("table", "", this.news().check?.version, readTable);
-  ended = () => this.kept("ended", "", Math.floor(this.heard)) ?? {};
+
+  ended() {
+    const secondsBetween = 1 + (this.table()?.tasks.length ?? 0) / 10000;
+    return this.kept("ended", "", Math.floor(this.heard / secondsBetween)) ?? {};
+  }
 
   task(key) {
     const read = (value) => ({ ...value, attempt: readAttempt(value.attempt) });
