@@ -71,9 +71,8 @@ def list_entries() -> None:
             when = "not in the crontab: install it again, or remove it"
         else:
             when = f"{entry.schedule}  ({f'in the crontab of {entry.host}' if entry.host else 'for scrontab'})"
-        last = entry.file("last").read_text().strip() if entry.file("last").exists() else "never"
         click.echo(f"{entry.name}  {when}\n  runs: {entry.shown}")
-        click.echo(f"  in:   {entry.folder}\n  last: {last}\n  log:  {entry.log}")
+        click.echo(f"  in:   {entry.folder}\n  last: {entry.last_turn()}\n  log:  {entry.log}")
         if due := entry.missed_turn():
             click.echo(
                 f"  It has missed every turn since {due:%Y-%m-%d %H:%M}. Try: sh {shlex.quote(str(entry.script))}"

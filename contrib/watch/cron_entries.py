@@ -51,6 +51,11 @@ class Entry(msgspec.Struct):
     def file(self, suffix: str) -> Path:
         return self.script.with_suffix(f".{suffix}")
 
+    def last_turn(self) -> str:
+        """Say when its last turn was, and how it ended."""
+        file = self.file("last")
+        return file.read_text().strip() if file.exists() else "never"
+
     def first_turn_not_taken(self) -> datetime.datetime:
         """Return the first turn after the entry last started, or after it was installed."""
         seen = max(file.stat().st_mtime for file in (self.script, self.file("lock")) if file.exists())

@@ -22,7 +22,7 @@ from contrib.watch import cron_entries, notify
 from contrib.watch.cron_entries import Entry
 from contrib.watch.extension import RECEIPT
 
-_GREENPIPE = "import sys; from contrib.cli import main; sys.argv[0] = 'greenpipe'; main()"
+_GREENPIPE = "import sys; sys.argv[0] = 'greenpipe'; from contrib.cli import main; main()"
 _LOG_BYTES = 1_000_000
 _OLD_LOGS = 3
 _LONGEST_LINE = 4000
@@ -77,7 +77,7 @@ def _notify(entry: Entry, cause: str) -> None:
 
 def _note(entry: Entry, state: str) -> None:
     with contextlib.suppress(OSError):
-        entry.file("last").write_text(f"{time.strftime('%Y-%m-%d %H:%M')} {state}\n")
+        entry.file("last").write_text(f"{time.strftime('%Y-%m-%d %H:%M %Z')} {state}\n")
 
 
 def _skip(entry: Entry, log: logging.Logger) -> int:

@@ -238,6 +238,10 @@ def test_a_missed_cron_turn_is_told_from_a_quiet_night(flow, scheduler, page):
     flow.project.run("sh", entry.script)
     reader.sees(".project .badge", "nothing to do")
     reader.sees(".project", "Next cron turn")
+    flow.project.write("flow.py", "def (")
+    flow.project.run("sh", entry.script, ok=False)
+    reader.sees(".project .badge", "could not start")
+    reader.sees(".project", "failed with exit code 1")
 
 
 def test_in_the_report_text_stays_text_and_every_view_fits_a_phone(flow, page, tmp_path):

@@ -9,6 +9,7 @@ import msgspec
 from contrib.engine.base.settings import folder
 from contrib.engine.display.verdict import Verdict
 from contrib.engine.planning.graph import Kind
+from contrib.engine.run.run_record import ROOTS_KEPT
 from contrib.engine.state.journal import Failure, Journal
 from contrib.engine.state.run_history import Request, RunState
 from contrib.watch.model import replanning
@@ -50,7 +51,8 @@ class Standing:
         planned = 0
         for run in replanning.standing_runs(self.runs):
             request = replanning.request_of(self.journal.folder, run)
-            if request is None or (run.roots and all(map(self._is_covered, run.roots))):
+            has_all_roots = 0 < len(run.roots) < ROOTS_KEPT
+            if request is None or (has_all_roots and all(map(self._is_covered, run.roots))):
                 continue
             if planned == MOST_REQUESTS:
                 self.requests_left_out += 1

@@ -77,5 +77,9 @@ function problemsCard(problems) {
 
 function cronLine(turn) {
   if (turn.missed) return h("p.bad.toned", `Cron missed its turn of ${when(turn.missed)}: `, h("code", turn.command));
-  return faint(`Next cron turn: ${when(turn.next)}, `, h("code", turn.command));
+  const hasFailed = /failed|killed|could not/.test(turn.last);
+  return [
+    faint(`Next cron turn: ${when(turn.next)}, `, h("code", turn.command)),
+    hasFailed && h("p.bad.toned", `Its last turn: ${turn.last}`),
+  ];
 }

@@ -135,5 +135,5 @@ def _cron_turns(folder: str) -> list[dict[str, Any]]:
                 due = entry.first_turn_not_taken()
                 missed = due.timestamp() if due + _CRON_GRACE < now else None
                 following = crontab.next_time(entry.schedule, now).timestamp()
-                turns.append({"command": entry.shown, "next": following, "missed": missed})
+                turns.append({"command": entry.shown, "next": following, "missed": missed, "last": entry.last_turn()})
     return turns
