@@ -23,7 +23,7 @@ LAYERS = [
     ["contrib.clusters.dask"],
     ["contrib.clusters"],
     ["contrib.storage"],
-    ["contrib.environments", "contrib.watch", "contrib.starter"],
+    ["contrib.environments", "contrib.watch", "contrib.starter", "contrib.erasure"],
     ["contrib.query", "contrib.launch"],
     ["contrib.public"],
     ["contrib.repos"],
@@ -38,7 +38,9 @@ PUBLIC = {
     "contrib",
     "contrib.clusters.dask",
     "contrib.environments.containers",
+    "contrib.erasure",
     "contrib.files",
+    "contrib.query.syntax",
     "contrib.machine_code",
     "contrib.query",
     "contrib.query.expression",
@@ -98,7 +100,7 @@ def test_the_analyses_use_only_public_modules():
 
 
 def test_the_physics_knows_no_task():
-    for module in (module for module in IMPORTS if module.startswith("tasks.hep.physics")):
+    for module in (module for module in IMPORTS if module.startswith(("tasks.hep.physics", "tasks.hep.fitter"))):
         assert "luigi" not in IMPORTS[module], module
 
 

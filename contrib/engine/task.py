@@ -66,6 +66,8 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
     """An image in which its commands run: "docker://..." or a SIF file."""
     conda: ClassVar[Any] = None
     """An environment file, for the conda environment in which its commands run."""
+    modules: ClassVar[Any] = ()
+    """Environment modules to load for its commands, such as "bwa/0.7.17"."""
 
     ignore_unconsumed = set(resources.NAMES)
 

@@ -3,7 +3,7 @@
 import contextlib
 import selectors
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from contrib.engine.base.resources import Request, request_of
@@ -26,6 +26,8 @@ class RunContext:
     """Whether the task with this key may be sent to this cluster."""
     leaves_jobs: Callable[[], bool] = lambda: False
     """Whether the run is ending because its host is, so that its cluster jobs should go on for the next run."""
+    jobs: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
+    """For each cluster, the phase of each live job and the reason for it."""
 
 
 class ExecutorFactory(Protocol):
