@@ -13,11 +13,12 @@ from contrib.digests import digest_of
 from contrib.engine.base.hooks import RunReport, on_failure, on_success
 from contrib.engine.base.naming import file_name
 from contrib.engine.base.settings import folder
+from contrib.engine.base.tables import read_table
 from contrib.engine.history import current_run, made_by
 from contrib.engine.patterns import expand, matching, wildcards
-from contrib.engine.targets import File, StampedTarget, directory, marker, protected, target, temporary
+from contrib.engine.targets import File, StampedTarget, directory, in_place, marker, protected, target, temporary
 from contrib.engine.task import HTCondorTask, SlurmTask, Task, run_after
-from contrib.engine.tracking.config import Config, load_config
+from contrib.engine.tracking.config import Config, load_config, load_table
 from contrib.errors import UserError, did_you_mean
 from contrib.text import count, natural_order
 
@@ -38,7 +39,9 @@ __all__ = [
     "expand",
     "file_name",
     "folder",
+    "in_place",
     "load_config",
+    "load_table",
     "made_by",
     "marker",
     "matching",
@@ -46,6 +49,7 @@ __all__ = [
     "on_failure",
     "on_success",
     "protected",
+    "read_table",
     "run_after",
     "target",
     "temporary",

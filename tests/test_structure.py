@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-ENGINE = ["base", "state", "outputs", "tracking", "worker", "planning", "display", "scheduler", "run"]
+ENGINE = ["base", "state", "outputs", "tracking", "observing", "worker", "planning", "display", "scheduler", "run"]
 LAYERS = [
     ["contrib.errors", "contrib.digests", "contrib.text", "contrib.machine_code", "contrib.sections"],
     ["contrib.files"],

@@ -31,9 +31,10 @@ def expand(what: Any, /, **values: Any) -> list[Any]:
 
 
 def _paths(search: str) -> list[str]:
+    """A listing of a local folder is observed. One at a URL, or one that the driver has made for us, is not."""
     found = globbing.paths(search)
-    if attempt.current:
-        attempt.current.witness.listed(search, found)
+    if attempt.current and ("://" in search or search in globbing.given):
+        attempt.current.note_remote_listing(search, found)
     return found
 
 

@@ -61,6 +61,17 @@ def marker(path: PathText) -> luigi.LocalTarget:
     return flagged
 
 
+def in_place(path: PathText | luigi.LocalTarget) -> luigi.LocalTarget:
+    """An output that is written at its real path, for a tool that chooses the path itself, as `bwa index` does.
+
+    It counts as incomplete until the task has succeeded. After a failure, the last good result is put back.
+    """
+    flagged: luigi.LocalTarget = _flagged(path, "in_place")
+    if not isinstance(flagged, luigi.LocalTarget):
+        raise UserError(f"in_place() takes a local path, and {path} is not one.")
+    return flagged
+
+
 class StampedTarget(luigi.Target):
     """An input that is not simply a file, such as a database table. Its readers rerun when its stamp changes."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import luigi
@@ -18,7 +18,6 @@ from contrib.engine.planning.plan import is_complete
 from contrib.engine.planning.tracked_task import TrackedTask
 from contrib.engine.worker import attempt, memoise, shell, shell_template
 from contrib.engine.worker.messages import Order
-from contrib.engine.worker.used_files import Witness
 from contrib.errors import UserError, did_you_mean
 
 T = TypeVar("T", bound=luigi.Task)
@@ -32,9 +31,7 @@ def _planned_output(task: luigi.Task, planned: dict[str, str | None]) -> Any:
     key = key_of(task)
     if (key, planned.get(key)) in _many_outputs:
         return copy.copy(_many_outputs[key, planned[key]])
-    output = task.output()
-    if isinstance(output, Iterator):
-        output = list(output)
+    output = attempt.listed(task.output())
     if key not in planned:
         for artifact in map(artifact_of, flatten(output)):
             if artifact.tracked and artifact.name not in planned:
@@ -83,9 +80,13 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
         order = self._order()
         if order is None or super().input.__qualname__ != luigi.Task.input.__qualname__:
             return super().input()
-        planned, required = dict(order.inputs), self.requires()
-        if isinstance(required, Iterator):
-            required = list(required)
+        planned = dict(order.inputs)
+        assert attempt.current
+        with attempt.current.unobserved():  # the driver has made the same calls, and has judged their results
+            return self._planned_input(order, planned)
+
+    def _planned_input(self, order: Order, planned: dict[str, str | None]) -> Any:
+        required = attempt.listed(self.requires())
         tasks = flatten(required)
         if len(tasks) < order.required and luigi_patches.needs_only_what_it_requires(self):
             raise UserError(f"requires() now gives {len(tasks):,} tasks, and gave {order.required:,} when planned.")
@@ -113,15 +114,12 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
         print("$", filled.shown, flush=True)
         running = attempt.current
         if running:
-            running.note_command(filled.shown)
+            running.note_command(filled.shown, filled.script)
         with contextlib.ExitStack() as wrappers:
             prefix: list[str] = []
             for extension in extensions.active:
                 prefix += wrappers.enter_context(extension.command(self))
-            if running:
-                shell.run(filled, prefix, running.witness, running.order.tag)
-            else:
-                shell.run(filled, prefix, Witness())
+            shell.run(filled, prefix, running.order.tag if running else "")
 
     def _field(self, name: str, values: dict[str, Any]) -> Any:
         """Return the value of `{name}` in a command."""

@@ -111,7 +111,7 @@ class Datum(Task):
         """Return the folder that stood for /pfs, and the stored file that each empty input stood for."""
         assignment, root = self.assignment, f"{self.scratch()}/pfs"
         if attempt.current:  # its scripts are in its id, and the sandbox's arguments are no scripts
-            attempt.current.witness.counts_commands = False
+            attempt.current.ignore("/")
         self._check_wanted()
         os.makedirs(f"{root}/out")
         placeholders = _copy_inputs(assignment, self.matches, root)

@@ -100,7 +100,9 @@ class BatchExecutor:
         if entry is None:
             return False
         old, outcome = entry.ticket.order, entry.outcome
-        same = bool(order.basis) and old.basis == order.basis and old.forced >= order.forced
+        same = (
+            bool(order.basis) and old.basis in (order.basis, order.first_basis or None) and old.forced >= order.forced
+        )
         usable = entry.job is not None or entry.ticket.resources == resources
         if outcome:
             usable = outcome.succeeded and all(map(visible, old.files_written))

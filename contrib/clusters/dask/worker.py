@@ -17,7 +17,7 @@ def code_of(snapshot_path: str) -> bytes:
     """A snapshot's modules, without its config and settings, which can hold passwords."""
     whole = snapshot.load(snapshot_path) if snapshot_path else snapshot.Snapshot({}, {}, [], "", {})
     files = {path: whole.files.get(path) for path in whole.modules.values()}
-    return msgspec.msgpack.encode(msgspec.structs.replace(whole, files=files, settings={}))
+    return msgspec.msgpack.encode(msgspec.structs.replace(whole, files=files, settings={}, salt=b""))
 
 
 class _Stage:

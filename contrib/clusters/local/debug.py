@@ -6,6 +6,8 @@ import selectors
 import msgspec
 
 from contrib.engine.base.resources import Request
+from contrib.engine.observing.observer import Observer
+from contrib.engine.observing.watch import Watch
 from contrib.engine.run.executors import RunContext
 from contrib.engine.worker import attempt, snapshot
 from contrib.engine.worker.messages import Order, Reply, Report
@@ -25,7 +27,7 @@ class DebugExecutor:
     def __init__(self, context: RunContext) -> None:
         self._cores = context.workers
         self._next: Order | None = None
-        attempt.watch_attempts()
+        self._observer = Observer(Watch(os.getpid()).answer, "--debug runs it in the driver's process")
 
     def watch(self, selector: selectors.BaseSelector) -> None:
         """It has nothing to wait for."""
@@ -52,7 +54,7 @@ class DebugExecutor:
             with open(order.log, "w") as log:
                 log.write("Run with --debug, so its output went to the terminal.\n")
             try:
-                reports.append(attempt.Attempt(order, _Pausing(reports)).run())
+                reports.append(attempt.Attempt(order, _Pausing(reports), self._observer).run())
             finally:
                 snapshot.deactivate()
                 os.environ.clear()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import selectors
 import signal
 import time
@@ -11,8 +12,10 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
-from contrib.clusters.local.fork_server import ForkServer, kill_tree
+from contrib.clusters.local.fork_server import KILLED, ForkServer
+from contrib.clusters.local.supervisor import Death, kill_tree
 from contrib.engine.base.resources import Request
+from contrib.engine.observing.observer import Observer
 from contrib.engine.worker.messages import (
     Ending,
     Needs,
@@ -28,6 +31,9 @@ from contrib.engine.worker.messages import (
 from contrib.engine.worker.process import TaskProcess
 from contrib.errors import UserError
 
+_AMPLE_PROCESSES = 20_000
+_PROCESSES_A_TASK = 10
+"""A supervisor, the task's process, a shell and a short pipeline, and one idle pair."""
 _MOST_PARKED = 100
 """Attempts that wait at a `yield` keep their process. Beyond this many, they start again from the top instead."""
 
@@ -47,17 +53,29 @@ class _Pipe:
         return reply
 
 
-def _serve(elsewhere: bool, connection: Connection) -> None:
+def _serve(elsewhere: bool, connection: Connection, observer: Observer) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
-        connection.send_bytes(b"%d" % os.getpid())
-        process, link = TaskProcess(elsewhere=elsewhere), _Pipe(connection)
+        connection.send_bytes(b"%d %d" % (os.getpid(), os.getppid()))
+        process, link = TaskProcess(observer, elsewhere=elsewhere), _Pipe(connection)
         while True:
             order = decode_instruction(connection.recv_bytes())
             if isinstance(order, Order):  # not a letter that came too late
                 link.send(process.run(order, link))
 
 
-def death(status: int) -> str:
+def _most_at_once() -> int:
+    """Return how many tasks fit within `ulimit -u`, beside the processes and threads that the user has already."""
+    limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if limit == resource.RLIM_INFINITY or limit > _AMPLE_PROCESSES or os.getuid() == 0:
+        return _AMPLE_PROCESSES
+    import psutil
+
+    others = (process.info for process in psutil.process_iter(["uids", "num_threads"]))
+    used: int = sum(info["num_threads"] or 0 for info in others if info["uids"] and info["uids"].real == os.getuid())
+    return max(1, (limit - used) // _PROCESSES_A_TASK)
+
+
+def _cause_of_death(status: int) -> str:
     code = os.waitstatus_to_exitcode(status)
     if code >= 0:
         return f"its process exited with code {code}"
@@ -68,22 +86,28 @@ def death(status: int) -> str:
 @dataclass(eq=False)
 class _Process:
     connection: Connection
-    kind: tuple[str, int]
-    """The family that it serves, and with how many cores."""
+    kind: tuple[str, int, bool]
+    """The family that it serves, with how many cores, and whether it is observed."""
     pid: int = 0
+    supervisor: int = 0
     tag: str | None = None
     parked: bool = False
     timeout: float | None = None
     deadline: float | None = None
 
 
+def _has_message(process: _Process) -> bool:
+    return not process.connection.closed and process.connection.poll()
+
+
 class LocalExecutor:
     def __init__(self, workers: int, *, elsewhere: bool = False) -> None:
         self._cores = self._free = workers
+        self._most = _most_at_once()
         self._fork_server = ForkServer(partial(_serve, elsewhere))
         self._busy: dict[str, _Process] = {}
         self._idle: list[_Process] = []
-        self._by_pid: dict[int, _Process] = {}
+        self._by_supervisor: dict[int, _Process] = {}
         self._timed: set[_Process] = set()
         self._parked = 0
         self._reports: list[Report] = []
@@ -96,15 +120,17 @@ class LocalExecutor:
         return min(request.cpus or self._cores, self._cores)
 
     def has_room(self, request: Request | None = None) -> bool:
+        if len(self._busy) - self._parked >= self._most:
+            return False
         return self._free >= (self._cpus(request) if request else 1)
 
     def start(self, order: Order) -> None:
-        kind = order.family, self._cpus(order.request)
+        kind = order.family, self._cpus(order.request), order.observe
         process = next((process for process in reversed(self._idle) if process.kind == kind), None)
         if process:
             self._idle.remove(process)
         else:
-            process = _Process(self._fork_server.spawn(order.libraries), kind)
+            process = _Process(self._fork_server.spawn(order.libraries, observe=order.observe), kind)
             self._selector.register(process.connection, selectors.EVENT_READ, partial(self._hear, process))
         order.request = msgspec.structs.replace(order.request, cpus=kind[1])
         process.tag, process.timeout, self._busy[order.tag] = order.tag, order.timeout, process
@@ -145,11 +171,11 @@ class LocalExecutor:
         except (EOFError, ConnectionError):
             self._disconnect(process)
             if not process.pid:
-                self._finish(process, Outcome("", cause="its process could not be started", ending=Ending.DIED))
+                self._could_not_start(process)
             return
         if not process.pid:
-            process.pid = int(message)
-            self._by_pid[process.pid] = process
+            process.pid, process.supervisor = map(int, message.split())
+            self._by_supervisor[process.supervisor] = process
             return
         report = decode_report(message)
         if isinstance(report, Outcome):
@@ -162,8 +188,20 @@ class LocalExecutor:
             self._vacate(process)
             process.parked = True
             self._parked += 1
-            if self._parked > _MOST_PARKED:
+            if self._parked > min(_MOST_PARKED, self._most):
                 self._kill(process, Outcome("", ending=Ending.PAUSED))
+
+    def _could_not_start(self, process: _Process) -> None:
+        """The user may have no more processes. If other tasks are running, this one tries again after them."""
+        others = len(self._busy) - self._parked - 1
+        self._most = max(1, min(self._most, others))
+        if others or self._idle:
+            for idle in list(self._idle):
+                self._disconnect(idle)
+            self._finish(process, Outcome("", ending=Ending.PAUSED))
+        else:
+            cause = "its process could not be started. Is `ulimit -u` reached?"
+            self._finish(process, Outcome("", cause=cause, ending=Ending.DIED))
 
     def _finish(self, process: _Process, outcome: Outcome | None) -> None:
         if process.tag:
@@ -178,7 +216,7 @@ class LocalExecutor:
         self._idle.append(process)
         if not reusable:
             self._disconnect(process)
-        elif len(self._idle) > 2 * self._cores + 2:
+        elif len(self._idle) > min(2 * self._cores + 2, self._most):
             self._disconnect(self._idle[0])
 
     def _disconnect(self, process: _Process) -> None:
@@ -191,15 +229,21 @@ class LocalExecutor:
 
     def _hear_of_death(self) -> None:
         try:
-            pid, status = self._fork_server.deaths.recv()
+            death: Death = self._fork_server.deaths.recv()
         except EOFError:
-            raise UserError("The process that starts local tasks was killed.") from None
+            raise UserError(KILLED) from None
         for process in list(self._busy.values()):  # its last report may still be in the pipe
-            while process.pid in (0, pid) and not process.connection.closed and process.connection.poll():
+            while process.supervisor in (0, death.supervisor) and _has_message(process):
                 self._hear(process)
-        if dead := self._by_pid.pop(pid, None):
-            self._disconnect(dead)
-            self._finish(dead, Outcome("", cause=death(status), ending=Ending.DIED, signal=status & 0x7F))
+        dead = self._by_supervisor.pop(death.supervisor, None)
+        if dead is None:
+            return
+        self._disconnect(dead)
+        if death.privileged_program:
+            self._finish(dead, Outcome("", ending=Ending.PAUSED, privileged_program=death.privileged_program))
+        else:
+            cause = _cause_of_death(death.status)
+            self._finish(dead, Outcome("", cause=cause, ending=Ending.DIED, signal=death.status & 0x7F))
 
     def _kill(self, process: _Process, outcome: Outcome | None) -> None:
         if not process.pid:

@@ -1,6 +1,6 @@
 """The fork server is forked before the driver has any thread or connection. Every local task process forks from it.
 
-It outlives the driver just long enough to kill them all, so not even `kill -9` leaves a process behind.
+Each task process gets a supervisor, which kills it when the driver goes. So not even `kill -9` leaves one behind.
 """
 
 import contextlib
@@ -10,16 +10,15 @@ import os
 import signal
 import socket
 import sys
-import traceback
-import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
-from typing import NoReturn
 
 import msgspec
 
-from contrib.engine.worker import scratch
+from contrib.clusters.local.supervisor import Death, Supervisor, forked
+from contrib.engine.observing.observer import Observer
 from contrib.engine.worker.process import limit_threads
+from contrib.errors import UserError
 
 _FORK_SAFE = {
     *("numpy", "scipy", "pandas", "pyarrow", "uproot", "awkward", "hist", "iminuit", "numba"),
@@ -27,142 +26,102 @@ _FORK_SAFE = {
 }
 """Libraries that the fork server imports once for all the processes that need them."""
 _REQUEST_BYTES = 1 << 16
-
-
-def kill_tree(leader: int) -> None:
-    """Kill a task process and all that it started, also what has left its process group, as `timeout` does."""
-    import psutil
-
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGSTOP)
-    family = []
-    with contextlib.suppress(psutil.Error):
-        family = [psutil.Process(leader), *psutil.Process(leader).children(recursive=True)]
-    for process in family:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    _kill_session(leader)
-
-
-def _kill_session(leader: int) -> None:
-    """A process whose parent has exited is no longer in the tree, but is still in the session."""
-    import psutil
-
-    for pid in psutil.pids():
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if os.getsid(pid) == leader:
-                os.killpg(os.getpgid(pid), signal.SIGKILL)
-
-
-def _forked(body: Callable[[], object]) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # numeric libraries' idle threads do survive a fork
-        if pid := os.fork():
-            return pid
-    code = 0
-    try:
-        os.setsid()
-        body()
-    except BaseException:
-        traceback.print_exc()
-        code = 1
-    finally:
-        os._exit(code)
+KILLED = "The process that starts local tasks was killed."
+Serve = Callable[[Connection, Observer], None]
 
 
 class ForkServer:
-    """The driver's end. `deaths` gives (process id, wait status) for each task process that ends."""
+    """The driver's end. `deaths` gives a `Death` for each task process that ends."""
 
-    def __init__(self, serve: Callable[[Connection], None]) -> None:
+    def __init__(self, serve: Serve) -> None:
         self._requests, requests = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
         ours, theirs = socket.socketpair()
+        self._all_done, busy = os.pipe()
 
         def live() -> None:
             self._requests.close()
             ours.close()
-            _ForkLoop(requests, Connection(theirs.detach()), serve).live()
+            os.close(self._all_done)
+            _ForkLoop(requests, Connection(theirs.detach()), busy, serve).live()
 
-        self._pid = _forked(live)
+        self._pid = forked(live)
         requests.close()
         theirs.close()
+        os.close(busy)
         self.deaths = Connection(ours.detach())
 
-    def spawn(self, libraries: list[str]) -> Connection:
-        """Start a task process without waiting for it. Its first message is its process id."""
+    def spawn(self, libraries: list[str], *, observe: bool) -> Connection:
+        """Start a task process without waiting for it. Its first message has its own id and its supervisor's."""
         ours, theirs = socket.socketpair()
         wanted = [name for name in libraries if name.partition(".")[0] in _FORK_SAFE][:1000]
         with theirs:
-            socket.send_fds(self._requests, [msgspec.msgpack.encode(wanted)], [theirs.fileno()])
+            try:
+                socket.send_fds(self._requests, [msgspec.msgpack.encode([wanted, observe])], [theirs.fileno()])
+            except ConnectionError:
+                raise UserError(KILLED) from None
         return Connection(ours.detach())
 
     def close(self) -> None:
+        """Wait until every task process has ended."""
         self.deaths.close()
         self._requests.close()
+        with open(self._all_done, "rb") as pipe:
+            pipe.read()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(self._pid, 0)
 
 
 class _ForkLoop:
-    def __init__(self, requests: socket.socket, driver: Connection, serve: Callable[[Connection], None]) -> None:
-        self._requests, self._driver, self._serve = requests, driver, serve
-        self._children: set[int] = set()
+    def __init__(self, requests: socket.socket, driver: Connection, busy: int, serve: Serve) -> None:
+        self._requests, self._driver, self._busy, self._serve = requests, driver, busy, serve
         self._woken, self._waker = socket.socketpair()
         self._tried: set[str] = set()
 
-    def live(self) -> NoReturn:
+    def live(self) -> None:
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: sys.exit())
         limit_threads(1)
-        try:
+        with contextlib.suppress(SystemExit, ConnectionError):
             while self._driver not in (ready := wait([self._driver, self._requests, self._woken])):
                 if self._woken in ready:
                     self._woken.recv(4096)
                     self._reap()
                 if self._requests in ready:
                     self._spawn()
-        finally:
-            for child in self._children:
-                kill_tree(child)
-            for child in self._children:
-                os.waitpid(child, 0)
-            if self._children:
-                scratch.sweep()
-            os._exit(0)
 
     def _reap(self) -> None:
-        for child in list(self._children):
-            pid, status = os.waitpid(child, os.WNOHANG)
-            if pid:
-                self._children.remove(pid)
-                _kill_session(pid)  # what it left running in the background
-                if status:
-                    scratch.sweep()
-                self._driver.send((pid, status))
+        """A supervisor reports its task's death by itself, unless it has been killed."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[1]:
+                    self._driver.send(Death(*ended))
 
     def _spawn(self) -> None:
         message, (descriptor,), _, _ = socket.recv_fds(self._requests, _REQUEST_BYTES, 1)
         os.set_inheritable(descriptor, False)
-        for name in msgspec.msgpack.decode(message):
+        libraries, observe = msgspec.msgpack.decode(message)
+        for name in libraries:
             self._preload(name)
         gc.freeze()  # or each child's collector would touch, and so copy, every page
+        connection = Connection(descriptor)
 
-        def work() -> None:
+        def supervise() -> None:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
                 signal.signal(number, signal.SIG_DFL)
-            for inherited in (self._requests, self._driver, self._woken, self._waker):
+            for inherited in (self._requests, self._woken, self._waker):
                 inherited.close()
             gc.enable()
-            self._serve(Connection(descriptor))
+            supervisor = Supervisor(self._driver, self._busy)
+            with contextlib.suppress(BlockingIOError):
+                supervisor.run(lambda observer: self._serve(connection, observer), connection, observe=observe)
 
-        self._children.add(_forked(work))
-        os.close(descriptor)
+        # If the user may have no more processes, the driver sees the connection close, and uses fewer.
+        with connection, contextlib.suppress(BlockingIOError):
+            forked(supervise)
 
     def _preload(self, dotted: str) -> None:
         parts = dotted.split(".")

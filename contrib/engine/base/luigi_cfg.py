@@ -37,7 +37,7 @@ def tidy(sections: Iterable[type[luigi.Config]]) -> None:
         for key, text in config.items(section, raw=True):
             if home in ours:
                 name = key.lower()
-            elif key in resources.NAMES:
+            elif key in resources.NAMES or (section, key) == ("core", "workers"):
                 name = key
             else:
                 continue

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import json
 import os
 import re
 
@@ -10,7 +11,7 @@ import msgspec
 from luigi.parameter import ParameterVisibility
 
 from contrib.digests import digest_of
-from contrib.engine.base import luigi_patches
+from contrib.engine.base import luigi_patches, salt
 from contrib.engine.base.masking import masked_urls
 from contrib.errors import UserError
 
@@ -19,13 +20,47 @@ _UNSAFE_IN_FILE_NAME = re.compile(r"[^A-Za-z0-9_.,=+-]")
 
 
 def parameters(task: luigi.Task) -> dict[str, str]:
-    """Return the significant parameters as text. A parameter that is not public is replaced by its digest."""
+    """Return the significant parameters as text. A secret is replaced by a salted digest."""
+    values = {}
+    for name, parameter in task.get_params():
+        if not parameter.significant:
+            continue
+        text = str(parameter.serialize(task.param_kwargs[name]))
+        if text.startswith("{") and isinstance(parameter, luigi.DictParameter):
+            text = json.dumps(json.loads(text), sort_keys=True)
+        if parameter.visibility is not ParameterVisibility.PUBLIC:
+            text = salt.salted(text)[:12]
+        elif "://" in text and masked_urls(text) != text:
+            text = f"{masked_urls(text)} {salt.salted(text)[:12]}"
+        values[name] = text
+    return values
+
+
+def first_key(task: luigi.Task) -> str:
+    """Return the key that release 0.1.0 gave a task. It differs for a dict, a signed URL or a private value."""
     values = {}
     for name, parameter in task.get_params():
         if parameter.significant:
             text = str(parameter.serialize(task.param_kwargs[name]))
             values[name] = text if parameter.visibility is ParameterVisibility.PUBLIC else digest_of(text)[:12]
+    return task_key(task.get_task_family(), values)
+
+
+def stored_parameters(task: luigi.Task) -> dict[str, str]:
+    """Return the parameters from which a later run can make the task again. Secrets are encrypted."""
+    values = {}
+    for name, parameter in task.get_params():
+        text = parameter.serialize(task.param_kwargs[name])
+        if parameter.visibility is not ParameterVisibility.PUBLIC or masked_urls(str(text)) != str(text):
+            text = salt.sealed(str(text))
+        if task.param_kwargs[name] is not None or not parameter.has_task_value(task.get_task_family(), name):
+            values[name] = text
     return values
+
+
+def from_stored_parameters(cls: type[luigi.Task], values: dict[str, str]) -> luigi.Task:
+    task: luigi.Task = cls.from_str_params({name: salt.unsealed(text) for name, text in values.items()})
+    return task
 
 
 def task_key(family: str, values: dict[str, str]) -> str:

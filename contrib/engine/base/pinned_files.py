@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+UNOBSERVED = "/./."
+"""An absolute path with this before it names the same file, but opening it does not count as a task's use."""
 _pinned: dict[str, bytes | None] | None = None
 generation = 0
 """Goes up whenever pinning starts afresh, as it does for each run."""
@@ -11,9 +13,10 @@ revision = 0
 """Goes up whenever the pinned files change."""
 
 
-def on_disk(path: str) -> bytes | None:
+def on_disk(path: str, *, observed: bool = False) -> bytes | None:
+    """The engine keeps its own account of code and config, so by default this read is not observed."""
     try:
-        with open(path, "rb") as file:
+        with open(path if observed else UNOBSERVED + os.path.abspath(path), "rb") as file:
             return file.read()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
@@ -23,7 +26,7 @@ def read(path: str) -> bytes | None:
     """Return the content of a file, by its absolute path, or None if there is none."""
     global revision
     if _pinned is None:
-        return on_disk(path)
+        return on_disk(path, observed=True)
     if path not in _pinned:
         _pinned[path] = on_disk(path)
         revision += 1

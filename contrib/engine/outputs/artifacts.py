@@ -17,8 +17,8 @@ import luigi
 from contrib.digests import digest_of
 from contrib.engine.base.naming import file_name
 from contrib.engine.outputs import staging
-from contrib.engine.state import stamps
-from contrib.engine.state.journal import Journal
+from contrib.engine.state import file_view, leftovers, stamps
+from contrib.engine.state.journal import Hash, Journal
 from contrib.errors import UserError
 from contrib.files import STAGING_PREFIX, remove_path
 
@@ -80,45 +80,89 @@ class Artifact:
     def discard(self, tag: str) -> None:
         """Remove whatever the attempt staged."""
 
+    def undo(self, tag: str) -> None:
+        """The attempt has failed, and may have been killed at any point."""
+        self.discard(tag)
+
     def remove(self) -> None:
         self.target.remove()
+
+
+def signature(path: str) -> str | None:
+    """Describe a file or folder in a way that is cheap, and is the same on every host that sees the same."""
+    try:
+        status = file_view.fresh_stat(path)
+        return _signature(list(stamps.walk(path)) if stat.S_ISDIR(status.st_mode) else [(path, status)])
+    except OSError:
+        return None
+
+
+def _signature(files: stamps.Listing) -> str:
+    size = sum(status.st_size for _, status in files)
+    return f"{len(files)} {size} {sum(status.st_mtime_ns for _, status in files)}"
 
 
 class LocalArtifact(Artifact):
     """A file or a folder."""
 
     tracked = True
+    is_unhashed = False
+    """It is bulk data, and at the last look some of it had no digest."""
+    file_count = 0
+    _status: os.stat_result | None = None
+    _folder_signature: str | None = None
 
     def __init__(self, target: Any, external: bool) -> None:
         super().__init__(file_name(target.path), target)
         self._external = external
 
     def exists(self) -> bool:
-        return os.path.exists(self.name)
+        return file_view.exists(self.name)
+
+    @property
+    def size(self) -> int | None:
+        """Its size when it was last looked at or published, if it is a file."""
+        return self._status.st_size if self._status else None
+
+    @property
+    def last_signature(self) -> str | None:
+        """Its `signature` when it was last looked at."""
+        return _signature([(self.name, self._status)]) if self._status else self._folder_signature
 
     def look(self, journal: Journal) -> Look:
+        self._status = None
         try:
-            status = os.stat(self.name)
+            status = file_view.fresh_stat(self.name)
             if stat.S_ISDIR(status.st_mode):
                 return self._sparingly(lambda: self._look_inside(journal))
+            self._status = status
             if self._external and status.st_size > stamps.BULK_BYTES:
-                return stamps.stat_stamps([(self.name, status)])[self.name], None
+                return self._bulk_stamps(journal, [(self.name, status)])[self.name], None
             return stamps.content_stamp(journal, self.name, status), (status.st_mtime_ns, status.st_ino)
         except (FileNotFoundError, NotADirectoryError):
+            self._folder_signature = None
             return ABSENT
+
+    def _bulk_stamps(self, journal: Journal, files: stamps.Listing) -> dict[str, str]:
+        found = stamps.bulk_stamps(journal, files)
+        known = journal.hashes
+        self.is_unhashed = not all(name in known and stamps.describes(known[name], status) for name, status in files)
+        return found
 
     def _look_inside(self, journal: Journal) -> Look:
         folders: list[str] = []
         files = list(stamps.walk(self.name, folders))
         if self._external and sum(status.st_size for _, status in files) > stamps.BULK_BYTES:
-            found = stamps.stat_stamps(files)
+            found = self._bulk_stamps(journal, files)
         else:
             found = {name: stamps.content_stamp(journal, name, status) for name, status in files}
         found.update(dict.fromkeys(folders, "folder"))
+        self.file_count = len(files)
+        self._folder_signature = _signature(files)
         return stamps.combined(found), sum(status.st_mtime_ns for _, status in files)
 
     def staging_folder(self, tag: str) -> str:
-        return os.path.join(os.path.dirname(self.name), STAGING_PREFIX + tag)
+        return leftovers.staging_folder(self.name, tag)
 
     def staged_path(self, tag: str) -> str:
         head, slash, base = self.name.rpartition("/")
@@ -127,6 +171,8 @@ class LocalArtifact(Artifact):
     def stage(self, tag: str) -> Any:
         staged = copy.copy(self.target)
         staged.path = self.staged_path(tag)
+        if os.path.isabs(self.target.path):  # some targets take a relative path from a folder of their own
+            staged.path = os.path.abspath(staged.path)
         try:
             _make_folder(staged.path if getattr(staged, "directory", False) else staged.path.rpartition("/")[0])
         except OSError as error:
@@ -142,40 +188,64 @@ class LocalArtifact(Artifact):
         except FileNotFoundError:
             return None
         if stat.S_ISREG(status.st_mode):
-            return staging.sealed_file(path, status.st_size, tag)
+            return staging.sealed_file(path, status.st_size)
         for inner in list(staging.entries(path)):
             if os.path.islink(inner):
-                staging.repoint(inner, tag)
+                staging.repoint(inner)
             elif os.path.isfile(inner) and (size := os.path.getsize(inner)) < 1 << 20:
-                staging.sealed_file(inner, size, tag)
+                staging.sealed_file(inner, size)
         return ""
 
-    def rescue_foreign(self, tag: str, made: str | None, journal: Journal) -> str | None:
-        """Save the files that replacing a changed folder would destroy. Return the place where they are now."""
+    def hashes_inside(self, tag: str) -> list[Hash]:
+        """In a cluster job: hash the files of a staged folder, so that the login node need not read them."""
+        path = self.staged_path(tag)
+        if os.path.islink(path) or not os.path.isdir(path):
+            return []
+        return [
+            stamps.new_hash(self.name + file.removeprefix(path), status, stamps.hash_file(file))
+            for file, status in stamps.walk(path)
+            if stat.S_ISREG(status.st_mode) and file.isprintable()
+        ]
+
+    def is_foreign(self, made: str | None, journal: Journal) -> bool:
+        """Say whether this is a folder that is not as a task made it."""
         self.expire()
         if os.path.islink(self.name) or not os.path.isdir(self.name) or self.look(journal)[0] == made:
-            return None
+            return False
         if not getattr(self.target, "directory", False) and made is None and os.listdir(self.name):
             raise UserError(f"{self.name} is a folder that no task made. Remove it, or declare it a directory().")
-        files = (path for path in staging.entries(self.name) if os.path.islink(path) or not os.path.isdir(path))
-        lost = [path for path in files if not os.path.lexists(self.staged_path(tag) + path.removeprefix(self.name))]
-        staging.keep(lost, self.name, f"{self.name}.kept-{tag}")
-        return f"{self.name}.kept-{tag}" if lost else None
+        return True
+
+    def replaced_path(self) -> str:
+        """Return where the last result lies while an attempt makes the next."""
+        return self.name
+
+    def keep_lost_files(self, tag: str) -> str | None:
+        """Save the files of the last result that the new one lacks. Return the place where they are now."""
+        old, place = self.replaced_path(), f"{self.name}.kept-{tag}"
+        files = (path for path in staging.entries(old) if os.path.islink(path) or os.path.isfile(path))
+        lost = [path for path in files if not os.path.lexists(self.staged_path(tag) + path.removeprefix(old))]
+        staging.keep(lost, old, place)
+        return place if lost else None
 
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
+        self._move_into_place(tag, sealed)
+        if self.protected:
+            self._set_writable(False)
+        self.expire()
+        if not sealed:
+            return self.look(journal)[0]
+        self._status = os.stat(self.name)
+        stamps.remember(journal, self.name, self._status, sealed)
+        return sealed
+
+    def _move_into_place(self, tag: str, sealed: str) -> None:
         staged = self.staged_path(tag)
         if os.path.isdir(self.name) or (not sealed and os.path.lexists(self.name)):
             # A folder cannot be renamed over: set the old one aside, to go with the staging folder.
             self._set_writable(True)
             os.rename(self.name, os.path.join(os.path.dirname(staged), "." + os.path.basename(staged)))
         os.replace(staged, self.name)
-        if self.protected:
-            self._set_writable(False)
-        self.expire()
-        if not sealed:
-            return self.look(journal)[0]
-        stamps.remember(journal, self.name, os.stat(self.name), sealed)
-        return sealed
 
     def _set_writable(self, writable: bool) -> None:
         for path in staging.entries(self.name):
@@ -193,9 +263,54 @@ class LocalArtifact(Artifact):
         except OSError:
             shutil.rmtree(self.staging_folder(tag), ignore_errors=True)
 
+    def undo(self, tag: str) -> None:
+        leftovers.remove_link(leftovers.link_path(self.name), tag)
+        self.discard(tag)
+
     def remove(self) -> None:
         remove_path(self.name)
         self.expire()
+
+
+class InPlaceArtifact(LocalArtifact):
+    """A file or folder that its task writes at its real path. It counts as absent until the task has succeeded."""
+
+    def exists(self) -> bool:
+        return super().exists() and not leftovers.is_open(self.name)
+
+    def look(self, journal: Journal) -> Look:
+        seen = super().look(journal)
+        return ABSENT if leftovers.is_open(self.name) else seen
+
+    def staged_path(self, tag: str) -> str:
+        return self.name
+
+    def replaced_path(self) -> str:
+        return leftovers.previous_path(self.name)
+
+    def stage(self, tag: str) -> Any:
+        try:
+            os.makedirs(self.staging_folder(tag), exist_ok=True)
+            leftovers.open_in_place(self.name, tag)
+        except OSError as error:
+            raise UserError(f"it cannot write {self.name}: {error.strerror}.") from None
+        return self.target
+
+    def seal(self, tag: str) -> str | None:
+        if getattr(self.target, "marker", False):
+            open(self.name, "a").close()
+        if not os.path.lexists(self.name):
+            return None
+        is_plain_file = os.path.isfile(self.name) and not os.path.islink(self.name)
+        return stamps.hash_file(self.name) if is_plain_file else ""
+
+    def _move_into_place(self, tag: str, sealed: str) -> None:
+        leftovers.close_in_place(self.name)
+
+    def undo(self, tag: str) -> None:
+        file_view.refresh_folder(os.path.dirname(self.name))
+        leftovers.undo_in_place(self.name, tag)
+        self.discard(tag)
 
 
 def _make_folder(path: str) -> None:
@@ -225,7 +340,8 @@ def artifact_of(target: Any, *, external: bool = False) -> Artifact:
         made: Artifact = target.artifact(external=external)
         return made
     if isinstance(target, luigi.LocalTarget):
-        return LocalArtifact(target, external)
+        is_in_place = getattr(target, "in_place", False) and not external
+        return InPlaceArtifact(target, external) if is_in_place else LocalArtifact(target, external)
     if not isinstance(target, luigi.Target):
         raise UserError(f"output() gave {target!r}, which is not a target. Wrap a path in luigi.LocalTarget().")
     place = getattr(target, "path", None) or getattr(target, "update_id", "")

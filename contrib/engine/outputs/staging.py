@@ -1,6 +1,7 @@
 """The steps that move an output out of its staging folder: mend its paths and links, and take along its index."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 
@@ -9,6 +10,7 @@ from contrib.engine.state import stamps
 from contrib.files import STAGING_PREFIX, write_whole
 
 _LARGEST_TEXT = 4 << 20
+_STAGED = re.compile(re.escape(STAGING_PREFIX) + r"[\w-]+/")
 
 
 def entries(path: str) -> Iterator[str]:
@@ -20,27 +22,34 @@ def entries(path: str) -> Iterator[str]:
         yield from (os.path.join(top, name) for name in folders + files)
 
 
-def sealed_file(path: str, size: int, tag: str) -> str:
+def unstaged(text: str) -> str:
+    """Turn each staged path in a text into the path that it will have."""
+    return _STAGED.sub("", text)
+
+
+def sealed_file(path: str, size: int) -> str:
     """Return the digest of a staged file. If it is a small text, first remove the staging folder from its paths."""
     if size > _LARGEST_TEXT:
         return stamps.hash_file(path)
     with open(path, "rb", buffering=0) as file:
-        content, marker = file.read(), f"{STAGING_PREFIX}{tag}/".encode()
-    if marker in content and b"\0" not in content and not content.startswith(b"%PDF"):
-        content = content.replace(marker, b"")
+        content = file.read()
+    if STAGING_PREFIX.encode() in content and b"\0" not in content and not content.startswith(b"%PDF"):
+        content = re.sub(_STAGED.pattern.encode(), b"", content)
         write_whole(path, content, os.stat(path).st_mode)
     return digest(content)
 
 
-def repoint(link: str, tag: str) -> None:
+def repoint(link: str) -> None:
     """Keep a symbolic link true once it, or what it points to, has moved up out of the staging folder."""
-    points_to, marker = os.readlink(link), f"{STAGING_PREFIX}{tag}/"
-    if os.path.exists(link):
-        final = os.path.join(os.path.realpath(os.path.dirname(link)), points_to)
-        final = os.path.normpath(final).replace(marker, "")
-        home = (os.path.realpath(os.path.dirname(link)) + "/").replace(marker, "")
-        os.unlink(link)
-        os.symlink(final if os.path.isabs(points_to) else os.path.relpath(final, home), link)
+    if not os.path.exists(link):
+        return
+    points_to = os.readlink(link)
+    folder = os.path.realpath(os.path.dirname(link))
+    final = unstaged(os.path.normpath(os.path.join(folder, points_to)))
+    if not os.path.isabs(points_to):
+        final = os.path.relpath(final, unstaged(folder + "/"))
+    os.unlink(link)
+    os.symlink(final, link)
 
 
 def copy_linked(path: str, passing: list[str]) -> None:
@@ -57,13 +66,16 @@ def copy_linked(path: str, passing: list[str]) -> None:
             shutil.copy(source, link)
 
 
-def publish_sidecars(folder: str, outputs: set[str], is_taken: Callable[[str], object]) -> None:
-    """Tools write an index beside their output (a.bam.bai), and the next tool looks for it there."""
+def publish_sidecars(folder: str, outputs: set[str], is_taken: Callable[[str], object]) -> list[str]:
+    """Tools write an index beside their output (a.bam.bai), and the next tool looks for it there. Return the names."""
+    published = []
     for name in os.listdir(folder):
         final = os.path.join(os.path.dirname(folder), name)
         is_junk = name[0] == "." or "-luigi-tmp-" in name
         if not (final in outputs or is_junk or is_taken(final) or os.path.isdir(final)):
             os.replace(os.path.join(folder, name), final)
+            published.append(final)
+    return published
 
 
 def keep(files: list[str], inside: str, place: str) -> None:

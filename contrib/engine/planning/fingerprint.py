@@ -1,15 +1,19 @@
 """A task's fingerprint, and how it differs from the record of its last success."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from contrib.digests import digest_of
 from contrib.engine.base import extensions, resources
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.planning.graph import Node, without_wrappers
 from contrib.engine.planning.tracked_task import TrackedTask
-from contrib.engine.state.journal import Code, Journal, Read, Record, Stamped
+from contrib.engine.state.journal import TERMS, Code, Journal, Read, Record, Stamped
 from contrib.engine.tracking import config, scripts
+from contrib.engine.tracking.modules import is_project
+from contrib.engine.tracking.reach import NOT_CODE
 from contrib.engine.tracking.task_code import Codebase
 from contrib.errors import SET_ADVICE
 
@@ -20,6 +24,14 @@ def settings_facts(task: TrackedTask) -> dict[str, str]:
     return {SETTING + name: digest_of(value) for name, value in task.derived_settings().items()}
 
 
+def _options(target: Any) -> tuple[tuple[str, Any], ...]:
+    """Return the plain settings of a target of the project's own class. Its path counts in another way."""
+    if not is_project(type(target).__module__, getattr(sys.modules.get(type(target).__module__), "__file__", "") or ""):
+        return ()
+    plain = (item for item in vars(target).items() if isinstance(item[1], str | int | float))
+    return tuple(item for item in plain if item[0] not in ("path", "name"))
+
+
 class Fingerprints:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._cluster = journal, greenpipe().cluster
@@ -27,28 +39,47 @@ class Fingerprints:
         self._code_changes: dict[tuple[str, str], list[str]] = {}
         self._makers: dict[str, Record] | None = None
 
-    def code(self, node: Node) -> Code:
-        code = self.codebase.of(type(node.task))
+    def code(self, node: Node, terms: int = TERMS) -> Code:
+        code = self.codebase.of(type(node.task), terms)
         return Code(code.id, code.found.units)
 
-    def facts(self, node: Node, cluster: str = "") -> dict[str, str]:
+    def facts(self, node: Node, cluster: str = "", terms: int = TERMS) -> dict[str, str]:
+        """Return a digest, by name, of each thing besides its code that is known of a task before it runs."""
         assert isinstance(node.task, TrackedTask)
         facts = settings_facts(node.task)
         if listed := resources.member(node.task, "code"):
             facts.update(map(self.codebase.listed, listed if isinstance(listed, list | tuple | set) else [listed]))
         for extension in extensions.active:
             facts.update(extension.facts(node.task, cluster or self._cluster))
+        if terms > 1:
+            self._add_declared(node, facts)
         return facts
 
-    def recipe(self, node: Node, facts: dict[str, str]) -> str:
-        return digest_of([node.key, self.codebase.of(type(node.task)).id, sorted(facts.items())])
+    def _add_declared(self, node: Node, facts: dict[str, str]) -> None:
+        if node.layout:
+            facts["the nesting of its inputs and outputs"] = node.layout
+        if node.given:
+            for name in node.given.keys() - NOT_CODE:
+                facts[f"its attribute {name}"] = self.codebase.value_digest(node.given[name])
+        if node.unusual_targets:
+            facts["the kind of its outputs"] = self._kinds_digest(node.unusual_targets)
+        if inputs := [target for dep in node.deps for target in dep.unusual_targets]:
+            facts["the kind of its inputs"] = self._kinds_digest(inputs)
+
+    def _kinds_digest(self, targets: Sequence[Any]) -> str:
+        kinds = {(type(target), id(getattr(target, "format", None)), _options(target)): target for target in targets}
+        described = [[kind[0], kind[2], getattr(target, "format", None)] for kind, target in kinds.items()]
+        return digest_of(sorted(set(map(self.codebase.value_digest, described))))
+
+    def recipe(self, node: Node, facts: dict[str, str], terms: int = TERMS) -> str:
+        return digest_of([node.key, self.codebase.of(type(node.task), terms).id, sorted(facts.items())])
 
     def changes(self, node: Node, record: Record) -> list[str]:
-        """Return what has changed in the task itself: its code, environment, config values and scripts."""
+        """Return what has changed in the task itself: its code, environment and config values."""
         found: list[str] = []
-        if self.codebase.of(type(node.task)).id != record.code:
-            found += self._changed_code(self.code(node), record.code)
-        facts = self.facts(node, record.usage.cluster)  # the cluster that it ran on
+        if self.codebase.of(type(node.task), record.terms).id != record.code:
+            found += self._changed_code(self.code(node, record.terms), record.code)
+        facts = self.facts(node, record.usage.cluster, record.terms)  # the cluster that it ran on
         if facts != record.facts:
             found += _changed_names(record.facts, facts)
         if record.reads or record.scripts:
@@ -106,7 +137,7 @@ def _changed_names(old: dict[str, str], new: dict[str, str]) -> list[str]:
 
 
 def _changed_read(read: Read) -> str:
-    return f"config {read.file}: {'.'.join(map(str, read.keys)) or 'its content'} changed"
+    return f"config {read.file}: {'.'.join(config.shown_keys(read.keys)) or 'its content'} changed"
 
 
 def changed_inputs(old: list[Stamped], new: list[Stamped]) -> Iterator[str]:

@@ -53,6 +53,10 @@ class Goals:
         self._plan.start_over()
         self.requested = self._plan.judged(self._tasks)
         self.nodes = list(upstream_of(self.requested))
+        if self._plan.has_borrowers and self._plan.borrowing.restore_edges(self.nodes):
+            self._plan.start_over()
+            self.requested = self._plan.judged(self._tasks)
+            self.nodes = list(upstream_of(self.requested))
         if not self._plan.errors:
             self._check_names()
         if self._until and not self._plan.errors:

@@ -8,11 +8,15 @@ from typing import Any
 import luigi
 from luigi.task import flatten
 
+from contrib.digests import digest_of
+from contrib.engine.base import luigi_patches
 from contrib.engine.base.naming import parameters, task_key
 from contrib.engine.base.resources import member
 from contrib.engine.outputs.artifacts import Artifact, artifact_of
+from contrib.engine.planning import declarations
 from contrib.engine.planning.tracked_task import TrackedTask, has_own_complete
 from contrib.engine.state.journal import Record, Stamped
+from contrib.engine.worker.attempt import listed
 from contrib.errors import UserError
 
 MAX_TASKS = 2_000_000
@@ -41,6 +45,7 @@ class Node:
     __slots__ = (
         *("task", "key", "family", "parameters", "kind", "outputs", "_deps", "after", "state", "complete"),
         *("reasons", "waits", "yielded", "provides", "provided", "record", "forced", "needed", "replayed"),
+        *("implied", "given", "layout", "unusual_targets"),
     )  # fmt: skip
 
     def __init__(self, task: luigi.Task, family: str, values: dict[str, str], key: str, kind: Kind) -> None:
@@ -48,6 +53,13 @@ class Node:
         self.outputs: list[Artifact] = []
         self._deps: list[Node] | None = None
         self.after: list[Node] | tuple[()] = ()
+        self.implied: list[Node] | tuple[()] = ()
+        """The tasks whose outputs it reads without requiring them. They are in `after` too."""
+        self.given: dict[str, Any] | None = None
+        """The attributes that other code has set on its task."""
+        self.layout = ""
+        """A digest of how its inputs and outputs are nested, unless both are flat."""
+        self.unusual_targets: list[Any] | tuple[()] = ()
         self.reset()
 
     def reset(self) -> None:
@@ -78,7 +90,11 @@ class Node:
 
     @property
     def upstream(self) -> list["Node"]:
-        return [*self.deps, *self.yielded]
+        return [*self.deps, *self.yielded, *self.implied]
+
+    def imply(self, maker: "Node") -> None:
+        self.implied = [*self.implied, maker]
+        self.after = [*self.after, maker]
 
     @property
     def does_work(self) -> bool:
@@ -124,7 +140,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self._makers: dict[str, Node] = {}
-        self._inputs: set[str] = set()
+        self._inputs: dict[str, Node] = {}
         self._holders: dict[str, Node] = {}
         """For each folder, a task that writes somewhere inside it."""
 
@@ -138,6 +154,8 @@ class Graph:
         node = self.nodes.get(slot)
         if node is None:
             node = Node(task, family, values, key, kind)
+            if node.does_work:
+                node.given = declarations.given_attributes(task) or None
             if kind is Kind.TRACKED:
                 vars(task)["_key"] = key
             self._add_outputs(node)
@@ -152,13 +170,27 @@ class Graph:
 
     def _add_outputs(self, node: Node) -> None:
         external = node.kind is Kind.EXTERNAL
-        node.outputs.extend([artifact_of(target, external=external) for target in flatten(node.task.output())])
+        declared = node.task.output()
+        if type(declared) is luigi.LocalTarget:
+            targets = [declared]
+        else:
+            declared = listed(declared)
+            targets = flatten(declared)
+            self._add_layout(node, declared)
+        node.outputs.extend([artifact_of(target, external=external) for target in targets])
+        node.unusual_targets = declarations.unusual_targets(targets) or ()
         if external:
-            self._inputs.update([artifact.name for artifact in node.outputs])
+            for artifact in node.outputs:
+                self._inputs[artifact.name] = node
         if node.kind is Kind.TRACKED:
             for artifact in node.outputs:
                 if artifact.tracked:
                     self._add_maker(artifact.name, node)
+
+    @staticmethod
+    def _add_layout(node: Node, structure: Any) -> None:
+        if nesting := declarations.nesting(structure):
+            node.layout = digest_of([node.layout, nesting])
 
     def _add_maker(self, name: str, node: Node) -> None:
         """Refuse two tasks that write the same file, or one that writes inside another's output."""
@@ -186,6 +218,21 @@ class Graph:
             name = name.rpartition("/")[0]
         return self._makers.get(name)
 
+    def provider(self, name: str) -> Node | None:
+        """Return the task or the input that stands for this file, or for a folder above it."""
+        while name and name not in self._makers and name not in self._inputs:
+            name = name.rpartition("/")[0]
+        return self._makers.get(name) or self._inputs.get(name)
+
+    def is_made(self, name: str) -> bool:
+        """Say whether tracked tasks make this very file, or write somewhere inside this folder."""
+        return name in self._makers or name in self._holders
+
+    def makers_in(self, folder: str) -> list[Node]:
+        if folder not in self._holders:
+            return []
+        return list({node: None for name, node in self._makers.items() if name.rpartition("/")[0] == folder})
+
     def holds_outputs(self, name: str) -> bool:
         """Whether other tasks write inside a folder."""
         inside = name + "/"
@@ -200,11 +247,26 @@ class Graph:
             if self.maker(artifact.name) is node:
                 raise UserError(f"{node.key} would replace its own input {artifact.name}. Give it another output.")
 
+    def _required(self, node: Node) -> list[luigi.Task]:
+        task = node.task
+        held = len(vars(task))
+        if luigi_patches.needs_only_what_it_requires(task):
+            required = task.requires()
+            if not isinstance(required, luigi.Task):
+                required = listed(required)
+                self._add_layout(node, required)
+            tasks: list[luigi.Task] = flatten(required)
+        else:
+            tasks = task.deps()
+        if len(vars(task)) > held:
+            declarations.note_own_attributes(task, list(vars(task))[held:])
+        return tasks
+
     def expand(self, node: Node) -> list[Node]:
         """The nodes that this one requires."""
         if node._deps is None:
             task = node.task
-            deps = [] if node.kind is Kind.EXTERNAL else [self.node(dep) for dep in task.deps()]
+            deps = [] if node.kind is Kind.EXTERNAL else [self.node(dep) for dep in self._required(node)]
             self._refuse_own_inputs(node, deps)
             node._deps = deps
             if isinstance(task, TrackedTask) and task.after and member(task, "after"):

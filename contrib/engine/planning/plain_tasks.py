@@ -59,9 +59,10 @@ class PlainTasks:
             record = self._plan.new_record(node, inputs, outputs, Usage())
             self._journal.add(record)
         elif changed and outputs:
+            advice = ", or base it on contrib.Task" if all(artifact.tracked for artifact in node.outputs) else ""
             raise UserError(
                 f"{node.key} is a plain Luigi task, and {changed[0]} has changed since it ran. "
-                f"Remove {' and '.join(name for name, _ in outputs)} and run again, or base it on contrib.Task."
+                f"Remove {' and '.join(name for name, _ in outputs)} and run again{advice}."
             )
         if node.waits:
             node.set(State.WAITING)

@@ -1,29 +1,31 @@
 """Planning: whether each task is fresh, stale, or waiting on upstream."""
 
 import contextlib
+import functools
 import gc
-import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 
 import luigi
+import msgspec
 
-from contrib.engine.base import extensions, luigi_patches, pinned_files, resources
-from contrib.engine.base.naming import file_name
+from contrib.engine.base import extensions, luigi_patches, pinned_files, resources, salt
+from contrib.engine.base.naming import first_key
 from contrib.engine.base.settings import folder
-from contrib.engine.outputs.artifacts import Artifact
+from contrib.engine.outputs.artifacts import Artifact, LocalArtifact
+from contrib.engine.planning import accepting
 from contrib.engine.planning.fingerprint import changed_inputs
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.planning.plain_tasks import PlainTasks
 from contrib.engine.planning.tracked_task import has_own_complete
 from contrib.engine.planning.verdicts import MOST_LISTED, Verdicts
-from contrib.engine.state.journal import Journal, Record, Usage
-from contrib.engine.tracking import config, disk_cache
+from contrib.engine.state import file_view
+from contrib.engine.state.journal import Forget, Journal, Record
+from contrib.engine.tracking import disk_cache, uses
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
 
 MAX_DEPTH = 100_000
-_ACCEPTED = "accepted unseen"
 Steps = Iterator[Node]
 """Judging a node yields each node that must be judged first. A long chain would overflow Python's own stack."""
 
@@ -43,6 +45,8 @@ class Plan(Verdicts):
 
     def start_over(self) -> None:
         self.errors.clear()
+        self.uses.forget_all()
+        file_view.look_again()
         for extension in extensions.active:
             extension.planning()
         for node in self.graph.nodes.values():
@@ -112,6 +116,8 @@ class Plan(Verdicts):
             if other.state is State.UNSEEN:
                 yield other
         node.forced = self.force is not None and self.force(node)
+        if node.implied:
+            deps = [*deps, *node.implied]
         node.waits = [dep for dep in deps if not dep.complete]
         if node.kind is Kind.TRACKED:
             yield from self._judge_tracked(node)
@@ -142,9 +148,9 @@ class Plan(Verdicts):
     def _judge_tracked(self, node: Node) -> Steps:
         self.fingerprints.codebase.of(type(node.task))
         self.has_temporaries |= any(artifact.temporary for artifact in node.outputs)
-        node.record = record = self.journal.records.get(node.key)
+        node.record = record = self.journal.records.get(node.key) or self._under_first_key(node)
         if record is None and self.accept_existing and not node.waits and not node.forced:
-            record = self._accept(node)
+            record = accepting.take_on_trust(self, node)
         if node.forced:
             node.set(State.STALE, ["forced"])
             return
@@ -154,6 +160,10 @@ class Plan(Verdicts):
         reasons = self.fingerprints.changes(node, record)
         reasons += self._changed_outputs(node, record)
         reasons += self._changed_inputs(node, record)
+        if record.uses:
+            reasons += self._changed_uses(node, record)
+        if record.sidecars:
+            reasons += self._changed_sidecars(node, record)
         if record.yields and not reasons and not node.waits:
             yield from self._judge_yielded(node, record, reasons)
         if not reasons and not node.waits and self._denies_being_complete(node):
@@ -165,6 +175,42 @@ class Plan(Verdicts):
         else:
             self.succeeded(node, record, State.FRESH)
 
+    def _under_first_key(self, node: Node) -> Record | None:
+        """Find a record that release 0.1.0 kept under another key, and move it."""
+        if not self._has_first_records:
+            return None
+        old = self.journal.records.get(first_key(node.task))
+        if old is None:
+            return None
+        record = msgspec.structs.replace(old, key=node.key, parameters=node.parameters)
+        self.journal.add(Forget(old.key))
+        self.journal.add(record)
+        self.journal.must_compact = True  # the old key may give a secret away
+        return record
+
+    @functools.cached_property
+    def _has_first_records(self) -> bool:
+        return any(record.terms == 1 and record.code for record in self.journal.records.values())
+
+    def _changed_uses(self, node: Node, record: Record) -> list[str]:
+        self.has_borrowers |= bool(record.borrowed)
+        reasons = []
+        for use in self.uses.changed(record):
+            may_come_back = node.waits and self.made.maker(use.name)
+            if not may_come_back and not self.made.is_spent(use.name):
+                reasons.append(uses.reason(use))
+        return reasons
+
+    def _changed_sidecars(self, node: Node, record: Record) -> list[str]:
+        reasons = []
+        for name, made in record.sidecars:
+            if self.made.sidecar_owner(name) != node.key or self.graph.maker(name) or self.made.is_spent(name):
+                continue
+            stamp = LocalArtifact(luigi.LocalTarget(name), external=False).look(self.journal)[0]
+            if stamp != made:
+                reasons.append(f"{name} is missing" if stamp is None else f"{name} is not what it made")
+        return reasons
+
     def _denies_being_complete(self, node: Node) -> bool:
         return has_own_complete(node.task) and node not in self.ran and not node.task.complete()
 
@@ -174,6 +220,9 @@ class Plan(Verdicts):
             settled = self.settled_inputs(node.deps)
             return [f"input {name} changed" for name, stamp in settled if before.get(name, stamp) != stamp]
         inputs = self.inputs(node)
+        if inputs != record.inputs and record.terms == 1:
+            renamed = {dep.key: first_key(dep.task) for dep in node.deps}
+            inputs = [(renamed.get(name, name), stamp) for name, stamp in inputs]
         if inputs == record.inputs:
             return []
         return list(changed_inputs(record.inputs, inputs))
@@ -200,7 +249,8 @@ class Plan(Verdicts):
             group = record.yields[index]
             tasks = [self.recall(yielded, record) for yielded in group]
             nodes = [self.graph.node(task) for task in tasks if task]
-            if [other.key for other in nodes] != [yielded.key for yielded in group]:
+            keys = [other.key if record.terms > 1 else first_key(other.task) for other in nodes]
+            if keys != [yielded.key for yielded in group]:
                 reasons.append("the tasks that it yielded have other defaults or parameters now")
                 return
             node.yielded += nodes
@@ -219,24 +269,6 @@ class Plan(Verdicts):
                 return
             node.replayed = index + 1
 
-    def _accept(self, node: Node) -> Record | None:
-        """Take existing outputs on trust. What the task would read is unknown, so all that it might counts."""
-        outputs = [
-            (item.name, item.look(self.journal)[0] or (_ACCEPTED if item.temporary else None)) for item in node.outputs
-        ]
-        if not outputs or node.is_generator or any(stamp is None for _, stamp in outputs):
-            return None
-        if self.fingerprints.why_new(node) != ["never run"]:
-            return None
-        record = self.new_record(node, self.inputs(node), outputs, Usage())
-        record.facts = self.fingerprints.facts(node)
-        named = [os.path.abspath(text) for text in node.parameters.values() if os.path.isfile(text)]
-        files = [*(path for path, content in pinned_files.pinned().items() if content), *named]
-        record.reads = [config.whole_file(file_name(path)) for path in files if path.endswith(config.ENDINGS)]
-        record.scripts = self.fingerprints.codebase.of(type(node.task)).scripts
-        self.journal.add(record)
-        return record
-
 
 @contextlib.contextmanager
 def paused_collector() -> Iterator[None]:
@@ -252,10 +284,11 @@ def paused_collector() -> Iterator[None]:
             gc.enable()
 
 
-def open_plan(run: str = "") -> Plan:
+def open_plan(run: str = "", *, writes: bool = False) -> Plan:
     for extension in extensions.active:
         extension.run_started()
     resources.by_class.clear()
+    salt.load(create=writes)
     disk_cache.load_all(folder("state"))
     return Plan(Journal(folder("state")), run)
 
@@ -271,6 +304,8 @@ def is_complete(task: luigi.Task) -> bool:
         # An overridden complete() that calls this one is asked only once the fingerprint has matched.
         return node in _active._open or _active.judged([task])[0].complete
     with pinned_files.pinning():
+        if not attempt.current:
+            salt.load()
         plan = Plan(Journal(folder("state")))
         plan.start_over()
         node = plan.judged([task])[0]

@@ -11,6 +11,8 @@ class TrackedTask(luigi.Task):
     """Tasks that end before this one starts. They do not make it stale, and it runs even if they fail."""
     code: ClassVar[Any] = ()
     """Paths, globs, modules or functions that count as its code, where parsing cannot find them."""
+    observe: ClassVar[Any] = True
+    """With False, the kernel does not observe it. Only what its Python opens and its commands name then counts."""
     seldom_imported: ClassVar[tuple[str, ...]] = ()
     """Libraries that it imports so seldom that they are not worth loading before it starts."""
     starts_jobs: ClassVar[bool] = False

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 
 import luigi
 
-from contrib.engine.base.naming import find_class
+from contrib.engine.base.naming import find_class, from_stored_parameters
 from contrib.engine.outputs.artifacts import Artifact, Derived, Look
+from contrib.engine.planning.borrowing import Borrowing
 from contrib.engine.planning.fingerprint import Fingerprints
 from contrib.engine.planning.graph import Graph, Kind, Node, State, without_wrappers
-from contrib.engine.state.journal import Journal, Record, Stamped, Usage, Yielded
+from contrib.engine.planning.made_files import MadeFiles
+from contrib.engine.state.journal import TERMS, Journal, Record, Stamped, Usage, Yielded
+from contrib.engine.tracking.uses import CurrentUses
 
 MOST_LISTED = 32
 """A task with more outputs gives its readers one stamp for them all, or n readers would each record n stamps."""
@@ -19,7 +22,11 @@ class Verdicts:
         self.journal, self.run = journal, run
         self.graph = Graph()
         self.fingerprints = Fingerprints(journal)
+        self.made = MadeFiles(journal, self.graph)
+        self.borrowing = Borrowing(self.made)
+        self.uses = CurrentUses(journal, self.made.is_made)
         self.has_temporaries = False
+        self.has_borrowers = False
         self.ran: dict[Node, None] = {}
         """As in Luigi, a task that has run is not asked again whether it is `complete()`."""
 
@@ -42,6 +49,11 @@ class Verdicts:
             node.provides = [*node.outputs, Derived(node.key, of_last_run)]
         elif len(node.outputs) > MOST_LISTED:
             node.provides = [Derived(node.key, of_outputs)]
+        elif node.record and node.record.effect:
+            effect = node.record.effect
+            node.provides = [*node.outputs, Derived(node.key, lambda: [("", (effect, None))])]
+        else:
+            node.provides = node.outputs
 
     def look(self, node: Node, artifact: Artifact) -> Look:
         """Look at an output. A temporary output that is gone keeps its recorded stamp."""
@@ -97,18 +109,19 @@ class Verdicts:
             cls = find_class(yielded.name)
             if self.fingerprints.codebase.defaults(cls) != record.defaults.get(cls.get_task_family()):
                 return None
-            task: luigi.Task = cls.from_str_params(yielded.parameters)
+            return from_stored_parameters(cls, yielded.parameters)
         except Exception:
             return None
-        return task
 
-    def new_record(self, node: Node, inputs: list[Stamped], outputs: list[Stamped], usage: Usage) -> Record:
+    def new_record(
+        self, node: Node, inputs: list[Stamped], outputs: list[Stamped], usage: Usage, terms: int = TERMS
+    ) -> Record:
         record = Record(node.key, node.family, node.parameters, "", {}, inputs, outputs, self.run, usage)
         if node.kind is Kind.TRACKED:
-            code = self.fingerprints.code(node)
+            code = self.fingerprints.code(node, terms)
             if code.id not in self.journal.codes:
                 self.journal.add(code)
-            record.code = code.id
+            record.code, record.terms = code.id, terms
             record.temporary = [artifact.name for artifact in node.outputs if artifact.temporary]
             record.protected = [artifact.name for artifact in node.outputs if artifact.protected]
         return record

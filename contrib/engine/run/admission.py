@@ -52,6 +52,7 @@ class Admission:
         self.clusters.add(cluster)
         if node.kind is Kind.TRACKED and node.state is State.STALE:
             refuse_protected(node, self._settings)
+            _refuse_appending(node)
 
     def report_problems(self, nodes: list[Node]) -> bool:
         """Show the missing inputs and the errors in planning. Return whether there are any."""
@@ -101,3 +102,15 @@ class Admission:
         while conflict.run.is_alive():
             time.sleep(0.1)
         self._plan.journal.refresh()
+
+
+def _refuse_appending(node: Node) -> None:
+    """A task of luigi.contrib, such as CopyToTable, adds to its target. A second run would add everything again."""
+    if not any(base.__module__.startswith("luigi.contrib") for base in type(node.task).__mro__):
+        return
+    for artifact in node.outputs:
+        if not artifact.tracked and artifact.exists():
+            raise UserError(
+                f"{node.key} is stale, but running it again would add to what it wrote before. "
+                f"Remove its rows and its entry in the marker table ({artifact.name}), and run again."
+            )

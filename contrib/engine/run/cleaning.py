@@ -37,13 +37,15 @@ class Cleaning:
             raise UserError(f"No task {family!r} has run in this folder.{did_you_mean(family, known)}")
         makers = self.journal.makers()
         for record in records:
-            for name, made in record.outputs:
+            for name, made in (*record.outputs, *record.sidecars):
                 if "://" in name:
                     self.kept.append(f"{name}: it is remote")
-                elif makers[name] is not record or not os.path.lexists(name):
+                elif makers.get(name, record) is not record or not os.path.lexists(name):
                     continue
                 elif name in record.protected:
                     self.kept.append(f"{name}: it is protected")
+                elif record.holds_moved_files:
+                    self.kept.append(f"{name}: its task moved files that it had not made, which may be only here")
                 elif not record.usage.started:
                     self.kept.append(f"{name}: greenpipe found it and did not make it")
                 elif LocalArtifact(luigi.LocalTarget(name), external=False).look(self.journal)[0] != made:

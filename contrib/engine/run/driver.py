@@ -291,15 +291,35 @@ class Driver:
 
     def _conclude(self, turn: Turn, outcome: Outcome) -> None:
         was_parked, turn.parked = turn.parked, False
+        if outcome.privileged_program:
+            self._orders.stop_observing(turn)
+            self._display.note_once(
+                f"{turn.node.family} runs {outcome.privileged_program}, which needs privileges. It starts again, "
+                "and only the files that its Python opens and its commands name are seen."
+            )
         if outcome.ending is Ending.PAUSED or was_parked:
             # It starts again from the top when its turn comes. For a parked task that is already arranged.
             self._publisher.abandon(turn, outcome.staged_as)
             if not was_parked:
                 self._ready.enqueue(turn)
+        elif self._came_too_early(turn, outcome):
+            return
         elif outcome.cause:
             self._retry_or_fail(turn, outcome)
         else:
             self._publish(turn, outcome)
+
+    def _came_too_early(self, turn: Turn, outcome: Outcome) -> bool:
+        """If the attempt used the output of a task that had not ended, drop it, and try again after that task."""
+        if outcome.observation is None:
+            return False
+        waits = self._publisher.uses.wait_for_makers(turn, outcome.observation)
+        if waits is None:
+            return False
+        self._publisher.abandon(turn, outcome.staged_as)
+        self._watch(turn.node, turn.node.implied)
+        self._wait_for(turn, waits)
+        return True
 
     def _publish(self, turn: Turn, outcome: Outcome) -> None:
         node, task = turn.node, turn.node.task

@@ -3,24 +3,31 @@
 import contextlib
 import os
 import pickle
-from collections.abc import Callable
 
+import luigi
+
+from contrib.digests import digest_of
 from contrib.engine.base import pinned_files
-from contrib.engine.base.naming import ClassName
+from contrib.engine.base.naming import ClassName, stored_parameters
 from contrib.engine.base.settings import folder
+from contrib.engine.display.live import Display
 from contrib.engine.outputs import staging
-from contrib.engine.outputs.artifacts import LocalArtifact
+from contrib.engine.outputs.artifacts import InPlaceArtifact, LocalArtifact
 from contrib.engine.outputs.staging_cleanup import StagingCleanup
+from contrib.engine.planning import declarations
 from contrib.engine.planning.graph import Kind, Node
 from contrib.engine.planning.plan import Plan
+from contrib.engine.run.orders import is_foreign
+from contrib.engine.run.recorded_uses import RecordedUses
 from contrib.engine.run.turn import Seen, Turn, stamps_of
-from contrib.engine.state.journal import Failure, Forget, Record, Stamped, Usage, Yielded
-from contrib.engine.tracking import scripts
+from contrib.engine.state import file_view, leftovers
+from contrib.engine.state.journal import TERMS, Failure, Forget, Record, Stamped, Usage, Yielded
 from contrib.engine.worker import memoise
 from contrib.engine.worker.messages import Outcome
 from contrib.errors import UserError
 
 _REASONS_KEPT = 3
+_LARGEST_RECEIPT = 200
 
 
 class InputChanged(UserError):
@@ -28,8 +35,9 @@ class InputChanged(UserError):
 
 
 class Publisher:
-    def __init__(self, plan: Plan, cleanup: StagingCleanup, say: Callable[[str], None]) -> None:
-        self._plan, self._journal, self._cleanup, self._say = plan, plan.journal, cleanup, say
+    def __init__(self, plan: Plan, cleanup: StagingCleanup, display: Display) -> None:
+        self._plan, self._journal, self._cleanup, self._say = plan, plan.journal, cleanup, display.say
+        self.uses = RecordedUses(plan, display.note_once)
         self._state = folder("state")
         self._shared_looks: list[tuple[Node, Seen]] = []
         """For each published task, the inputs that it was given an earlier look at. `recheck_folders` tests them."""
@@ -37,16 +45,27 @@ class Publisher:
     def publish(self, turn: Turn, outcome: Outcome) -> None:
         """Rename the outputs into place, then write the journal."""
         node = turn.node
+        if outcome.unseen_input:
+            raise InputChanged(f"its input {outcome.unseen_input} changed, or its node sees another version")
+        sidecars: list[str] = []
         if node.kind is Kind.TRACKED:
+            if outcome.observation:
+                self.uses.learn_hashes(outcome.observation)
             self._check_inputs(turn)
+            sidecars = self._make_room(turn, outcome)
             outputs = self._put_in_place(turn, outcome)
         else:
             outputs = [(artifact.name, artifact.look(self._journal)[0]) for artifact in node.outputs]
         for artifact, sealed in zip(node.outputs, outcome.sealed or [""] * len(node.outputs), strict=False):
             pinned_files.release(artifact.name, folder=not sealed)
+            self._plan.uses.forget([artifact.name] if sealed else [artifact.name, artifact.name + "/"])
+        self._plan.uses.forget(sidecars)
+        self._forget_written(outcome)
         record = self._record(turn, outcome, outputs)
+        record.sidecars = [(name, _local(name).look(self._journal)[0]) for name in sidecars]
         _restore_attributes(node, outcome)
         self._journal.add(record)
+        self._plan.made.add(record)
         self._plan.succeeded(node, record)
         for member in turn.members:
             self._plan.succeeded(member, None)
@@ -61,15 +80,60 @@ class Publisher:
         if shared := [entry for entry in seen if entry[1].is_looked_at_sparingly]:
             self._shared_looks.append((turn.node, shared))
 
+    def _forget_written(self, outcome: Outcome) -> None:
+        if outcome.observation and outcome.observation.written:
+            self._plan.uses.forget(outcome.observation.written)
+            for name in outcome.observation.written:
+                pinned_files.release(name, folder=False)
+
+    def _make_room(self, turn: Turn, outcome: Outcome) -> list[str]:
+        """Save what the new outputs would push out, and move up the files left beside them. Return those files."""
+        node, tag = turn.node, outcome.staged_as
+        local = [artifact for artifact in node.outputs if isinstance(artifact, LocalArtifact)]
+        old = self._journal.records.get(node.key)
+        for artifact in local:
+            if old and old.holds_moved_files:
+                self._keep_last_result(node, artifact, tag)
+                continue
+            has_foreign_files = artifact in turn.foreign
+            if not isinstance(artifact, InPlaceArtifact):
+                has_foreign_files = is_foreign(self._plan, node, artifact)
+            if has_foreign_files and (place := artifact.keep_lost_files(tag)):
+                self._say(f"{artifact.name} held files that {node.key} had not made. They are now in {place}.")
+        names = {artifact.name for artifact in local}
+        sidecars = self._written_beside(local, outcome)
+        for home in {artifact.staging_folder(tag) for artifact in local}:
+            if outcome.observation and outcome.observation.moved_files:
+                leftovers.forget_moved_files(home)
+            sidecars += staging.publish_sidecars(home, names, self._plan.graph.is_declared)
+        if old and old.sidecars:
+            self._remove_old_sidecars(old, sidecars)
+        return sidecars
+
+    def _keep_last_result(self, node: Node, artifact: LocalArtifact, tag: str) -> None:
+        if os.path.lexists(artifact.replaced_path()):
+            place = f"{artifact.name}.kept-{tag}"
+            os.rename(artifact.replaced_path(), place)
+            self._say(f"{node.key} had moved files into {artifact.name}, so its last result is kept as {place}.")
+
+    def _written_beside(self, outputs: list[LocalArtifact], outcome: Outcome) -> list[str]:
+        """A tool that writes ref.fa.bwt in place also writes ref.fa.sa."""
+        stems = tuple(os.path.splitext(item.name)[0] + "." for item in outputs if isinstance(item, InPlaceArtifact))
+        if not stems or not outcome.observation:
+            return []
+        beside = [name for name in outcome.observation.written if name.startswith(stems) and os.path.isfile(name)]
+        return [name for name in beside if not self._plan.graph.is_declared(name)]
+
+    def _remove_old_sidecars(self, old: Record, new: list[str]) -> None:
+        """An index of the last result must not stay beside the new one."""
+        for name, made in old.sidecars:
+            is_ours = self._plan.made.sidecar_owner(name) == old.key and not self._plan.graph.is_declared(name)
+            if name not in new and is_ours and made and _local(name).look(self._journal)[0] == made:
+                os.unlink(name)
+
     def _put_in_place(self, turn: Turn, outcome: Outcome) -> list[Stamped]:
         node, tag = turn.node, outcome.staged_as
         local = [artifact for artifact in node.outputs if isinstance(artifact, LocalArtifact)]
-        for artifact in local:
-            if os.path.isdir(artifact.name):
-                self._rescue_foreign_files(node, artifact, tag)
-        names = {artifact.name for artifact in local}
-        for home in {artifact.staging_folder(tag) for artifact in local}:
-            staging.publish_sidecars(home, names, self._plan.graph.is_declared)
         sealed_outputs = list(zip(node.outputs, outcome.sealed, strict=True))
         for output, sealed in sealed_outputs:
             output.publish_sidecars(tag, sealed, self._plan.graph.is_declared)
@@ -81,12 +145,6 @@ class Publisher:
         self._cleanup.add(node.outputs, tag)
         return outputs
 
-    def _rescue_foreign_files(self, node: Node, artifact: LocalArtifact, tag: str) -> None:
-        maker = self._journal.records.get(node.key) or self._plan.fingerprints.maker(artifact.name)
-        made = dict(maker.outputs).get(artifact.name) if maker else None
-        if place := artifact.rescue_foreign(tag, made, self._journal):
-            self._say(f"{artifact.name} held files that {node.key} had not made. They are now in {place}.")
-
     @staticmethod
     def _copy_linked_temporaries(turn: Turn, outputs: list[LocalArtifact]) -> None:
         temporaries = [item.name for source in turn.sources() for item in source.outputs if item.temporary]
@@ -95,31 +153,34 @@ class Publisher:
                 staging.copy_linked(artifact.name, temporaries)
 
     def _record(self, turn: Turn, outcome: Outcome, outputs: list[Stamped]) -> Record:
-        record = self._plan.new_record(turn.node, stamps_of(turn.seen), outputs, _usage(turn, outcome))
+        terms = TERMS if outcome.observation else 1  # a job that release 0.1.0 started has observed nothing
+        record = self._plan.new_record(turn.node, stamps_of(turn.seen), outputs, _usage(turn, outcome), terms)
         record.announced = outcome.announced
         record.reasons = list(turn.node.reasons[:_REASONS_KEPT])
         record.commands = outcome.commands
         for keys in outcome.yields:
             record.yields.append([self._yielded(turn, turn.yielded[key], record) for key in keys])
-        if turn.node.kind is Kind.TRACKED:
-            record.reads = [read for read in outcome.reads if not self._is_given(turn, read.file)]
-            record.facts = turn.facts
-            record.scripts = {name: known for name, known in outcome.scripts.items() if self._counts(name, known)}
+        if turn.node.kind is not Kind.TRACKED:
+            return record
+        record.reads = [read for read in outcome.reads if not self.uses.is_declared(turn, read.file)]
+        record.scripts = outcome.scripts
+        if outcome.observation is None:
+            record.facts = self._plan.fingerprints.facts(turn.node, turn.cluster, terms)
+            return record
+        record.facts = turn.facts
+        record.holds_moved_files = outcome.observation.moved_files
+        self.uses.add_to(record, turn, outcome)
+        if _only_says_done(turn.node, used_network=outcome.observation.used_network):
+            yielded = [item.inputs for group in record.yields for item in group]
+            record.effect = digest_of([turn.recipe, record.inputs, record.reads, record.uses, yielded])
         return record
 
     def _yielded(self, turn: Turn, node: Node, record: Record) -> Yielded:
         cls = type(node.task)
         record.defaults[node.family] = self._plan.fingerprints.codebase.defaults(cls)
-        return Yielded(ClassName.of(cls), node.task.to_str_params(), node.key, stamps_of(turn.seen_yielded[node.key]))
-
-    def _is_given(self, turn: Turn, name: str) -> bool:
-        """A config file that comes from upstream counts whole already, also under a wrapper's one stamp."""
-        maker = self._plan.graph.maker(name)
-        return maker is not None and maker in turn.sources()
-
-    def _counts(self, name: str, known: str) -> bool:
-        """A file that a script only mentions may well be a later stage's output."""
-        return not scripts.is_data(known) or not (self._plan.graph.maker(name) or self._plan.fingerprints.maker(name))
+        return Yielded(
+            ClassName.of(cls), stored_parameters(node.task), node.key, stamps_of(turn.seen_yielded[node.key])
+        )
 
     def recheck_folders(self) -> bool:
         """Withdraw each record whose input folder has changed since a shared look. Return whether there was one."""
@@ -140,9 +201,9 @@ class Publisher:
         """Remove all that an attempt wrote."""
         node, tag = turn.node, tag or turn.tag
         if node.kind is Kind.TRACKED:
-            self._rescue_moved_input(turn, tag)
+            self._keep_moved_files(turn, tag)
             for artifact in node.outputs:
-                artifact.discard(tag)
+                artifact.undo(tag)
             memoise.discard(memoise.table_path(self._state, node.key), tag)
         elif turn.absent:
             for artifact in turn.absent:
@@ -151,22 +212,51 @@ class Publisher:
             if not any(artifact.exists() for artifact in turn.absent):
                 self._journal.add(Forget(node.key))
 
-    def _rescue_moved_input(self, turn: Turn, tag: str) -> None:
-        """After `mv {input} {output}`, the staged output is the only copy of the data."""
-        raw = [item for source in turn.sources() if source.kind is Kind.EXTERNAL for item in source.outputs]
-        gone = [item.name for item in raw if isinstance(item, LocalArtifact) and not item.exists()]
-        if not gone:
+    def _keep_moved_files(self, turn: Turn, tag: str) -> None:
+        """After `mv {input} {output}`, the attempt's output is the only copy of the data."""
+        local = [artifact for artifact in turn.node.outputs if isinstance(artifact, LocalArtifact)]
+        folders = {artifact.staging_folder(tag) for artifact in local}
+        gone = self._gone_input(turn)
+        if not gone and not any(map(file_view.visible, map(leftovers.moved_marker, folders))):
             return
-        for artifact in turn.node.outputs:
-            if isinstance(artifact, LocalArtifact) and os.path.lexists(artifact.staged_path(tag)):
-                place = f"{artifact.name}.kept-{tag}"
-                os.rename(artifact.staged_path(tag), place)
-                self._say(f"{gone[0]} went while {turn.node.key} ran. In case the task moved it, see {place}.")
+        leftovers.mark_as_holding_moved_files(folders)
+        kept = [place for folder in folders for place in leftovers.keep_staged(folder)]
+        kept += [f"{item.name}.kept-{tag}" for item in local if isinstance(item, InPlaceArtifact)]
+        for place in kept:
+            self._say(f"{gone or 'Some files'} went while {turn.node.key} ran. In case the task moved it, see {place}.")
+
+    def _gone_input(self, turn: Turn) -> str | None:
+        """Return a raw input that has lost a file. The task may have moved it without being observed."""
+        for source in turn.sources():
+            for artifact in source.outputs:
+                if source.kind is not Kind.EXTERNAL or not isinstance(artifact, LocalArtifact):
+                    continue
+                if not artifact.exists():
+                    return artifact.name
+                if artifact in turn.input_files:
+                    artifact.expire()
+                    artifact.look(self._journal)
+                    if artifact.file_count < turn.input_files[artifact]:
+                        return artifact.name
+        return None
 
     def record_failure(self, turn: Turn, outcome: Outcome) -> None:
         node = turn.node
         left = [artifact.name for artifact in turn.absent if artifact.exists()]
         self._journal.add(Failure(node.key, node.family, outcome.cause, self._plan.run, _usage(turn, outcome), left))
+
+
+def _local(name: str) -> LocalArtifact:
+    return LocalArtifact(luigi.LocalTarget(name), external=False)
+
+
+def _only_says_done(node: Node, *, used_network: bool) -> bool:
+    """Say whether the task's real work is elsewhere, as in a database, so that equal outputs prove nothing."""
+    local = [artifact for artifact in node.outputs if isinstance(artifact, LocalArtifact)]
+    if any(getattr(artifact.target, "marker", False) for artifact in local):
+        return True
+    largest = _LARGEST_RECEIPT if used_network else 0
+    return bool(local) and all(artifact.size is not None and artifact.size <= largest for artifact in local)
 
 
 def _usage(turn: Turn, outcome: Outcome) -> Usage:
@@ -184,3 +274,4 @@ def _restore_attributes(node: Node, outcome: Outcome) -> None:
     for name, value in pickle.loads(outcome.attributes).items():
         with contextlib.suppress(Exception):
             setattr(node.task, name, pickle.loads(value))
+            declarations.note_own_attributes(node.task, [name])

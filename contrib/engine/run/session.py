@@ -140,7 +140,7 @@ class Session:
         return True
 
     def _open(self, cleanup: contextlib.ExitStack) -> None:
-        self._plan = open_plan(self._run)
+        self._plan = open_plan(self._run, writes=not self._settings.dry_run)
         self._ran = self._plan.ran
         self._lock = RunLock(self._plan.journal, self._run, command_line())
         self._admission = Admission(self._plan, self._lock, self._settings, self._display)
@@ -198,7 +198,7 @@ class Session:
             return
         message = f"Still out of date after {_PASSES} passes, so it keeps changing. {change}."
         if "while it ran" in change:
-            message += " A task must not write into its input, or hard-link a large one."
+            message += " A task must not write into its input."
         raise UserError(message)
 
     def _cannot_go_on(self) -> bool:
@@ -208,7 +208,7 @@ class Session:
         return was_stopped and not all(node.complete for node in self._nodes)
 
     def _temporaries(self) -> Temporaries:
-        temporaries = Temporaries(self._requested)
+        temporaries = Temporaries(self._requested, self._plan.fingerprints.codebase)
         if self._plan.has_temporaries:
             for node in (*self._nodes, *self._goals.beyond):
                 if not node.complete:
@@ -228,7 +228,7 @@ class Session:
         plan, staging = self._plan, StagingCleanup()
         snapshots = SnapshotWriter(self._lock.folder, plan.fingerprints.codebase.modules)
         orders = Orders(plan, self._settings, snapshots, staging)
-        publisher = Publisher(plan, staging, self._display.say)
+        publisher = Publisher(plan, staging, self._display)
         self._driver = Driver(
             plan,
             self._settings,

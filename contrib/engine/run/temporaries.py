@@ -1,8 +1,11 @@
 """Deleting each temporary output once everything that reads it has succeeded."""
 
+import functools
 from collections.abc import Iterable
 
-from contrib.engine.planning.graph import Kind, Node, without_wrappers
+from contrib.engine.planning.graph import Kind, Node, upstream_of, without_wrappers
+from contrib.engine.tracking.task_code import Codebase
+from contrib.files import remove_path
 
 
 def _has_temporary(node: Node) -> bool:
@@ -10,7 +13,9 @@ def _has_temporary(node: Node) -> bool:
 
 
 class Temporaries:
-    def __init__(self, requested: Iterable[Node]) -> None:
+    def __init__(self, requested: Iterable[Node], codebase: Codebase) -> None:
+        self._may_yield = functools.cache(codebase.may_yield)
+        self._generators: set[Node] = set()
         self._kept = set(without_wrappers(requested))
         self._readers: dict[Node, list[Node]] = {}
 
@@ -21,6 +26,16 @@ class Temporaries:
         if reader.kind is not Kind.WRAPPER:
             for source in filter(_has_temporary, without_wrappers(deps)):
                 self._readers.setdefault(source, []).append(reader)
+        if reader not in self._generators and reader.kind is Kind.TRACKED and reader.is_generator:
+            self._generators.add(reader)
+            self._hold_for_yields(reader)
+
+    def _hold_for_yields(self, reader: Node) -> None:
+        """The tasks that it will yield are not known yet. Keep what its code shows that they may need."""
+        names = self._may_yield(type(reader.task))
+        for source in filter(_has_temporary, upstream_of(reader.deps)):
+            if type(source.task).__name__ in names:
+                self._readers.setdefault(source, []).append(reader)
 
     def release(self, nodes: Iterable[Node]) -> None:
         """Delete the temporary outputs of those of these nodes that nobody still needs."""
@@ -29,6 +44,15 @@ class Temporaries:
             while readers and readers[-1].complete:
                 readers.pop()
             if source.complete and not readers and source not in self._kept:
-                for artifact in source.outputs:
-                    if artifact.temporary and not artifact.protected and artifact.exists():
-                        artifact.remove()
+                _remove_temporary_outputs(source)
+
+
+def _remove_temporary_outputs(node: Node) -> None:
+    if node.record and node.record.holds_moved_files:
+        return
+    for artifact in node.outputs:
+        if artifact.temporary and not artifact.protected and artifact.exists():
+            artifact.remove()
+    if node.record and all(artifact.temporary and not artifact.protected for artifact in node.outputs):
+        for name, _ in node.record.sidecars:
+            remove_path(name)

@@ -39,6 +39,14 @@ class Turn:
     absent: list[Artifact] = field(default_factory=list)
     """For a plain task: the outputs that did not exist when it started."""
     facts: dict[str, str] = field(default_factory=dict)
+    recipe: str = ""
+    is_observed: bool = True
+    reuses_items: bool = True
+    sources_seen: set[Node] | None = None
+    foreign: list[Artifact] = field(default_factory=list)
+    """Its `in_place` folders that were not as it had made them."""
+    input_files: dict[Artifact, int] = field(default_factory=dict)
+    """How many files each raw input folder held when the current attempt was ordered."""
     old_log: int | None = None
     """When its log was last written before this attempt. An attempt on a cluster may fail without starting."""
 

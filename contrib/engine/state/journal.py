@@ -19,7 +19,8 @@ from contrib.engine.state.host_locks import exclusive
 from contrib.errors import UserError
 from contrib.files import whole_file
 
-FORMAT = 1
+FORMAT = 2
+TERMS = 2
 _HEADER = f"greenpipe journal {FORMAT}\n".encode()
 _RUNS_KEPT = 200
 
@@ -62,6 +63,38 @@ class Read(msgspec.Struct, array_like=True, frozen=True, gc=False):
     digest: str
 
 
+class UseKind(enum.StrEnum):
+    FILE = "file"
+    PYTHON = "Python file"
+    """It counts by its syntax tree."""
+    SCRIPT = "program file"
+    """A script or a program that was run."""
+    PRESENCE = "presence of"
+    """A path that was looked for, and not read."""
+    LISTING = "listing"
+    """The names in a folder, without those that tasks make."""
+    FULL_LISTING = "full listing"
+    PROGRAM = "program"
+    """A name that was searched for on PATH."""
+    LIBRARY = "library"
+    VARIABLE = "variable"
+    NODE_FILE = "node's own file"
+    """The driver does not see it as the node did. It is kept for provenance only."""
+
+
+class Use(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
+    """Something that a task was seen to use, with the stamp that it had."""
+
+    kind: UseKind
+    name: str
+    stamp: str
+
+
+class Uses(msgspec.Struct, array_like=True, tag="uses"):
+    id: str
+    items: list[Use]
+
+
 class Yielded(msgspec.Struct, array_like=True, gc=False):
     """A dependency found while running, and what it provided."""
 
@@ -96,6 +129,21 @@ class Record(msgspec.Struct, array_like=True, tag="done", gc=False):
     """The first few reasons why it ran."""
     commands: list[str] = []
     """The first few commands that it ran, with private values masked."""
+    terms: int = 1
+    """The rules by which it was fingerprinted, and by which it is still judged. 1 is release 0.1.0."""
+    is_observed: bool = False
+    uses: list[str] = []
+    """The ids of `Uses` entries."""
+    borrowed: list[str] = []
+    """Other tasks' outputs that it read without requiring those tasks."""
+    sidecars: list[Stamped] = []
+    """The files that it left beside its outputs."""
+    effect: str = ""
+    """If its outputs only say that it is done: a digest of what it did, for its readers."""
+    holds_moved_files: bool = False
+    """It moved or removed files that it had not made, so its outputs are never deleted."""
+    accepted: list[str] = []
+    """The changes that the user has declared harmless since it ran."""
 
 
 class Failure(msgspec.Struct, array_like=True, tag="failed"):
@@ -114,6 +162,12 @@ class Hash(msgspec.Struct, array_like=True, tag="hash", gc=False):
     mtime: int
     ctime: int
     digest: str
+    first_stamp: str = ""
+    """The stamp that this content had as bulk data, before the file's times changed."""
+
+    @property
+    def bulk_stamp(self) -> str:
+        return self.first_stamp or f"stat:{self.size}:{self.mtime}:{self.ctime}"
 
 
 class Code(msgspec.Struct, array_like=True, tag="code"):
@@ -156,7 +210,7 @@ class Forget(msgspec.Struct, array_like=True, tag="forget"):
     key: str
 
 
-Entry = Record | Failure | Hash | Code | Run | Members | Marked | Forget
+Entry = Record | Failure | Hash | Code | Uses | Run | Members | Marked | Forget
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Entry).decode
 
@@ -173,6 +227,9 @@ class Journal:
         self.failures: dict[str, Failure] = {}
         self.hashes: dict[str, Hash] = {}
         self.codes: dict[str, Code] = {}
+        self.uses: dict[str, Uses] = {}
+        self.must_compact = False
+        """The file has an older format, or holds a line that must not stay."""
         self.runs: dict[str, Run] = {}
         self.members: dict[str, Members] = {}
         self.marked: set[str] = set()
@@ -198,6 +255,7 @@ class Journal:
             self._check_format(data)
             for table in (self.records, self.failures, self.hashes, self.codes, self.runs, self.members, self.marked):
                 table.clear()
+            self.uses.clear()
             self._lines = 0
         *lines, unfinished = data.split(b"\n")
         self._position = inode, start + len(data) - len(unfinished)
@@ -215,6 +273,7 @@ class Journal:
         header = re.match(rb"greenpipe journal (\d+)\n", data)
         if header and int(header[1]) > FORMAT:
             raise UserError(f"{self._path} has format {int(header[1])}, from a newer greenpipe. Upgrade greenpipe.")
+        self.must_compact = bool(header) and not data.startswith(_HEADER)
 
     def _apply(self, entry: Entry) -> None:
         if type(entry) is Hash:
@@ -225,6 +284,8 @@ class Journal:
             self.failures.pop(entry.key, None)
         elif type(entry) is Failure:
             self.failures[entry.key] = entry
+        elif type(entry) is Uses:
+            self.uses[entry.id] = entry
         elif type(entry) is Code:
             self.codes[entry.id] = entry
         elif type(entry) is Run:
@@ -274,12 +335,16 @@ class Journal:
     def compact(self, *, always: bool = False) -> None:
         """Rewrite the file without superseded lines, once those are most of it."""
         self.flush()
-        if not always and self._lines < 1000 + 2 * (len(self.records) + len(self.hashes) + len(self.failures)):
+        if not (always or self.must_compact) and self._lines < 1000 + 2 * (
+            len(self.records) + len(self.hashes) + len(self.failures)
+        ):
             return
         with self.locked():
             self.refresh()
             used = {record.code for record in self.records.values()}
+            used.update(identity for record in self.records.values() for identity in record.uses)
             entries: list[Entry] = [
+                *(uses for uses in self.uses.values() if uses.id in used),
                 *(code for code in self.codes.values() if code.id in used),
                 *(known for known in self.hashes.values() if "://" in known.name or os.path.exists(known.name)),
                 *self.records.values(),

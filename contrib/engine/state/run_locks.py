@@ -16,10 +16,9 @@ from dataclasses import dataclass
 import msgspec
 
 from contrib.engine.base.masking import masked_arguments
-from contrib.engine.state import host_locks
+from contrib.engine.state import host_locks, leftovers
 from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
-from contrib.files import STAGING_PREFIX
 
 
 class Holder(msgspec.Struct):
@@ -82,13 +81,7 @@ class OtherRun:
 
     def sweep(self) -> None:
         """Remove what a dead run staged, and then its folder."""
-        run = os.path.basename(self.folder)
-        prefix = f"{STAGING_PREFIX}{run}-"
-        for parent in {os.path.dirname(name) or "." for name in self.read()[1].writes}:
-            with contextlib.suppress(OSError):
-                for name in os.listdir(parent):
-                    if name.startswith(prefix):
-                        shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
+        leftovers.sweep(os.path.basename(self.folder), self.read()[1].writes)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

@@ -1,4 +1,8 @@
-"""Stamps of local files: a digest of their content, or for bulk data a signature of their stat."""
+"""Stamps of local files. A stamp is a digest of the content or, for bulk data, the file's size and times.
+
+The driver does not read bulk data just to hash it. The jobs that read it do, if they have time. With such a digest, a
+file that was only copied, linked or given another mode keeps the stamp that it had.
+"""
 
 import os
 import stat
@@ -8,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from blake3 import blake3
 
 from contrib.digests import digest
+from contrib.engine.state import file_view
 from contrib.engine.state.journal import Hash, Journal
 from contrib.files import STAGING_PREFIX
 
@@ -35,30 +40,78 @@ def _unsettled_for(status: os.stat_result) -> float:
     return min(tick, status.st_ctime + tick - time.time())
 
 
+def is_settled(status: os.stat_result) -> bool:
+    return _unsettled_for(status) <= 0
+
+
+def new_hash(name: str, status: os.stat_result, content: str) -> Hash:
+    return Hash(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, content)
+
+
+def describes(known: Hash, status: os.stat_result) -> bool:
+    return (known.ctime, known.mtime, known.size) == (status.st_ctime_ns, status.st_mtime_ns, status.st_size)
+
+
 def remember(journal: Journal, name: str, status: os.stat_result, content: str) -> None:
     # A small file may be rewritten within one tick of the clock, unseen; it is cheap to hash again.
-    if status.st_size > _BLOCK or _unsettled_for(status) <= 0:
-        journal.add(Hash(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, content))
+    if status.st_size > _BLOCK or is_settled(status):
+        journal.add(new_hash(name, status, content))
+
+
+def learn(journal: Journal, found: Hash) -> None:
+    """Take over a digest that a task's process has computed, unless a later version of the file is known."""
+    known = journal.hashes.get(found.name)
+    if known is None or known.ctime < found.ctime:
+        if known and known.digest == found.digest:
+            found.first_stamp = known.bulk_stamp
+        journal.add(found)
 
 
 def content_stamp(journal: Journal, name: str, status: os.stat_result) -> str:
     known = journal.hashes.get(name)
-    if known and (known.ctime, known.mtime, known.size) == (status.st_ctime_ns, status.st_mtime_ns, status.st_size):
+    if known and describes(known, status):
         return known.digest
     if not stat.S_ISREG(status.st_mode):
         return "special"
-    settled = _unsettled_for(status) <= 0
+    settled = is_settled(status)
     content = hash_file(name)
     if settled:
         remember(journal, name, status, content)
     return content
 
 
+def stat_stamp(status: os.stat_result) -> str:
+    return f"stat:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def bulk_stamps(journal: Journal, files: Listing) -> dict[str, str]:
+    """Stamp files by their stat. One is read only if its times have changed and it may still be the same."""
+    found = stat_stamps(files)
+    for name, status in files:
+        known = journal.hashes.get(name)
+        if known is None or known.size != status.st_size:
+            continue
+        if not describes(known, status):
+            now = new_hash(name, status, hash_file(name))
+            if now.digest == known.digest:
+                now.first_stamp = known.bulk_stamp
+            journal.add(now)
+        found[name] = journal.hashes[name].bulk_stamp
+    return found
+
+
+def file_stamp(journal: Journal, name: str, status: os.stat_result) -> str:
+    """Stamp a file that no task has made."""
+    if status.st_size > BULK_BYTES:
+        return bulk_stamps(journal, [(name, status)])[name]
+    return content_stamp(journal, name, status)
+
+
 def stat_stamps(files: Iterable[tuple[str, os.stat_result]]) -> dict[str, str]:
     """Stamp each file by its stat. This waits until any later write is sure to give another stamp."""
     stamps, newest = {}, None
     for name, status in files:
-        stamps[name] = f"stat:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        stamps[name] = stat_stamp(status)
         if newest is None or status.st_ctime_ns > newest.st_ctime_ns:
             newest = status
     if newest:
@@ -81,15 +134,18 @@ def walk(
 
     `absent` is called with each dangling link, and each file that was removed just now.
     """
-    here = os.stat(folder)
+    here = file_view.fresh_stat(folder)
     if (here.st_dev, here.st_ino) in _above:
         return
     with os.scandir(folder) as entries:
         for entry in entries:
+            if entry.name.startswith(STAGING_PREFIX):
+                continue
             try:
                 if not entry.is_dir():
-                    yield entry.path, entry.stat()
-                elif not entry.name.startswith(STAGING_PREFIX):
+                    status = entry.stat()
+                    yield entry.path, file_view.fresh_stat(entry.path) if file_view.is_cached(status) else status
+                else:
                     if folders is not None:
                         folders.append(entry.path)
                     yield from walk(entry.path, folders, (*_above, (here.st_dev, here.st_ino)), absent=absent)

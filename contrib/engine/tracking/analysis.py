@@ -8,9 +8,12 @@ import msgspec
 
 from contrib.digests import digest_of
 from contrib.engine.tracking.cache_validity import Met, Probe, Question, described, place_of
+from contrib.engine.tracking.members import ignored_members
 from contrib.engine.tracking.modules import Module, Modules
 from contrib.engine.tracking.outline import Piece
-from contrib.engine.tracking.reach import NOT_CODE, Reach
+from contrib.engine.tracking.reach import Reach
+
+_CONTAINERS = {"dict", "list", "set", "int", "str", "float", "defaultdict", "OrderedDict", "Counter", "deque"}
 
 
 class Findings(msgspec.Struct, array_like=True):
@@ -22,7 +25,8 @@ class Findings(msgspec.Struct, array_like=True):
     """Whether it imports modules that cannot be known until it runs."""
     constants: list[tuple[str, str, str]]
     """The module, name and digest of each plain value that it uses."""
-    changes_globals: bool
+    globals: list[tuple[str, str]]
+    """The module and name of each public global or class attribute that it uses."""
     words: list[str]
     modules: list[str]
     questions: list[Question]
@@ -43,17 +47,27 @@ def add_object(reach: Reach, met: Met, *, inside_value: bool = False) -> None:
         reach.add_whole(module)
 
 
-def _is_scratch(module: Module, name: str) -> bool:
-    """A global that functions change as they go, such as a cache, has no value of its own."""
+def _is_scratch(module: Module, name: str, terms: int) -> bool:
+    """A global that functions fill as they go, such as a cache, has no value of its own."""
+    if terms > 1 and name[0] != "_" and any(map(_is_computed, module.by_name.get(name, []))):
+        return False
     pieces = [piece for statement in module.outline.pieces for piece in statement.members or [statement]]
     changers = [piece for piece in pieces if name in piece.mutates]
     called = (call for piece in pieces if piece.effect for call in piece.calls)
     return bool(changers) and {":" + name for piece in changers for name in piece.names}.isdisjoint(called)
 
 
+def _is_computed(piece: Piece) -> bool:
+    """Say whether a statement may give another value while its text stays the same."""
+    names = (reference.rpartition(".")[2].lstrip(":") for reference in piece.references)
+    return not all(name in _CONTAINERS or name in piece.names for name in names)
+
+
 class Analysis:
-    def __init__(self, modules: Modules, probe: Probe) -> None:
-        self._modules, self._probe, self._reach = modules, probe, Reach(modules)
+    def __init__(self, modules: Modules, probe: Probe, terms: int) -> None:
+        self._modules, self._probe, self._terms = modules, probe, terms
+        self._reach = Reach(modules, terms)
+        self._globals: list[tuple[str, str]] = []
         self._values = {"Python": f"{sys.version_info.major}.{sys.version_info.minor}"}
         self._constants: list[tuple[str, str, str]] = []
 
@@ -71,21 +85,12 @@ class Analysis:
             libraries=sorted(reach.libraries),
             imports_by_name=reach.imports_by_name,
             constants=sorted(self._constants),
-            changes_globals=self._changes_globals(),
+            globals=sorted(self._globals),
             words=sorted(reach.words),
             modules=sorted({module.name for module, _ in reach.named}),
             questions=questions,
             answers=self._probe.answers(questions) if is_written else "",
         )
-
-    def _changes_globals(self) -> bool:
-        for (module, _), piece in self._reach.counted.items():
-            if not piece.names or piece.calls:  # it runs on import, or in the driver as an event handler does
-                continue
-            # A private global is taken for a cache.
-            if any(name in module.by_name and name[0] != "_" for name in piece.mutates):
-                return True
-        return False
 
     def _add_class(self, cls: type[luigi.Task]) -> bool:
         """Add a class and its bases. Return whether all of them are plain class statements in files."""
@@ -98,9 +103,11 @@ class Analysis:
             if piece.members is not None
         ]
         members = [member for _, piece in written for member in piece.members or []]
-        used = {name for member in members if not NOT_CODE.issuperset(member.names) for name in member.own_attributes}
+        kept = {name for name, _ in cls.get_params()}
+        kept.update(name for base, module in homes if module is None for name in vars(base))
+        ignored = ignored_members(members, kept, self._terms)
         for module, piece in written:
-            self._reach.add_task_class(module, piece, used)
+            self._reach.add_task_class(module, piece, ignored)
         unwritten = {}
         for base, home in homes:
             if home is None and not getattr(sys.modules.get(base.__module__), "__spec__", None):
@@ -110,7 +117,7 @@ class Analysis:
             elif not any(module is home and piece.names == [base.__qualname__] for module, piece in written):
                 add_object(self._reach, place_of(base))
                 attributes = {name: item for name, item in vars(base).items() if name[0] != "_"}
-                unwritten[f"{home.label}.{base.__qualname__}"] = self._value(*described(attributes))
+                unwritten[f"{home.label}.{base.__qualname__}"] = self._value(*described(attributes, self._terms))
         self._values |= unwritten
         return not unwritten
 
@@ -142,8 +149,12 @@ class Analysis:
         while fresh := self._reach.named - done:
             done |= fresh
             for module, name in fresh:
-                if module in loaded and name not in module.outline.aliases and not _is_scratch(module, name):
-                    known, inside, constant = self._probe.ask("value", module.name, name)
+                if name in module.outline.aliases:
+                    continue
+                if not name.rpartition(".")[2].startswith("_"):  # a private one is taken for a cache
+                    self._globals.append((module.name, name))
+                if module in loaded and not _is_scratch(module, name, self._terms):
+                    known, inside, constant = self._probe.ask("value", module.name, name, str(self._terms))
                     self._values[f"the value of {module.label}.{name}"] = self._value(known, inside)
                     if constant:
                         self._constants.append((module.name, name, constant))

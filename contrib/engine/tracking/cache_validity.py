@@ -24,9 +24,9 @@ def place_of(thing: Any) -> Met:
     return (thing.__name__, "") if isinstance(thing, ModuleType) else (thing.__module__ or "", thing.__qualname__)
 
 
-def described(value: Any) -> tuple[str, list[Met]]:
+def described(value: Any, terms: int) -> tuple[str, list[Met]]:
     met: list[Any] = []
-    return digest_of(live_values.describe(value, met.append)), sorted(map(place_of, met))
+    return digest_of(live_values.describe(value, met.append, by_state=terms > 1)), sorted(map(place_of, met))
 
 
 def parameter_defaults(cls: type[luigi.Task]) -> dict[str, str]:
@@ -67,9 +67,9 @@ class Probe:
     def is_imported(self, name: str) -> bool:
         return name in sys.modules
 
-    def value(self, module: str, name: str) -> tuple[str, list[Met], str]:
+    def value(self, module: str, name: str, terms: str) -> tuple[str, list[Met], str]:
         """The text of `CUT = float(os.environ["CUT"])` stays the same while its value changes."""
-        return *described(live_values.value_of(module, name)), live_values.constant(module, name)
+        return *described(live_values.value_of(module, name), int(terms)), live_values.constant(module, name)
 
     def read_on_import(self, path: str) -> list[tuple[int, str, str]]:
         reads = (entry for entry in config.read_on_import.get(path, ()) if entry[1].aspect is not Aspect.KIND)

@@ -1,4 +1,4 @@
-"""YAML config of which only the values that a task reads count in its fingerprint."""
+"""YAML config and sheets, of which only the values that a task reads count in its fingerprint."""
 
 import contextlib
 import functools
@@ -11,14 +11,16 @@ from types import FrameType
 from typing import Any
 
 from contrib.digests import digest_of
-from contrib.engine.base import pinned_files
+from contrib.engine.base import pinned_files, tables
 from contrib.engine.base.naming import file_name
 from contrib.engine.state.journal import Aspect, Read
 from contrib.engine.tracking.cached_reads import may_cache
 from contrib.errors import UserError, did_you_mean
 
 ENDINGS = (".yml", ".yaml")
+_ROW, _ROWS = "\0row", "\0rows"
 _ABSENT = object()
+_recording_process = 0
 _current: set[Read] | None = None
 _remembered: set[Read] = set()
 """Reads whose values this process may have cached. Later tasks can use those without reading again."""
@@ -42,6 +44,21 @@ def _parsed(data: bytes, file: str) -> Any:
     return document or {}
 
 
+@functools.lru_cache(maxsize=16)
+def _table(data: bytes, file: str, form: str) -> Any:
+    kind, _, key = form.partition(" by ")
+    return tables.rows_by_key(data, file, key, repeated=kind == _ROWS)
+
+
+def _is_table(keys: tuple[Any, ...]) -> bool:
+    """The first key of a read from a sheet says how the sheet was read, such as "\\0row by sample"."""
+    return bool(keys) and isinstance(keys[0], str) and keys[0].startswith("\0")
+
+
+def shown_keys(keys: tuple[Any, ...]) -> list[str]:
+    return [str(key) for key in keys[1 if _is_table(keys) else 0 :]]
+
+
 def _text(file: str, path: str) -> bytes:
     data = pinned_files.read(path)
     if data is None:
@@ -50,7 +67,10 @@ def _text(file: str, path: str) -> bytes:
 
 
 def _lookup(data: bytes, file: str, keys: tuple[Any, ...]) -> Any:
-    value = _parsed(data, file)
+    if _is_table(keys):
+        value, keys = _table(data, file, keys[0]), keys[1:]
+    else:
+        value = _parsed(data, file)
     for key in keys:
         value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
     return value
@@ -76,9 +96,14 @@ def _digest(data: bytes, file: str, keys: tuple[Any, ...], aspect: Aspect) -> st
 
 def still_true(read: Read) -> bool:
     try:
-        return _digest(_text(read.file, os.path.abspath(read.file)), read.file, read.keys, read.aspect) == read.digest
+        return read_again(read) == read
     except UserError:
         return False
+
+
+def read_again(read: Read) -> Read:
+    data = _text(read.file, os.path.abspath(read.file))
+    return Read(read.file, read.keys, read.aspect, _digest(data, read.file, read.keys, read.aspect))
 
 
 def whole_file(file: str) -> Read:
@@ -110,18 +135,24 @@ class Config(Mapping[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         section = self.peek()
         if key not in section:  # the parameter "2016" should find the key 2016, and the other way round
-            key = next((other for other in section if str(other) == str(key)), key)
+            key = next((other for other in section if self._spelling(other) == self._spelling(key)), key)
         keys = (*self._keys, key)
         value = self._read(keys, None)
         if value is _ABSENT:
             if str(key).isdigit():
                 self._read((*self._keys, int(key) if isinstance(key, str) else str(key)), Aspect.KIND)
-            place = "".join(f"{name}: " for name in (self.file, *self._keys))
+            place = "".join(f"{name}: " for name in (self.file, *shown_keys(self._keys)))
             raise MissingKey(f"{place}no key {key!r}.{did_you_mean(str(key), map(str, section))}")
         return Config(self._path, keys) if isinstance(value, dict) else self._copy(keys)
 
+    def _spelling(self, key: object) -> str:
+        is_row = _is_table(self._keys) and len(self._keys) == 2
+        return tables.simplified(str(key)) if is_row else str(key)
+
     def __contains__(self, key: object) -> bool:
         spellings = [key]
+        if _is_table(self._keys) and key not in self.peek():
+            spellings += [other for other in self.peek() if self._spelling(other) == self._spelling(key)]
         if isinstance(key, str | int) and str(key).isdigit():
             spellings += [str(key), int(key)]
         return any(self._read((*self._keys, spelling), Aspect.KIND) is not _ABSENT for spelling in spellings)
@@ -159,10 +190,20 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     return config
 
 
+def load_table(path: str | os.PathLike[str], key: str, *, repeated: bool = False) -> Config:
+    """Read a CSV or TSV sheet as a mapping from each `key` to its row. Only the cells that a task reads count.
+
+    Every cell is text. With `repeated`, a key may have several rows, and gives a list of them.
+    """
+    table = Config(os.fspath(path), (f"{_ROWS if repeated else _ROW} by {key}",))
+    table.peek()
+    return table
+
+
 @contextlib.contextmanager
 def recording() -> Iterator[set[Read]]:
-    global _current
-    _current = set()
+    global _current, _recording_process
+    _current, _recording_process = set(), os.getpid()
     try:
         yield _current
     finally:
@@ -177,6 +218,8 @@ def counted(reads: set[Read]) -> list[Read]:
 def _note(read: Read) -> None:
     if _current is not None:
         _current.add(read)
+        if os.getpid() != _recording_process:  # a pool's process cannot report keys, so the whole file must count
+            pinned_files.on_disk(read.file, observed=True)
     frame: FrameType | None = sys._getframe(2)
     while frame and read not in _remembered and not frame.f_globals.get("__name__", "").endswith(_CALLERS):
         if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # the top level of a module or of a class

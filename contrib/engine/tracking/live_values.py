@@ -17,13 +17,18 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
+import luigi
+
 from contrib.digests import digest, digest_of
 from contrib.engine.base import luigi_patches, pinned_files
-from contrib.engine.base.naming import file_name
+from contrib.engine.base.naming import file_name, key_of
 from contrib.engine.tracking.config import Config
 from contrib.engine.tracking.modules import Module, is_project
 from contrib.errors import UserError
 
+_PLAIN = int | float | complex | bytes | range | datetime.date | datetime.timedelta | enum.Enum | None
+_WITHOUT_VALUE = ("random", "numpy.random", "luigi.parameter", "logging", "tempfile", "numba", "os", "uuid", "contrib.")
+"""The state of these modules' objects differs from run to run, or counts in another way."""
 _STARTED = time.time()
 snapshot_folder = ""
 """In a job that has a copy of the project: where the project really is."""
@@ -33,56 +38,85 @@ class OldBytecode(UserError):
     """Python took a stale .pyc, which has now been removed."""
 
 
-def describe(value: Any, met: Callable[[Any], None], depth: int = 0) -> Any:
-    """Data as something with a stable repr. Each function or class inside it is passed to `met`."""
-    if isinstance(value, str):
-        return value.replace(os.getcwd(), ".").replace(snapshot_folder or "\0", ".")
-    if isinstance(value, int | float | complex | bytes | range | datetime.date | datetime.timedelta | enum.Enum | None):
-        return value
-    if isinstance(value, os.PathLike):
-        return describe(file_name(value), met).removeprefix("./")
-    if isinstance(value, Config):
-        return value.file
-    if depth > 20:
-        return None
-    if isinstance(value, dict | configparser.RawConfigParser | configparser.SectionProxy | MappingProxyType):
-        return [describe(item, met, depth + 1) for item in value.items()]
-    if isinstance(value, re.Pattern):
-        return value.pattern, value.flags
-    if isinstance(value, numbers.Number):
-        return repr(value)
-    if isinstance(value, functools.partial):
-        return describe([value.func, value.args, value.keywords], met, depth + 1)
-    if isinstance(value, MethodType):
-        return describe([value.__func__, value.__self__], met, depth + 1)
-    if hasattr(type(value), "cache_info"):
-        return describe(value.__wrapped__, met, depth + 1)
-    if isinstance(value, list | tuple | set | frozenset):
-        items = [describe(item, met, depth + 1) for item in value]
-        return items if isinstance(value, list | tuple) else sorted(map(repr, items))
-    if isinstance(value, FunctionType):
-        cells = [cell for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)]
-        held = [cell.cell_contents for cell in cells if "empty" not in repr(cell)]
-        met(value)
-        return value.__qualname__, describe([value.__defaults__, value.__kwdefaults__, held], met, depth + 7)
-    if isinstance(value, type):
-        met(value)
-        return value.__qualname__
-    kind = type(value)
-    if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
-        return describe(value.tolist(), met, depth + 1) if value.dtype.hasobject else digest(value.tobytes())
-    if kind.__module__.startswith("pandas") and hasattr(value, "to_csv"):
-        return digest(value.to_csv().encode())
-    if kind.__module__.startswith("polars") and hasattr(value, "write_csv"):
-        return digest(value.write_csv().encode())
-    home = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    is_record = dataclasses.is_dataclass(kind) or kind.__name__ in ("SimpleNamespace", "Namespace")
-    if is_record or (home and is_project(kind.__module__, home)):
-        fields = getattr(value, "__dict__", None) or {
-            name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())
-        }
-        return describe(fields, met, depth + 5)
-    return kind.__qualname__
+def describe(value: Any, met: Callable[[Any], None], *, by_state: bool = False) -> Any:
+    """Return data as something with a stable repr. Each function or class inside it is passed to `met`.
+
+    With `by_state`, a library's object counts by what pickling it would store. Otherwise only its class counts.
+    """
+    return _Describer(met, by_state).of(value, 0)
+
+
+@dataclasses.dataclass
+class _Describer:
+    met: Callable[[Any], None]
+    by_state: bool
+
+    def of(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return value.replace(os.getcwd(), ".").replace(snapshot_folder or "\0", ".")
+        if isinstance(value, _PLAIN):
+            return value
+        if isinstance(value, os.PathLike):
+            return self.of(file_name(value), 0).removeprefix("./")
+        if isinstance(value, Config):
+            return value.file
+        if depth > 20:
+            return None
+        if isinstance(value, dict | configparser.RawConfigParser | configparser.SectionProxy | MappingProxyType):
+            return [self.of(item, depth + 1) for item in value.items()]
+        if isinstance(value, re.Pattern):
+            return value.pattern, value.flags
+        if isinstance(value, numbers.Number):
+            return repr(value)
+        if isinstance(value, functools.partial):
+            return self.of([value.func, value.args, value.keywords], depth + 1)
+        if isinstance(value, MethodType):
+            return self.of([value.__func__, value.__self__], depth + 1)
+        if hasattr(type(value), "cache_info"):
+            return self.of(value.__wrapped__, depth + 1)
+        if isinstance(value, list | tuple):
+            return [self.of(item, depth + 1) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(repr(self.of(item, depth + 1)) for item in value)
+        if isinstance(value, FunctionType):
+            held = [cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell)]
+            self.met(value)
+            return value.__qualname__, self.of([value.__defaults__, value.__kwdefaults__, held], depth + 7)
+        if isinstance(value, type):
+            self.met(value)
+            return value.__qualname__
+        return self._object(value, depth)
+
+    def _object(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
+            content = self.of(value.tolist(), depth + 1) if value.dtype.hasobject else digest(value.tobytes())
+            return (content, value.shape, str(value.dtype)) if self.by_state else content
+        if kind.__module__.startswith("pandas") and hasattr(value, "to_csv"):
+            return digest(value.to_csv().encode())
+        if kind.__module__.startswith("polars") and hasattr(value, "write_csv"):
+            return digest(value.write_csv().encode())
+        if self.by_state and isinstance(value, luigi.Task):
+            return key_of(value)
+        home = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        is_record = dataclasses.is_dataclass(kind) or kind.__name__ in ("SimpleNamespace", "Namespace")
+        if is_record or (home and is_project(kind.__module__, home)):
+            slots = getattr(kind, "__slots__", ())
+            fields = getattr(value, "__dict__", None) or {name: getattr(value, name, None) for name in slots}
+            return self.of(fields, depth + 5)
+        if self.by_state and not kind.__module__.startswith(_WITHOUT_VALUE):
+            return self._state(value, depth)
+        return kind.__qualname__
+
+    def _state(self, value: Any, depth: int) -> Any:
+        try:
+            reduced = value.__reduce_ex__(4)
+        except Exception:  # a connection or a lock has no value
+            return type(value).__qualname__
+        if isinstance(reduced, str):
+            return reduced
+        parts = [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
+        return type(value).__qualname__, _Describer(self.met, True).of(parts, depth + 1)
 
 
 def value_of(module: str, name: str) -> Any:

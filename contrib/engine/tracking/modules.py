@@ -168,10 +168,10 @@ class Modules:
         if spec is None:
             return None
         place = next(iter(spec.submodule_search_locations or []), spec.origin or "")
-        return _installed_version(os.path.dirname(place), top)
+        return installed_version(os.path.dirname(place), top)
 
 
-def _installed_version(folder: str, top: str) -> str:
+def installed_version(folder: str, top: str) -> str:
     # importlib.metadata.packages_distributions() would read every package's file list: a third of a second.
     installed = _distributions(folder, os.stat(folder).st_mtime_ns) if os.path.isdir(folder) else {}
     if top.lower() in installed:

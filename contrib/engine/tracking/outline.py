@@ -19,6 +19,7 @@ _REFLECTION = {"globals", "eval", "exec"}
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault"}
 _PANDAS_NAME = re.compile(r"(?<![\w.])@([A-Za-z_]\w*)")
 """As in df.query("pt > @CUT")."""
+_FIELD = re.compile(r"\{(?:self\.)?([A-Za-z_]\w*)")
 _FILE_WORD = re.compile(r"[\w./~+-]+\.[A-Za-z]\w{0,4}\b|\.{0,2}[\w+-]*/[\w./+-]+")
 
 
@@ -44,6 +45,8 @@ class Piece(msgspec.Struct, array_like=True):
     members: "list[Piece] | None" = None
     bases: list[str] = []
     lines: tuple[int, int] = (0, 0)
+    fields: list[str] = []
+    """The names in braces in its strings, which in a command may be the task's attributes."""
 
 
 class Outline(msgspec.Struct, array_like=True):
@@ -120,6 +123,7 @@ class _Uses(ast.NodeVisitor):
         self.attributes: set[str] = set()
         self.own_attributes: set[str] = set()
         self.words: set[str] = set()
+        self.fields: set[str] = set()
         self.mutates: set[str] = set()
         self.imports_by_name = False
         self._scopes: list[dict[str, list[str]]] = []
@@ -188,6 +192,7 @@ class _Uses(ast.NodeVisitor):
 
     def visit_Constant(self, node: ast.Constant) -> None:
         if isinstance(node.value, str):
+            self.fields.update(_FIELD.findall(node.value[:10_000]))
             self.words.update(_FILE_WORD.findall(node.value[:10_000]))
             self.references.update(":" + name for name in _PANDAS_NAME.findall(node.value[:10_000]))
 
@@ -200,6 +205,7 @@ def _piece(statement: ast.stmt, names: set[str]) -> Piece:
     text = ast.dump(statement).encode(errors="backslashreplace")
     piece = Piece(sorted(names), digest(text), references, attributes, own, words, uses.imports_by_name, mutates)
     first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+    piece.fields = sorted(uses.fields)
     piece.lines = first, statement.end_lineno or first
     return piece
 
@@ -215,7 +221,7 @@ def _class_piece(node: ast.ClassDef) -> Piece:
     return piece
 
 
-def _drop_docstrings(tree: ast.Module) -> None:
+def drop_docstrings(tree: ast.Module) -> None:
     for node in ast.walk(tree):
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Module)):
             node.body = [
@@ -228,7 +234,7 @@ def _drop_docstrings(tree: ast.Module) -> None:
 def outline(source: bytes, path: str) -> Outline:
     tree = ast.parse(source, path)
     if b"__doc__" not in source:
-        _drop_docstrings(tree)
+        drop_docstrings(tree)
     result = Outline([], {}, [], [])
     for statement in tree.body:
         test = ast.unparse(statement.test) if isinstance(statement, ast.If) and not statement.orelse else ""

@@ -10,7 +10,8 @@ from contrib.engine.base import resources
 from contrib.engine.tracking.modules import Module, Modules
 from contrib.engine.tracking.outline import EVERYTHING, Piece
 
-_ALWAYS_RESOURCES = {"cpus", "memory", "walltime", "gpus"}
+DECLARATIONS = {"requires", "output"}
+"""These members are judged by what they return."""
 NOT_CODE = {
     *resources.NAMES,
     *("after", "check", "priority", "resources", "process_resources", "worker_timeout", "retry_count", "owner_email"),
@@ -41,8 +42,8 @@ def _may_handle_tasks(module: Module) -> bool:
 class Reach:
     """Collects the code that is reached from the classes and modules that are added to it."""
 
-    def __init__(self, modules: Modules) -> None:
-        self.modules = modules
+    def __init__(self, modules: Modules, terms: int = 1) -> None:
+        self.modules, self._terms = modules, terms
         self.libraries: set[str] = set()
         self.words: set[str] = set()
         self.entered: set[Module] = set()
@@ -54,6 +55,8 @@ class Reach:
         self.attributes: set[str] = set()
         """Taken from objects of unknown type."""
         self.counted: dict[tuple[Module, int], Piece] = {}
+        self._spare: list[tuple[Module, Piece, Piece]] = []
+        """Members of the task's class that count only if a function takes them from an object of unknown type."""
         self._units: dict[str, list[str]] = {}
         self._followed: set[tuple[Module, str]] = set()
         self._later: list[Callable[[], None]] = []
@@ -69,6 +72,10 @@ class Reach:
                     if self.attributes.intersection(member.names):
                         self.attributes.update(member.own_attributes)
                         self._count(module, member, piece.names[0])
+            for module, piece, member in self._spare:
+                if self.attributes.intersection(member.names) - DECLARATIONS:
+                    self.attributes.update(member.own_attributes)
+                    self._count(module, member, piece.names[0])
         units = {name: parts[0] if len(parts) == 1 else digest_of(sorted(parts)) for name, parts in self._units.items()}
         for top in {library.partition(".")[0] for library in self.libraries} - sys.stdlib_module_names - {"contrib"}:
             version = self.modules.version(top)
@@ -98,14 +105,15 @@ class Reach:
         for star in module.outline.stars:
             self.add_reference(module, star.removesuffix(".") if star.strip(".") else star)
 
-    def add_task_class(self, module: Module, piece: Piece, used: set[str]) -> None:
-        """Add the task's class or one of its bases. A setting such as `partition` counts only if it is in `used`."""
+    def add_task_class(self, module: Module, piece: Piece, ignored: set[str]) -> None:
+        """Add the task's class or one of its bases, without the members that are `ignored`."""
         self.enter(module)
         self._count(module, piece)
-        ignored = NOT_CODE - (used - _ALWAYS_RESOURCES)
         for member in piece.members or []:
             if not member.names or not ignored.issuperset(member.names):
                 self._count(module, member, piece.names[0])
+            elif not NOT_CODE.issuperset(member.names):
+                self._spare.append((module, piece, member))
         for other in module.by_name[piece.names[0]]:
             if other.members is None:
                 self._count(module, other)
@@ -176,7 +184,7 @@ class Reach:
                     self.add_reference(home, base)
 
     def _is_task(self, module: Module, piece: Piece, depth: int = 0) -> bool:
-        probe = Reach(self.modules)
+        probe = Reach(self.modules, self._terms)
         bases = [(home, base) for name in piece.bases for home, base, _ in probe.resolve(module, name)]
         return any(
             name.startswith(("luigi.", "contrib.")) and name.endswith(("Task", "Config")) for name in probe.libraries
@@ -200,7 +208,9 @@ class Reach:
         for star in module.outline.stars:
             source = self.modules.get(module.absolute(star).strip("."))
             if source is None:
-                self.libraries.add(module.absolute(star).strip("."))
+                library = module.absolute(star).strip(".")
+                is_from_there = self._terms > 1 and name not in module.by_name and name.endswith(("Task", "Config"))
+                self.libraries.add(f"{library}.{name}" if is_from_there else library)
             elif source is not module:
                 yield from self.resolve(source, reference, seen)
 

@@ -1,4 +1,7 @@
-"""The scripts that a command names, and a digest of each with all of the project that it uses."""
+"""The scripts that a text names, and a digest of each with all of the project that it uses.
+
+This is for work that was not observed: results of release 0.1.0, accepted outputs, and hosts that cannot observe.
+"""
 
 import functools
 import glob
@@ -30,6 +33,14 @@ _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|bash|sh|source|\.|Rscript|perl|j
 _WORD = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|([^\s'"`;&|<>()=]+)""")
 _ALONE, _DATA, _LISTING = "module:", "data:", "listing:"
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/dev/", "/proc/", os.path.join(sys.prefix, ""))
+
+
+def _is_installed(path: str) -> bool:
+    """A project may lie under /usr/src, or be its own virtual environment."""
+    project = os.getcwd() + "/"
+    if path.startswith(project) and project.startswith(_SYSTEM) and project not in ("/usr/", "/"):
+        return path.startswith(os.path.join(sys.prefix, "bin/"))
+    return path.startswith(_SYSTEM)
 
 
 @dataclass(frozen=True)
@@ -97,9 +108,7 @@ def named_scripts(listed: Iterable[str], beside: str = "") -> Iterator[tuple[str
         for place in dict.fromkeys([*places, on_path] if on_path else places):
             if evident or os.access(place, os.X_OK):
                 path = os.path.abspath(place)
-                if (pinned_files.pinned().get(path) is not None or os.path.isfile(path)) and not path.startswith(
-                    _SYSTEM
-                ):
+                if (pinned_files.pinned().get(path) is not None or os.path.isfile(path)) and not _is_installed(path):
                     yield word, path
 
 
@@ -157,14 +166,20 @@ def module_digest(path: str) -> str:
     return _ALONE + digest_of([[piece.digest for piece in pieces], outline.aliases, outline.stars, versions])
 
 
-def is_unchanged(name: str, known: str) -> bool:
-    """Whether a file still has this digest, of whichever kind."""
+def digest_now(name: str, known: str) -> str:
+    """Return a file's present digest, of the same kind as a known one."""
     if known.startswith(_LISTING):
-        return known == listing_digest(globbing.paths(name))
+        return listing_digest(globbing.paths(name))
     path = os.path.abspath(name)
     if is_data(known):
-        return known == data_digest(path)
-    return known == (module_digest(path) if known.startswith(_ALONE) else script(path).digest)
+        return data_digest(path)
+    if known.startswith(_ALONE):
+        return module_digest(path)
+    return script(path).digest
+
+
+def is_unchanged(name: str, known: str) -> bool:
+    return digest_now(name, known) == known
 
 
 def _gather(path: str, units: dict[str, str], found: Script) -> None:

@@ -13,6 +13,7 @@ from contrib.digests import digest_of
 from contrib.engine.base import pinned_files
 from contrib.engine.base.naming import file_name
 from contrib.engine.state import stamps
+from contrib.engine.state.journal import TERMS
 from contrib.engine.tracking import config, live_values, scripts
 from contrib.engine.tracking.analysis import Analysis, Findings, add_object
 from contrib.engine.tracking.cache_validity import Probe, parameter_defaults, place_of
@@ -29,9 +30,14 @@ class FamilyCode:
     id: str
     found: Findings
     scripts: dict[str, str]
-    """The scripts that its strings name. Which of them count is seen when it runs."""
+    """The scripts that its strings name. They go with a job that shares no files, and count for an accepted output."""
     configs: list[str]
     """The YAML files that its strings name."""
+
+
+def _is_method(item: Any) -> bool:
+    """A method of another task counts through that task's outputs."""
+    return isinstance(item, FunctionType) and item.__qualname__.count(".") == 1
 
 
 class Codebase:
@@ -40,21 +46,32 @@ class Codebase:
     def __init__(self) -> None:
         self.modules = Modules()
         self._probe = Probe(self.modules)
-        self._families: dict[type, FamilyCode] = {}
+        self._families: dict[tuple[type, int], FamilyCode] = {}
         self._listed: dict[Any, str] = {}
         self._defaults: dict[type, str] = {}
         self._checked: set[str] = set()
 
-    def of(self, cls: type[luigi.Task]) -> FamilyCode:
-        if cls not in self._families:
-            self._families[cls] = self._look_at(cls)
-        return self._families[cls]
+    def of(self, cls: type[luigi.Task], terms: int = TERMS) -> FamilyCode:
+        if (cls, terms) not in self._families:
+            self._families[cls, terms] = self._look_at(cls, terms)
+        return self._families[cls, terms]
 
-    def _look_at(self, cls: type[luigi.Task]) -> FamilyCode:
-        key = digest_of(list(map(place_of, cls.__mro__)))
+    def may_yield(self, cls: type[luigi.Task]) -> set[str]:
+        """Return the names of the task classes that its `run()` leads to, and of those that they may need."""
+        reach = Reach(self.modules, TERMS)
+        reach.attributes.update(("run", "requires"))
+        for base in cls.__mro__:
+            if module := self.modules.get(base.__module__):
+                for piece in module.by_name.get(base.__qualname__, []):
+                    reach.add_task_class(module, piece, {"requires"})
+        reach.units()
+        return {piece.names[0] for _, piece in reach.other_tasks.values()}
+
+    def _look_at(self, cls: type[luigi.Task], terms: int) -> FamilyCode:
+        key = digest_of([terms, *map(place_of, cls.__mro__)])
         found = _findings.get(key)
         if not (found and self._still_holds(found)):
-            found = _findings.put(key, Analysis(self.modules, self._probe).of(cls))
+            found = _findings.put(key, Analysis(self.modules, self._probe, terms).of(cls))
         for name in found.modules:
             if name not in self._checked and (module := self.modules.get(name)):
                 live_values.check_loaded(module)
@@ -84,6 +101,13 @@ class Codebase:
         if item not in self._listed:
             self._listed[item] = self._files_digest(os.fspath(item)) if is_path else self._object_digest(item)
         return file_name(item) if is_path else item.__name__, self._listed[item]
+
+    def value_digest(self, value: Any) -> str:
+        """Return a digest of a value, with the project's code for each function or class inside it."""
+        met: list[Any] = []
+        description = live_values.describe(value, met.append, by_state=True)
+        code = [self.listed(item)[1] for item in met if self.modules.get(item.__module__) and not _is_method(item)]
+        return digest_of([description, code])
 
     def _object_digest(self, item: Any) -> str:
         reach = Reach(self.modules)

@@ -8,7 +8,9 @@ import itertools
 import os
 import pickle
 import queue
+import shutil
 import sys
+import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
@@ -19,23 +21,33 @@ from luigi.task_register import Register
 
 from contrib.engine.base import luigi_patches, pinned_files
 from contrib.engine.base.masking import fit_to_share, masked_text, private_values
-from contrib.engine.base.naming import key_of
-from contrib.engine.outputs.artifacts import Artifact, artifact_of
-from contrib.engine.state.journal import Read
-from contrib.engine.tracking import config, scripts
+from contrib.engine.base.naming import file_name, key_of
+from contrib.engine.observing.messages import Begin, How, Observation
+from contrib.engine.observing.observer import Observer
+from contrib.engine.outputs import staging
+from contrib.engine.outputs.artifacts import Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
+from contrib.engine.outputs.stable_paths import stable_paths
+from contrib.engine.state import file_view, leftovers
+from contrib.engine.state.journal import Read, Use
+from contrib.engine.tracking import config, scripts, uses
+from contrib.engine.tracking.modules import is_project
 from contrib.engine.worker import memoise, seeds, snapshot
 from contrib.engine.worker.messages import Ending, Link, Needs, Order, Outcome, PackedTask, Resume, Status, UserMessage
 from contrib.engine.worker.scratch import scratch_folder
-from contrib.engine.worker.shell import CommandFailed
+from contrib.engine.worker.shell import CommandFailed, environment_now
 from contrib.engine.worker.usage import Meter
-from contrib.engine.worker.used_files import Witness, has_started_pool
 from contrib.errors import SET_ADVICE, UserError
 from contrib.files import STAGING_PREFIX
 
 _LARGEST_ATTRIBUTE = 1 << 16
 _COMMANDS_KEPT = 5
 _LONGEST_COMMAND = 2000
-_NOT_THE_TASK = ("contrib.", "tokenize", "linecache")
+_PATIENCE_WITH_CACHES = (0.1, 0.5, 2, 0)
+_POOL_STARTERS = (
+    *("multiprocessing.popen_fork", "multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"),
+    *("joblib.externals.loky.backend.popen_loky_posix", "loky.backend.popen_loky_posix"),
+)
+"""Modules that are imported only to start a pool's processes."""
 current: "Attempt | None" = None
 
 
@@ -44,9 +56,8 @@ class _Paused(BaseException):
 
 
 class Attempt:
-    def __init__(self, order: Order, link: Link) -> None:
-        self.order, self._link = order, link
-        self.witness = Witness(order.snapshot, [*(name for name, _ in order.inputs), *order.outputs])
+    def __init__(self, order: Order, link: Link, observer: Observer) -> None:
+        self.order, self._link, self._observer = order, link, observer
         self.folder = os.getcwd()
         self.yielded: list[luigi.Task] = []
         self.cleanup = contextlib.ExitStack()
@@ -61,11 +72,27 @@ class Attempt:
         if kind == "announce":
             self._outcome.announced.append(value)
 
-    def note_command(self, shown: str) -> None:
+    def ignore(self, path: str) -> None:
+        """From now on, nothing in this file or folder counts in the fingerprint. With "/", nothing at all does."""
+        if path == "/":
+            self.cleanup.enter_context(self.unobserved())
+        else:
+            self._observer.ignore(path)
+
+    def unobserved(self) -> contextlib.AbstractContextManager[None]:
+        """Nothing that the task reads or starts inside this block counts in its fingerprint."""
+        return self._observer.paused()
+
+    def note_remote_listing(self, search: str, found: list[str]) -> None:
+        if not self._observer.is_paused:
+            self._outcome.scripts[search] = scripts.listing_digest(found)
+
+    def note_command(self, shown: str, script: str) -> None:
+        self._observer.note_command(script)
         if self.order.print_commands:
             self.tell("command", shown)
         if len(self._outcome.commands) < _COMMANDS_KEPT:
-            shown = shown[:_LONGEST_COMMAND].replace(f"{STAGING_PREFIX}{self.order.tag}/", "")
+            shown = staging.unstaged(shown[:_LONGEST_COMMAND])
             self._outcome.commands.append(fit_to_share(shown) if "://" in shown else shown)
 
     def scratch(self) -> str:
@@ -73,14 +100,22 @@ class Attempt:
         return self._scratch
 
     def memoise(self, stamps: Mapping[str, str], compute: memoise.Compute) -> dict[str, bytes]:
-        self.witness.stop_counting_data()
         if self._items is None:
-            self._items = memoise.MemoisedItems(self.order.items, self.order.recipe, forced=self.order.forced)
-        return self._items.get(stamps, compute)
+            is_forced = self.order.forced or not self.order.reuse_items
+            with self.unobserved():
+                self._items = memoise.MemoisedItems(self.order.items, self.order.recipe, forced=is_forced)
+        self._observer.count_data(False)  # each item's files are in its stamp
+        try:
+            return self._items.get(stamps, compute)
+        finally:
+            self._observer.count_data(True)
 
     def run(self) -> Outcome:
         global current
         outcome, meter, task = self._outcome, Meter(), None
+        outcome.unseen_input = self._refresh_view()
+        if outcome.unseen_input:
+            return outcome
         files = snapshot.activate(self.order.snapshot).files
         with pinned_files.pinning(files), config.recording() as reads, _restoring_folder():
             current = self
@@ -96,24 +131,47 @@ class Attempt:
                 self._describe(error, task)
             finally:
                 current = None
-        for name in self.witness.own_scripts():
-            outcome.scripts.pop(name, None)
         outcome.usage = meter.stop()
         outcome.usage.cpus = self.order.request.cpus or 1
+        if seen := outcome.observation:
+            outcome.usage.peak_memory = max(outcome.usage.peak_memory, seen.peak_memory)
+            outcome.usage.cpu += seen.further_cpu
+            outcome.spent = seen.may_have_cached or _has_started_pool()
         return outcome
+
+    def _refresh_view(self) -> str:
+        """Make sure that this host sees the files as the driver did. Return an input for which that fails."""
+        order = self.order
+        file_view.look_again()
+        for name in order.files_written:
+            file_view.refresh_folder(os.path.dirname(name).partition(STAGING_PREFIX)[0])
+        if order.signatures and snapshot.load(order.snapshot).folder != self.folder:  # it has copies of its own
+            return ""
+        for name, expected in order.signatures.items():
+            for pause in _PATIENCE_WITH_CACHES:
+                if signature(name) == expected:
+                    break
+                time.sleep(pause)
+                file_view.look_again()
+            else:
+                return name
+        return ""
 
     def _build(self) -> luigi.Task:
         cls, values = self.order.task.unpack()
-        if not self.order.is_tracked:
-            return cls(**values)
-        # New objects, so that no value cached on a task hides a read of config from this attempt.
-        Register.clear_instance_cache()
-        task: luigi.Task = type.__call__(cls, **values)
+        if self.order.is_tracked:
+            # New objects, so that no value cached on a task hides a read of config from this attempt.
+            Register.clear_instance_cache()
+            task: luigi.Task = type.__call__(cls, **values)
+        else:
+            task = cls(**values)
+        if self.order.attributes:
+            vars(task).update(pickle.loads(self.order.attributes))
         return task
 
     def _perform(self, task: luigi.Task, reads: set[Read]) -> None:
-        order, outcome, home = self.order, self._outcome, os.getcwd()
-        declared = task.output()
+        order, outcome = self.order, self._outcome
+        declared = listed(task.output())
         artifacts = [artifact_of(target) for target in flatten(declared)]
         for name, planned in itertools.zip_longest((artifact.name for artifact in artifacts), order.outputs):
             if name != planned:
@@ -121,64 +179,115 @@ class Attempt:
                     f"output() gave {name} when the task ran, but {planned} when it was planned.{SET_ADVICE}"
                 )
         if order.is_tracked:
-            targets = {artifact.name: artifact.stage(order.tag) for artifact in artifacts}
-            staged = rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
-            for name, held in vars(task).items():  # an output that __init__ has stored
-                if isinstance(held, luigi.LocalTarget):
-                    vars(task)[name] = targets.get(artifact_of(held).name, held)
-            task.output = lambda: staged  # type: ignore[method-assign]
+            self._stage(task, declared, artifacts)
         self._connect(task)
         before = dict(vars(task))
         seeds.apply(order.seeds)
-        steps = task.run()
-        if inspect.isgenerator(steps):
-            self._follow(steps)
-        os.chdir(home)
-        for held in vars(task).values():
-            if isinstance(held, io.IOBase) and not held.closed:
-                held.flush()
+        self._run_observed(task, artifacts)
         self._check_made(task, artifacts)
         outcome.explanation = str(task.on_success() or "")
         if not order.is_tracked or luigi_patches.has_event_handlers():
             outcome.attributes = _pickled_changes(before, vars(task))
-        self._count_the_unseen(reads)
-        outcome.scripts = self.witness.digests()
         if self._items:
             self._items.stage(order.tag, reads, outcome.scripts)
             outcome.memoised = True
-        # A config file that is an input already counts, whole.
-        inputs = {*self.witness.written, *(name for name, _ in order.inputs)} if reads else ()
-        outcome.reads = [
-            read for read in config.counted(reads) if read.file not in inputs and STAGING_PREFIX not in read.file
-        ]
+        outcome.reads = self._counted(reads)
 
-    def _count_the_unseen(self, reads: set[Read]) -> None:
-        """Where the attempt cannot be watched, count all that its code names."""
-        order, pooled = self.order, has_started_pool()
-        if pooled or order.imports_by_name:
-            for name in order.named:
-                if not name.endswith(config.ENDINGS):
-                    self.witness.script(os.path.abspath(name))
-                elif pooled:
-                    with contextlib.suppress(UserError):
-                        reads.add(config.whole_file(name))
-        if order.imports_by_name:
-            self.witness.imported()
-        if pooled:
-            self.witness.doubt_edited()
+    def _stage(self, task: luigi.Task, declared: Any, artifacts: list[Artifact]) -> None:
+        """Make `output()` give the private paths that this attempt writes."""
+        targets = {artifact.name: artifact.stage(self.order.tag) for artifact in artifacts}
+        if self.order.is_first_attempt:  # an earlier one that was lost with its node may still be writing
+            moving = {item.name: targets[item.name] for item in artifacts if type(item) is LocalArtifact}
+            self.cleanup.enter_context(stable_paths(moving, self.order.tag))
+        staged = rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
+        for name, held in vars(task).items():  # an output that __init__ has stored
+            if isinstance(held, luigi.LocalTarget):
+                vars(task)[name] = targets.get(artifact_of(held).name, held)
+        task.output = lambda: staged  # type: ignore[method-assign]
+
+    def _run_observed(self, task: luigi.Task, artifacts: list[Artifact]) -> None:
+        order = self.order
+        local = [artifact for artifact in artifacts if isinstance(artifact, LocalArtifact)]
+        begin = Begin(
+            declared=self._absolute(order.declared),
+            outputs=self._absolute(artifact.name for artifact in local if isinstance(artifact, InPlaceArtifact)),
+            staging=self._absolute({artifact.staging_folder(order.tag) for artifact in local}),
+            unhashed=self._absolute(order.unhashed),
+        )
+        self._observer.begin(order.snapshot, snapshot.load(order.snapshot).modules.values(), begin, environment_now())
+        if not order.is_tracked:
+            self.ignore("/")
+        try:
+            steps = task.run()
+            if inspect.isgenerator(steps):
+                self._follow(steps)
+            os.chdir(self.folder)
+            for held in vars(task).values():
+                if isinstance(held, io.IOBase) and not held.closed:
+                    held.flush()
+            self._note_what_was_loaded_earlier()
+        except BaseException:
+            os.chdir(self.folder)
+            self._keep_scratch_if_it_holds_moved_files(local)
+            raise
+        finally:
+            self._outcome.observation = self._observer.end()
+        if order.imports_by_name or _has_started_pool():
+            _doubt_edited(self._outcome.observation)
+
+    def _absolute(self, names: Iterable[str]) -> list[bytes]:
+        return [os.fsencode(os.path.join(self.folder, name)) for name in names]
+
+    def _note_what_was_loaded_earlier(self) -> None:
+        """The driver and the fork server read these files before the attempt began, so the kernel did not see it."""
+        if self.order.imports_by_name:
+            for name, module in list(sys.modules.items()):
+                path = getattr(module, "__dict__", {}).get("__file__")
+                if path and path.endswith(".py") and is_project(name, path):
+                    self._observer.saw(path, How.NAMED)
+        if any(name.startswith(("matplotlib", "mplhep")) for name in self.order.libraries):
+            self._observer.saw("matplotlibrc", How.NAMED)
+        if self._observer.obstacle and _has_started_pool():
+            for name in self.order.named:
+                self._observer.saw(name, How.NAMED)
+
+    def _keep_scratch_if_it_holds_moved_files(self, outputs: list[LocalArtifact]) -> None:
+        for folder in (artifact.staging_folder(self.order.tag) for artifact in outputs[:1]):
+            if self._scratch and leftovers.holds_moved_files(folder) and os.listdir(self._scratch):
+                shutil.copytree(self._scratch, os.path.join(folder, "scratch"), symlinks=True)
+
+    def _counted(self, reads: set[Read]) -> list[Read]:
+        """A config file that is an input counts whole already. One that the attempt has written is its own work."""
+        counted = config.counted(reads)
+        if not counted:
+            return []
+        written = self._outcome.observation.written if self._outcome.observation else []
+        passed_over = {*written, *self.order.declared}
+        return [read for read in counted if read.file not in passed_over and STAGING_PREFIX not in read.file]
 
     def _check_made(self, task: luigi.Task, artifacts: list[Artifact]) -> None:
         for artifact in artifacts:
             if self.order.is_tracked:
                 sealed = artifact.seal(self.order.tag)
                 if sealed is None:
-                    advice = "Write to the path that output() gives."
-                    raise UserError(f"it returned without writing {artifact.name}. {advice}")
+                    raise UserError(self._not_written(artifact))
                 self._outcome.sealed.append(sealed)
+                if self.order.files_written and not sealed and isinstance(artifact, LocalArtifact):
+                    assert self._outcome.observation
+                    self._outcome.observation.hashes += artifact.hashes_inside(self.order.tag)
             elif artifact.exists():
                 self._outcome.sealed.append("")
             elif not task.complete():
                 raise UserError(f"it returned without writing {artifact.name}.")
+
+    def _not_written(self, artifact: Artifact) -> str:
+        seen = self._outcome.observation
+        advice = f'If a tool chooses that path by itself, declare the output as in_place("{artifact.name}").'
+        if isinstance(artifact, InPlaceArtifact) or not isinstance(artifact, LocalArtifact):
+            return f"it returned without writing {artifact.name}."
+        if seen and artifact.name in seen.written:
+            return f"it wrote {artifact.name} directly, and not at the path that output() gives. {advice}"
+        return f"it returned without writing {artifact.name}. Write to the path that output() gives. {advice}"
 
     def _connect(self, task: Any) -> None:
         def teller(kind: str) -> Callable[[Any], None]:
@@ -203,6 +312,9 @@ class Attempt:
             if not all(isinstance(task, luigi.Task) for task in tasks):
                 raise UserError("run() yielded something that is not a task.")
             keys = [key_of(task) for task in tasks]
+            with self.unobserved():
+                outputs = [artifact_of(target) for task in tasks for target in flatten(task.output())]
+            provided = [artifact.name for artifact in outputs if isinstance(artifact, LocalArtifact)]
             self._outcome.yields.append(keys)
             self.yielded += tasks
             if not satisfied.issuperset(keys):
@@ -211,7 +323,12 @@ class Attempt:
                     if reply is None:
                         raise _Paused
                     self._messages.append(reply)
-            paths = needed.paths
+            with self.unobserved():
+                file_view.look_again()
+                for name in provided:
+                    signature(name)  # another host may have made it just now
+                paths = needed.paths
+            self._observer.declare(self._absolute(provided))
 
     def messages(self, *, wait: bool = False) -> collections.deque[UserMessage]:
         while isinstance(reply := self._link.receive(wait=wait and not self._messages), UserMessage):
@@ -236,7 +353,7 @@ class Attempt:
             stack = "".join(traceback.format_exception(type(error), error, frames))
             print(masked_text(stack, task) if task else stack, end="", file=sys.stderr)
         outcome.cause = fit_to_share(outcome.cause, private_values(task) if task else ())
-        outcome.cause = outcome.cause.strip().replace(f"{STAGING_PREFIX}{self.order.tag}/", "") or "failed"
+        outcome.cause = staging.unstaged(outcome.cause.strip()) or "failed"
         with contextlib.suppress(Exception):
             outcome.exception = pickle.dumps(error)
         try:
@@ -276,6 +393,21 @@ def _restoring_folder() -> Iterator[None]:
         os.chdir(home)
 
 
+def _has_started_pool() -> bool:
+    return any(name in sys.modules for name in _POOL_STARTERS)
+
+
+def _doubt_edited(seen: Observation) -> None:
+    """The task may have used the snapshot's text of a file, or the edited one. Neither gets the credit."""
+    edited = set(map(file_name, pinned_files.edited()))
+    seen.uses = [Use(use.kind, use.name, uses.CHANGED) if use.name in edited else use for use in seen.uses]
+
+
+def listed(structure: Any) -> Any:
+    """Turn a generator into a list, so that it can be gone through twice."""
+    return list(structure) if isinstance(structure, Iterator) else structure
+
+
 def rebuilt(structure: Any, targets: Iterator[Any]) -> Any:
     """Return the same nesting of dicts and lists, with the next of `targets` in each place."""
     if isinstance(structure, dict):
@@ -299,28 +431,3 @@ def _pickled_changes(before: dict[str, Any], after: dict[str, Any]) -> bytes:
                 if sys.getsizeof(value) + len(pickled := pickle.dumps(value)) < _LARGEST_ATTRIBUTE:
                     changes[name] = pickled
     return pickle.dumps(changes) if changes else b""
-
-
-def watch_attempts() -> None:
-    """Count the scripts that a task starts without `shell`, and the files that it opens. This cannot be undone."""
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and current:
-            file, _, flags = arguments
-            if isinstance(file, str | os.PathLike) and not sys._getframe(1).f_globals.get("__name__", "").startswith(
-                _NOT_THE_TASK
-            ):
-                if flags & os.O_ACCMODE != os.O_RDONLY:
-                    current.witness.writes(os.fsdecode(file))
-                else:
-                    current.witness.opened(os.fsdecode(file), snapshot.load(current.order.snapshot).modules.values())
-        elif event == "os.rename" and current:
-            current.witness.writes(os.fsdecode(arguments[1]))
-        elif event in ("subprocess.Popen", "os.system") and current:
-            command, beside = arguments[1:3] if event == "subprocess.Popen" else (arguments[0], None)
-            parts = [os.fsdecode(part) for part in (command if isinstance(command, list | tuple) else [command])]
-            words = [word for part in parts for word in dict.fromkeys([part, *scripts.words(part)])]
-            for path in current.witness.command(words, os.fsdecode(beside or "")).values():
-                current.witness.script(path)
-
-    sys.addaudithook(audit)

@@ -66,8 +66,8 @@ class MemoisedItems:
     def stage(self, tag: str, reads: set[Read], scripts: dict[str, str]) -> None:
         """Write the table out. What the reused items once read is added to `reads` and `scripts`: it still counts."""
         reads.update(self._new.reads)
-        scripts.update(self._new.scripts | scripts)
-        self._new.reads, self._new.scripts = config.counted(reads), scripts
+        scripts.update(self._new.scripts)
+        self._new.reads = config.counted(reads)
         write_checked(f"{self._path}.{tag}", msgspec.msgpack.encode(self._new))
 
 

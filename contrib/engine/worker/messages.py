@@ -11,6 +11,7 @@ import msgspec
 
 from contrib.engine.base.naming import ClassName, find_class
 from contrib.engine.base.resources import Request
+from contrib.engine.observing.messages import Observation
 from contrib.engine.state.journal import Read, Stamped, Usage
 
 _find_class = functools.cache(find_class)
@@ -59,7 +60,7 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     """The scripts and YAML files that its code and parameters name."""
     constants: list[tuple[str, str, str]] = []
     single_use: bool = False
-    """It changes globals, so no other task may follow it in its process."""
+    """No other task may follow it in its process."""
     seeds: dict[str, str] = {}
     """For `random` and `numpy.random`: a digest of their state in the driver."""
     print_commands: bool = False
@@ -74,6 +75,20 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     """What the extensions added to its recipe, such as the identity of its image."""
     job_environment: dict[str, str] = {}
     """For a task that `starts_jobs` of its own: the variables that they need, which only the driver knows."""
+    observe: bool = True
+    globals: list[tuple[str, str]] = []
+    """The module and name of each global that it uses. If it changes one, its process runs no other task."""
+    attributes: bytes = b""
+    """The pickled attributes that another task has set on it."""
+    declared: list[str] = []
+    """Its local inputs. Under a wrapper, `inputs` has only one stamp for them all."""
+    unhashed: list[str] = []
+    signatures: dict[str, str | None] = {}
+    """For a cluster: how the driver saw each local input. The node must see the same."""
+    is_first_attempt: bool = False
+    reuse_items: bool = True
+    first_basis: str = ""
+    """Its basis as release 0.1.0 worked it out."""
 
     @property
     def run(self) -> str:
@@ -152,6 +167,11 @@ class Outcome(msgspec.Struct, array_like=True, tag=True):
     attributes: bytes = b""
     usage: Usage = msgspec.field(default_factory=Usage)
     commands: list[str] = []
+    observation: Observation | None = None
+    privileged_program: str = ""
+    """It was stopped before it ran this setuid program, and must start again without being observed."""
+    unseen_input: str = ""
+    """Its node did not see this input as the driver had."""
 
     @property
     def succeeded(self) -> bool:

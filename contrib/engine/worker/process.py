@@ -8,9 +8,11 @@ import sys
 from traceback import print_exc, walk_stack
 from typing import Any
 
+from contrib.engine.observing.observer import Observer
 from contrib.engine.tracking import live_values
 from contrib.engine.worker import attempt, snapshot
 from contrib.engine.worker.messages import Ending, Link, Order, Outcome
+from contrib.engine.worker.shared_state import SharedState
 from contrib.engine.worker.shell import environment_now
 
 RUN_VARIABLE = "GREENPIPE_RUN"
@@ -41,7 +43,7 @@ def _plot_style(table: str) -> list[tuple[str, object]]:
 
 
 class TaskProcess:
-    def __init__(self, *, elsewhere: bool) -> None:
+    def __init__(self, observer: Observer, *, elsewhere: bool) -> None:
         """A process that is `elsewhere` was not forked from the driver."""
         self._is_stranger = elsewhere
         # `python` in a command is this Python, also under cron and in a venv that was never activated.
@@ -55,7 +57,8 @@ class TaskProcess:
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
         logger.handlers = [handler for handler in logger.handlers if type(handler) is not logging.StreamHandler]
         logger.addHandler(logging.StreamHandler(sys.stderr))
-        attempt.watch_attempts()
+        self._observer = observer
+        self._shared = SharedState()
         if "numpy.random" in sys.modules:  # or every forked process would draw the same numbers
             sys.modules["numpy.random"].seed()
         self._cpus = 0
@@ -83,8 +86,10 @@ class TaskProcess:
             self._is_stranger = False
             self._environment = environment_now().copy()
         streams, style = (sys.stdout, sys.stderr), _plot_style("rcParams")
-        outcome = attempt.Attempt(order, link).run()
-        outcome.spent = order.single_use or _plot_style("rcParams") != (style or _plot_style("rcParamsOrig"))
+        self._shared.note(order.globals)
+        outcome = attempt.Attempt(order, link, self._observer).run()
+        outcome.spent |= order.single_use or self._shared.has_changed(order.globals)
+        outcome.spent |= _plot_style("rcParams") != (style or _plot_style("rcParamsOrig"))
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
         sys.stdout, sys.stderr = streams

@@ -4,23 +4,19 @@ import contextlib
 import multiprocessing.connection
 import os
 import re
-import shlex
 import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from contrib.engine.tracking import scripts
+from contrib.engine.outputs import staging
 from contrib.engine.worker.shell_template import Command
-from contrib.engine.worker.used_files import Witness
-from contrib.files import STAGING_PREFIX
 
 _LONGEST_ARGUMENT = 100_000
 """Linux refuses an argument of more than 128 kB."""
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
 _WORD = r"[\w@%+=:,./-]+"
 _SIMPLE = re.compile(rf"([\w./+-]+(?: +{_WORD})*)(?: +> *({_WORD}))?", re.ASCII).fullmatch
-_REDIRECTED = re.compile(rf">\s*({_WORD})")
 _BUILTINS = re.compile(r"echo|printf|pwd|test|kill|time|true|false|cd|command|type|read|wait|umask|ulimit|hash|\.")
 
 
@@ -38,15 +34,9 @@ class CommandFailed(subprocess.CalledProcessError):
         return f"command failed with exit code {self.returncode}{killed}: {shown}"
 
 
-def run(command: Command, prefix: Sequence[str], witness: Witness, tag: str = "") -> None:
+def run(command: Command, prefix: Sequence[str], tag: str = "") -> None:
     """`prefix` is a program that runs bash somewhere else, such as in a container. `tag` names the attempt."""
     text = command.script
-    for target in _REDIRECTED.findall(command.shown):
-        witness.writes(target)
-    for word, path in witness.command(list(scripts.words(command.shown))).items():
-        alone = re.compile(rf"(?<![^\s;&|(]){re.escape(word)}(?![^\s;&|)])")
-        if copy := witness.script(path, may_copy=os.path.abspath(word) == path and bool(alone.search(text))):
-            text = alone.sub(shlex.quote(copy).replace("\\", r"\\"), text)
     process = None if prefix else _start_without_shell(text)
     with contextlib.ExitStack() as cleanup:
         if process is None:
@@ -74,12 +64,11 @@ def _awaiting_writers(tag: str) -> Iterator[None]:
 def _is_written(tag: str) -> bool:
     import psutil
 
-    marker = f"{STAGING_PREFIX}{tag}/"
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             if process.pid != os.getpid() and os.getsid(process.pid) == os.getsid(0):
                 uses = [*process.cmdline(), *(file.path for file in process.open_files())]
-                if any(marker in text for text in uses):
+                if any(staging.unstaged(text) != text for text in uses):
                     return True
     return False
 

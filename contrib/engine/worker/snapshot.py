@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from contrib.digests import digest
-from contrib.engine.base import globbing, luigi_patches, pinned_files
+from contrib.engine.base import globbing, luigi_patches, pinned_files, salt
 from contrib.engine.tracking.modules import Modules, is_project
 from contrib.files import make_parent, private, write_whole
 
@@ -26,6 +26,7 @@ class Snapshot(msgspec.Struct):
     folder: str
     settings: dict[str, Any]
     listings: dict[str, list[str]] = {}
+    salt: bytes = b""
 
 
 class SnapshotWriter:
@@ -45,6 +46,7 @@ class SnapshotWriter:
             snapshot = Snapshot(
                 pinned_files.pinned(), modules, search_path, os.getcwd(), luigi_patches.export_settings()
             )
+            snapshot.salt = salt.key
             content = msgspec.msgpack.encode(snapshot, enc_hook=str)
             self._revision, self._path = (
                 pinned_files.revision,
@@ -101,6 +103,7 @@ def activate(path: str) -> Snapshot:
     """Import the project's modules from this snapshot from now on."""
     if _finder.path != path:
         _finder.path, _finder.snapshot = path, load(path)
+        salt.key = _finder.snapshot.salt or salt.key
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     return _finder.snapshot

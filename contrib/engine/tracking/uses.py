@@ -1,0 +1,216 @@
+"""The stamps of the things that tasks were seen to use, and whether they still hold.
+
+Many tasks use the same few hundred files. So the journal stores each set once, and a plan checks each set once.
+"""
+
+import ast
+import os
+import shutil
+import stat
+import sys
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator
+
+from contrib.digests import digest, digest_of
+from contrib.engine.base import salt
+from contrib.engine.base.naming import file_name
+from contrib.engine.state import file_view, stamps
+from contrib.engine.state.journal import Journal, Record, Use, UseKind, Uses
+from contrib.engine.tracking import system
+from contrib.engine.tracking.disk_cache import DiskCache
+from contrib.engine.tracking.modules import Modules, installed_version
+from contrib.engine.tracking.outline import drop_docstrings
+from contrib.files import STAGING_PREFIX
+
+ABSENT = "absent"
+CHANGED = "changed while it ran"
+CODE = (UseKind.PYTHON, UseKind.SCRIPT, UseKind.PROGRAM, UseKind.LIBRARY, UseKind.VARIABLE)
+_NOT_UTF8 = "\N{REPLACEMENT CHARACTER}"
+_syntax = DiskCache("syntax", str)
+
+
+def storable(path: str) -> str:
+    """The journal holds UTF-8, and a file's name may not be."""
+    if path.isascii() or path.encode(errors="replace").decode() == path:
+        return path
+    return _NOT_UTF8 + urllib.parse.quote(os.fsencode(path))
+
+
+def path_of(name: str) -> str:
+    if name.startswith(_NOT_UTF8):
+        return os.fsdecode(urllib.parse.unquote_to_bytes(name[1:]))
+    return name
+
+
+def syntax_stamp(source: bytes) -> str:
+    """Return a digest of Python code that comments, docstrings and layout do not change."""
+    key = digest(source)
+    if known := _syntax.get(key):
+        return known
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # it is written for another Python
+        return key
+    if b"__doc__" not in source:
+        drop_docstrings(tree)
+    return _syntax.put(key, digest_of(ast.dump(tree)))
+
+
+def presence_stamp(path: str, home: str) -> str:
+    """Describe what can be learnt about a path without reading it. `home` is the project's folder, with a slash."""
+    try:
+        status = file_view.fresh_stat(path)
+    except OSError:
+        return ABSENT
+    stamp = "folder" if stat.S_ISDIR(status.st_mode) else f"{status.st_size} bytes"
+    real = os.path.realpath(path)
+    if real != path:
+        stamp += f" at {storable(real.removeprefix(home))}"
+    return stamp
+
+
+def library_stamp(name: str) -> str:
+    """A library of this Python is named by its top module, and one of another Python by its path."""
+    folder, top = os.path.split(name)
+    if folder:
+        return installed_version(folder, top)
+    return Modules().version(top) or ABSENT
+
+
+def variable_stamp(name: str) -> str:
+    value = os.environ.get(name)
+    if value is None:
+        return ABSENT
+    return salt.salted(value.replace(os.getcwd(), "."))
+
+
+def of_record(journal: Journal, record: Record) -> Iterator[Use]:
+    for identity in record.uses:
+        if identity in journal.uses:
+            yield from journal.uses[identity].items
+
+
+def listed(journal: Journal, record: Record) -> list[tuple[str, str, str]]:
+    """Return the kind, name and stamp of all that a task was seen to use, for provenance."""
+    return [(use.kind.value, use.name, use.stamp) for use in of_record(journal, record)]
+
+
+def unobserved(journal: Journal) -> list[str]:
+    """Return the keys of the tasks whose results were made by release 0.1.0, or taken on trust."""
+    return [key for key, record in journal.records.items() if record.code and not record.is_observed]
+
+
+def store(journal: Journal, uses: Iterable[Use]) -> list[str]:
+    """Store uses as two sets, and return their ids. The one with programs and outside files is often shared."""
+    shared: list[Use] = []
+    own: list[Use] = []
+    for use in sorted(uses):
+        is_shared = use.kind in CODE or use.name[0] == "/"
+        (shared if is_shared else own).append(use)
+    sets = [Uses(digest_of(items), items) for items in (shared, own) if items]
+    for entry in sets:
+        if entry.id not in journal.uses:
+            journal.add(entry)
+    return [entry.id for entry in sets]
+
+
+class CurrentUses:
+    """The stamps of files, programs and variables as the driver sees them now."""
+
+    def __init__(self, journal: Journal, is_output: Callable[[str], bool]) -> None:
+        self._journal, self._is_output = journal, is_output
+        self._home = os.getcwd() + "/"
+        self._stamps: dict[tuple[UseKind, str], str] = {}
+        self._changed: dict[str, list[Use]] = {}
+
+    def forget_all(self) -> None:
+        self._stamps.clear()
+        self._changed.clear()
+
+    def forget(self, names: Iterable[str]) -> None:
+        """A task has just written these files or folders."""
+        if not self._stamps:
+            return
+        for name in names:
+            stale = [(kind, name) for kind in UseKind]
+            stale += [(kind, os.path.dirname(name) or ".") for kind in (UseKind.LISTING, UseKind.FULL_LISTING)]
+            stale.append((UseKind.PROGRAM, os.path.basename(name)))
+            if name[-1] == "/":
+                stale += [key for key in self._stamps if (key[1] + "/").startswith(name)]
+            for key in stale:
+                if self._stamps.pop(key, None):
+                    self._changed.clear()
+
+    def changed(self, record: Record) -> list[Use]:
+        found = []
+        for identity in record.uses:
+            if identity not in self._changed:
+                entry = self._journal.uses.get(identity)
+                items = entry.items if entry else [Use(UseKind.FILE, "the record of what it used", CHANGED)]
+                self._changed[identity] = [use for use in items if not self.holds(use)]
+            found += self._changed[identity]
+        return found
+
+    def holds(self, use: Use) -> bool:
+        if use.kind is UseKind.NODE_FILE:
+            return True
+        stamp = self.stamp(use.kind, use.name)
+        # A shell whose PATH lacks a program could not run the task at all. The program's file is still checked.
+        return stamp == use.stamp or (use.kind is UseKind.PROGRAM and stamp == ABSENT)
+
+    def stamp(self, kind: UseKind, name: str) -> str:
+        if (kind, name) not in self._stamps:
+            try:
+                self._stamps[kind, name] = self._look(kind, path_of(name))
+            except OSError:
+                self._stamps[kind, name] = ABSENT
+        return self._stamps[kind, name]
+
+    def _look(self, kind: UseKind, path: str) -> str:
+        if kind is UseKind.VARIABLE:
+            return variable_stamp(path)
+        if kind is UseKind.LIBRARY:
+            return library_stamp(path)
+        if kind is UseKind.PROGRAM:
+            return self._program_stamp(path)
+        if kind is UseKind.PRESENCE:
+            return presence_stamp(os.path.abspath(path), self._home)
+        status = file_view.fresh_stat(path)
+        if kind in (UseKind.LISTING, UseKind.FULL_LISTING):
+            return self.listing_stamp(kind, path, os.listdir(path))
+        if kind is UseKind.PYTHON:
+            with open(path, "rb") as file:
+                return syntax_stamp(file.read())
+        return stamps.file_stamp(self._journal, path, status)
+
+    def _program_stamp(self, name: str) -> str:
+        search = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+        path = shutil.which(name, path=search)
+        if path is None:
+            return ABSENT
+        if system.is_system_program(path):
+            return "system"
+        with open(path, "rb") as file:
+            is_python = b"python" in file.readline(200)
+        return self.stamp(UseKind.PYTHON if is_python else UseKind.SCRIPT, storable(file_name(path)))
+
+    def listing_stamp(self, kind: UseKind, folder: str, names: Iterable[str]) -> str:
+        start = "" if folder == "." else folder + "/"
+        counted = (name for name in names if not name.startswith((STAGING_PREFIX, ".nfs", "__pycache__")))
+        counted = (name for name in counted if not name.endswith(".STALE"))
+        if kind is UseKind.LISTING:
+            counted = (name for name in counted if not self._is_output(start + name))
+        return digest_of(sorted(counted))
+
+
+def reason(use: Use) -> str:
+    """Say in words that this use no longer holds."""
+    if use.kind in (UseKind.LISTING, UseKind.FULL_LISTING):
+        return f"the names in the folder {use.name} changed"
+    if use.kind is UseKind.PRESENCE and use.stamp == ABSENT:
+        return f"{use.name}, which it looked for, exists now"
+    if use.kind is UseKind.PRESENCE:
+        return f"{use.name}, which it looked for, changed"
+    if use.kind is UseKind.PYTHON:
+        return f"script {use.name} changed"
+    return f"{use.kind.value} {use.name} changed"
