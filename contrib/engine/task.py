@@ -114,7 +114,7 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
         print("$", filled.shown, flush=True)
         running = attempt.current
         if running:
-            running.note_command(filled.shown, filled.script)
+            filled = running.prepare_command(filled)
         with contextlib.ExitStack() as wrappers:
             prefix: list[str] = []
             for extension in extensions.active:

@@ -75,7 +75,7 @@ class Datum(Task):
     assignment: Any = _Carried()
     matches: Any = _Carried()
 
-    on_made: Callable[["Datum"], None] | None = None
+    _on_made: Callable[["Datum"], None] | None = None
 
     @property
     def spec(self) -> Spec:
@@ -96,8 +96,8 @@ class Datum(Task):
 
     def trigger_event(self, event: str, *args: Any, **kwargs: Any) -> None:
         super().trigger_event(event, *args, **kwargs)
-        if event == luigi.Event.SUCCESS and self.on_made:
-            self.on_made(self)
+        if event == luigi.Event.SUCCESS and self._on_made:
+            self._on_made(self)
 
     def run(self) -> None:
         root, placeholders = self._perform(self.spec.transform.cmd, self.spec.transform.stdin)

@@ -84,7 +84,7 @@ class Execution:
         if self.tasks and db.is_on_network:
             self.assignment.extract = extracts.write(db, (task.matches for task in self.tasks), self.assignment.folder)
         for task in self.tasks:
-            task.on_made = self._note_made
+            task._on_made = self._note_made
         return True
 
     def _results(self) -> dict[str, str]:

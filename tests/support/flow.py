@@ -14,6 +14,8 @@ import luigi
 import contrib
 from contrib import File, Task, directory, load_config, marker, protected, temporary
 
+UNOBSERVED = "/./."
+
 
 def write(target, text):
     Path(target.path).write_text(str(text))
@@ -31,7 +33,7 @@ def trace(text):
 def gate(name):
     "Say that this point was reached, and hold there while NAME.hold exists."
     Path(name + ".reached").write_text(str(os.getpid()))
-    while os.path.exists(name + ".hold"):
+    while os.path.exists(UNOBSERVED + os.path.abspath(name + ".hold")):
         time.sleep(0.02)
 
 

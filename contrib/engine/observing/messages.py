@@ -29,6 +29,8 @@ class Setting(msgspec.Struct, array_like=True, tag=True):
     import_folders: list[bytes]
     search_path: list[bytes]
     temporary: bytes
+    copies: bytes
+    """The folder under which edited scripts lie as they were when the run began."""
 
 
 class Ignore(msgspec.Struct, array_like=True, tag=True):
@@ -80,6 +82,8 @@ class Observation(msgspec.Struct, array_like=True):
     variables: dict[str, str] = {}
     """The variables that it names, each with a digest of its value."""
     listings: dict[str, list[str]] = {}
+    imported_for: dict[str, list[str]] = {}
+    """For each Python script: the modules that it imported. Under "", those that other Python code imported."""
     hashes: list[Hash] = []
     written: list[str] = []
     """What it wrote outside its outputs."""

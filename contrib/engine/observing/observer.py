@@ -6,6 +6,7 @@ Where the kernel does not observe, Python's audit hook and the words of commands
 import contextlib
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from contrib.digests import digest_of
+from contrib.engine.base import pinned_files
 from contrib.engine.base.pinned_files import UNOBSERVED
 from contrib.engine.base.settings import folder
 from contrib.engine.observing import messages, variables
@@ -32,6 +34,7 @@ from contrib.engine.observing.messages import (
 )
 from contrib.engine.tracking import scripts
 
+_REDIRECTED_CONFIG = re.compile(r">\s*([\w@%+=:,./-]+\.(?:ya?ml|[ct]sv))")
 _MOST_WORDS = 10_000
 _READS_FOR_ITSELF = ("contrib.engine.", "tokenize", "linecache", "importlib.")
 Ask = Callable[[Request], Observation | None]
@@ -64,7 +67,7 @@ class Observer:
     def begin(self, snapshot: str, modules: Iterable[str], begin: Begin, environment: dict[bytes, bytes]) -> None:
         if snapshot != self._snapshot:
             self._snapshot = snapshot
-            self._ask(_setting(modules))
+            self._ask(_setting(snapshot, modules))
         self._environment = environment.copy()
         self._pauses = 0
         self._variables, self._commands = set(), []
@@ -113,6 +116,8 @@ class Observer:
         if self.is_paused:
             return
         self._variables |= variables.named_in(text)
+        for written in _REDIRECTED_CONFIG.findall(text):
+            pinned_files.release(written, folder=False)
         if len(self._commands) < _MOST_WORDS:
             self._commands.append((text, beside))
         if self.obstacle:
@@ -166,6 +171,8 @@ class Observer:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._is_active:
             return
+        if event == "open" and arguments[2] & os.O_ACCMODE and not isinstance(arguments[0], int):
+            pinned_files.release(os.fsdecode(arguments[0]), folder=False)  # it may go on to load what it writes
         if event == "subprocess.Popen":
             command = arguments[1] if isinstance(arguments[1], list | tuple) else [arguments[1]]
             self.note_command(" ".join(map(os.fsdecode, command)), os.fsdecode(arguments[2] or ""))
@@ -188,7 +195,7 @@ class Observer:
             self.saw(path, How.READ if event == "open" else How.LISTED)
 
 
-def _setting(modules: Iterable[str]) -> Setting:
+def _setting(snapshot: str, modules: Iterable[str]) -> Setting:
     def encoded(paths: Iterable[str]) -> list[bytes]:
         return [os.fsencode(os.path.abspath(path)) for path in paths]
 
@@ -201,4 +208,5 @@ def _setting(modules: Iterable[str]) -> Setting:
         import_folders=encoded([*sys.path, *sys.path_importer_cache]),
         search_path=encoded(os.get_exec_path()),
         temporary=os.fsencode(tempfile.gettempdir()),
+        copies=os.fsencode(snapshot + ".files"),
     )

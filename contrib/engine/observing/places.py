@@ -3,12 +3,11 @@
 import os
 import sys
 
-import contrib
 from contrib.engine.observing.messages import Setting
 from contrib.engine.tracking import system
 from contrib.files import STAGING_PREFIX
 
-_ENGINE = os.path.dirname(contrib.__file__)
+_ENGINE = os.path.abspath(os.path.join(os.path.dirname(__file__), "../.."))
 _SHARED_TEMPORARY = ("/tmp", "/var/tmp")
 
 
@@ -25,6 +24,7 @@ class Places:
         self.modules = set(map(os.fsdecode, setting.modules))
         self.import_folders = list(map(os.fsdecode, setting.import_folders))
         self.search_path = set(map(os.fsdecode, setting.search_path))
+        self._copies = os.fsdecode(setting.copies)
         self._ignored = {_ENGINE, *map(os.fsdecode, setting.ignored)}
         temporary = os.fsdecode(setting.temporary)
         if temporary not in _SHARED_TEMPORARY and not self.home.startswith(temporary + "/"):
@@ -32,6 +32,7 @@ class Places:
 
     def name(self, path: str) -> str:
         """Return the name that the journal has for an absolute path."""
+        path = path.removeprefix(self._copies)
         if path + "/" == self.home:
             return "."
         return path.removeprefix(self.home)
@@ -40,6 +41,7 @@ class Places:
         return (path + "/").startswith(self.home)
 
     def never_counts(self, path: str) -> bool:
+        path = path.removeprefix(self._copies)
         if STAGING_PREFIX in path or lies_in(path, self._ignored) or system.is_python_itself(path):
             return True
         if self.is_in_project(path):
@@ -48,6 +50,8 @@ class Places:
 
     def is_passing(self, path: str) -> bool:
         """In /tmp, names come and go. Only a file that is read there counts, unless the project lies there too."""
+        if path.startswith(self._copies):
+            return True
         for temporary in _SHARED_TEMPORARY:
             if path.startswith(temporary + "/"):
                 top = path[len(temporary) + 1 :].partition("/")[0]

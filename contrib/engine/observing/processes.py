@@ -38,10 +38,10 @@ def _arguments(thread: int) -> list[str]:
     return os.fsdecode(_text(f"/proc/{thread}/cmdline")).split("\0")[1:]
 
 
-def runs_as_main(thread: int, path: str) -> bool:
-    """Say whether a Python process was started to run this file."""
+def main_script(thread: int) -> str:
+    """Return the base name of the file that a Python process was started to run, if there is one."""
     words = [word for word in _arguments(thread) if not word.startswith("-") or word in ("-c", "-m")]
-    return bool(words) and os.path.basename(words[0]) == os.path.basename(path)
+    return os.path.basename(words[0]) if words else ""
 
 
 def has_script_ending(path: str) -> bool:

@@ -38,6 +38,8 @@ class Recorder:
         self.opened: dict[str, Opened] = {}
         self.scripts: set[str] = set()
         """The scripts that were run, declared ones too. The variables that they name count."""
+        self._mains: dict[int, str] = {}
+        self.imported_for: dict[str, set[str]] = {}
         self.looked: dict[str, str] = {}
         self.listings: dict[str, list[str]] = {}
         self.libraries: set[str] = set()
@@ -85,7 +87,7 @@ class Recorder:
                 self.libraries.add(library)
         elif bytecode := _BYTECODE(path):
             self._import(thread, f"{bytecode[1]}/{bytecode[2]}.py", path)
-        elif path not in self.opened and self._counts(thread, path):
+        elif (path not in self.opened or path in self.scripts) and self._counts(thread, path):
             self._open(thread, path, self._kind_of(thread, path), may_write=may_write)
 
     def _is_outside_container(self, thread: int) -> bool:
@@ -95,12 +97,21 @@ class Recorder:
         program = processes.program_name(thread)
         if _INTERPRETER(program) and processes.is_text_script(thread, path):
             return UseKind.SCRIPT
-        if system.is_python_program(program) and thread != self._worker and processes.runs_as_main(thread, path):
-            return UseKind.PYTHON
-        return UseKind.FILE
+        if thread == self._worker or not system.is_python_program(program):
+            return UseKind.FILE
+        if processes.main_script(thread) != os.path.basename(path):
+            return UseKind.FILE
+        self._mains[thread] = path
+        return UseKind.PYTHON
 
     def _import(self, thread: int, source: str, bytecode: str) -> None:
-        if source in self.opened or not self._counts(thread, source):
+        if not self._counts(thread, source):
+            return
+        main = self._mains.get(thread, "")
+        if os.path.basename(main) != processes.main_script(thread):  # the process has become another program
+            main = ""
+        self.imported_for.setdefault(main, set()).add(source)
+        if source in self.opened:
             return
         # Python trusts bytecode if the source has the same size and was changed in the same second.
         with contextlib.suppress(OSError):
@@ -109,6 +120,8 @@ class Recorder:
         self._open(thread, source, UseKind.PYTHON)
 
     def _open(self, thread: int, path: str, kind: UseKind, *, may_write: bool = False) -> None:
+        if path in self.opened:
+            return
         if kind is not UseKind.FILE:
             self.scripts.add(path)
         elif not self.counts_data:

@@ -53,6 +53,8 @@ class Summariser:
     def _completed(self) -> Observation:
         notes, seen = self._notes, self._seen
         seen.variables.update(dict.fromkeys(notes.variables, ""))
+        for main, modules in notes.imported_for.items():
+            seen.imported_for[main and self._name(main)] = sorted(map(self._name, modules))
         seen.programs = sorted(map(storable, notes.programs))
         written = sorted(path for path in notes.written if path not in notes.outputs and os.path.lexists(path))
         seen.written = [self._name(path) for path in written[:_MOST_WRITTEN]]

@@ -263,10 +263,6 @@ class LocalArtifact(Artifact):
         except OSError:
             shutil.rmtree(self.staging_folder(tag), ignore_errors=True)
 
-    def undo(self, tag: str) -> None:
-        leftovers.remove_link(leftovers.link_path(self.name), tag)
-        self.discard(tag)
-
     def remove(self) -> None:
         remove_path(self.name)
         self.expire()

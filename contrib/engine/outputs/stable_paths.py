@@ -1,40 +1,41 @@
 """Tools such as samtools write their arguments into their output. So a staged path must be the same in every run.
 
-A staging folder is named after its attempt, so that two attempts can never share one. The task gets to know it through
-a link, whose name depends only on the output.
+A staging folder is named after its attempt, so that two attempts never share one. While `run()` lasts, the folder
+takes a name that depends only on the output.
 """
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from contrib.engine.state import leftovers
-from contrib.files import STAGING_PREFIX
 
 
-@contextlib.contextmanager
-def stable_paths(staged: dict[str, Any], tag: str) -> Iterator[None]:
-    """Give these staged local targets, by their outputs' names, stable paths for as long as the block lasts."""
-    links: dict[str, str | None] = {}
-    try:
+class StablePaths:
+    def __init__(self, tag: str) -> None:
+        self._tag = tag
+        self._renamed: dict[str, str] = {}
+        self._paths: list[tuple[Any, str]] = []
+
+    def take(self, staged: dict[str, Any]) -> None:
+        """Give stable paths to these staged targets. The keys are their outputs' names."""
         for name, target in staged.items():
-            folder = os.path.dirname(name)
-            if folder not in links:
-                links[folder] = _make_link(leftovers.link_path(name), tag)
-            if link := links[folder]:
-                target.path = target.path.replace(STAGING_PREFIX + tag, os.path.basename(link))
-        yield
-    finally:
-        for link in filter(None, links.values()):
-            with contextlib.suppress(OSError):
-                os.unlink(link)
+            own, stable = leftovers.staging_folder(name, self._tag), leftovers.stable_folder(name)
+            if own not in self._renamed:
+                if os.path.lexists(stable):  # another attempt may still be writing there
+                    stable = own
+                os.rename(own, stable)
+                self._renamed[own] = stable
+            self._paths.append((target, target.path))
+            target.path = target.path.replace(os.path.basename(own), os.path.basename(self._renamed[own]))
 
+    def folder_of(self, name: str) -> str:
+        own = leftovers.staging_folder(name, self._tag)
+        return self._renamed.get(own, own)
 
-def _make_link(link: str, tag: str) -> str | None:
-    """If the link exists, another attempt may still be writing through it, so this one does without."""
-    try:
-        os.symlink(STAGING_PREFIX + tag, link)
-    except OSError:
-        return None
-    return link
+    def give_back(self) -> None:
+        for own, stable in self._renamed.items():
+            if os.path.lexists(stable):
+                os.rename(stable, own)
+        for target, path in self._paths:
+            target.path = path
+        self._renamed, self._paths = {}, []

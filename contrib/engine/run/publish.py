@@ -216,6 +216,10 @@ class Publisher:
         """After `mv {input} {output}`, the attempt's output is the only copy of the data."""
         local = [artifact for artifact in turn.node.outputs if isinstance(artifact, LocalArtifact)]
         folders = {artifact.staging_folder(tag) for artifact in local}
+        file_view.look_again()
+        for artifact in local:
+            file_view.refresh_folder(os.path.dirname(artifact.name))
+            leftovers.take_back_stable_folder(artifact.name, tag)
         gone = self._gone_input(turn)
         if not gone and not any(map(file_view.visible, map(leftovers.moved_marker, folders))):
             return

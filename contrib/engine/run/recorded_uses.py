@@ -97,7 +97,7 @@ class RecordedUses:
                     files.append(self._listing(folder, names, is_full=is_full))
             if turn.cluster != "local":
                 files = [_as_the_driver_sees(use, current, outcome) for use in files]
-            found += files
+            found += self._narrowed(files, seen) if seen.imported_for else files
         if outcome.memoised and turn.reuses_items and turn.node.record:  # the items that it reused still need these
             new = {(use.kind, use.name) for use in found}
             old = uses.of_record(journal, turn.node.record)
@@ -109,6 +109,20 @@ class RecordedUses:
                 f"Tasks on {outcome.usage.host} cannot be fully observed: {seen.obstacle}. "
                 "Only the files that their Python opens and their commands name are seen."
             )
+
+    def _narrowed(self, files: list[Use], seen: Observation) -> list[Use]:
+        """Count only the code that each script reaches in its modules, so that another function can be edited."""
+        current = self._plan.uses
+        unchanged = {use.name for use in files if use.stamp == current.stamp(use.kind, use.name)}
+        whole, narrowed, scripts = set(seen.imported_for), set(), []
+        for script, modules in seen.imported_for.items():
+            reached = current.reached_modules(script) if script and unchanged >= {script, *modules} else set()
+            whole.update(set(modules) - reached)
+            narrowed.update(reached)
+            if reached:
+                scripts.append(Use(UseKind.IMPORTS, script, current.stamp(UseKind.IMPORTS, script)))
+        narrowed -= whole
+        return scripts + [use for use in files if use.kind is not UseKind.PYTHON or use.name not in narrowed]
 
     def learn_hashes(self, seen: Observation) -> None:
         for found in seen.hashes:

@@ -67,6 +67,8 @@ class UseKind(enum.StrEnum):
     FILE = "file"
     PYTHON = "Python file"
     """It counts by its syntax tree."""
+    IMPORTS = "imports of"
+    """The code that a Python script reaches in the modules that it imports."""
     SCRIPT = "program file"
     """A script or a program that was run."""
     PRESENCE = "presence of"

@@ -3,7 +3,7 @@
 Beside an output NAME there may be, each with STAGING_PREFIX before it:
 
     TAG/             the attempt's staging folder
-    of-DIGEST        a link to that folder, whose name is the same in every attempt
+    of-DIGEST        the same folder while the task runs, under a name that is the same in every attempt
     previous-DIGEST  for an `in_place` output: the last good result
     open-DIGEST      for an `in_place` output: the tag of the attempt that is writing it
 """
@@ -28,7 +28,7 @@ def staging_folder(name: str, tag: str) -> str:
     return os.path.join(os.path.dirname(name), STAGING_PREFIX + tag)
 
 
-def link_path(name: str) -> str:
+def stable_folder(name: str) -> str:
     return _beside(name, "of")
 
 
@@ -70,11 +70,10 @@ def keep_staged(folder: str) -> list[str]:
     return kept
 
 
-def remove_link(link: str, start: str) -> None:
-    """Remove a link to a staging folder, if that folder's tag starts so."""
+def take_back_stable_folder(name: str, tag: str) -> None:
+    """An attempt was killed while its folder had the stable name. Give the folder the attempt's name again."""
     with contextlib.suppress(OSError):
-        if os.readlink(link).startswith(STAGING_PREFIX + start):
-            os.unlink(link)
+        os.rename(stable_folder(name), staging_folder(name, tag))
 
 
 # Outputs that are written in place
@@ -121,8 +120,8 @@ def _clear_partial(name: str, tag: str) -> None:
     remove_path(name)
 
 
-def sweep(run: str, outputs: Iterable[str]) -> None:
-    """Clear away what the attempts of a dead run have left beside these outputs."""
+def sweep(run: str, outputs: Iterable[str], busy: set[str]) -> None:
+    """Clear away what a dead run has left beside these outputs. A live run is writing those that are `busy`."""
     by_folder: dict[str, list[str]] = {}
     for name in outputs:
         by_folder.setdefault(os.path.dirname(name), []).append(name)
@@ -130,7 +129,7 @@ def sweep(run: str, outputs: Iterable[str]) -> None:
         with contextlib.suppress(OSError):
             left = {os.path.join(parent, name) for name in os.listdir(parent or ".") if name.startswith(STAGING_PREFIX)}
             if left:
-                _sweep_folder(run + "-", names, left)
+                _sweep_folder(run + "-", [name for name in names if name not in busy], left)
 
 
 def _sweep_folder(start: str, outputs: list[str], left: set[str]) -> None:
@@ -139,8 +138,10 @@ def _sweep_folder(start: str, outputs: list[str], left: set[str]) -> None:
             undo_in_place(name, _opened_by(name))
         elif previous_path(name) in left:
             undo_in_place(name, start)
-        if link_path(name) in left:
-            remove_link(link_path(name), start)
+        if stable_folder(name) in left:
+            tag = start + os.urandom(4).hex()
+            take_back_stable_folder(name, tag)
+            left.add(staging_folder(name, tag))
     for folder in left:
         if os.path.basename(folder).startswith(STAGING_PREFIX + start):
             if holds_moved_files(folder):

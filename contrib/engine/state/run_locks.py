@@ -81,7 +81,10 @@ class OtherRun:
 
     def sweep(self) -> None:
         """Remove what a dead run staged, and then its folder."""
-        leftovers.sweep(os.path.basename(self.folder), self.read()[1].writes)
+        state = os.path.dirname(os.path.dirname(self.folder))
+        live = (run for run in runs_in(state) if run.folder != self.folder and run.is_alive())
+        busy = {name for run in live for name in run.read()[1].writes}
+        leftovers.sweep(os.path.basename(self.folder), self.read()[1].writes, busy)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

@@ -22,7 +22,7 @@ def _salt() -> bytes:
     return digest(own + sys.version.encode()).encode()
 
 
-def _checksum(content: bytes) -> str:
+def salted_checksum(content: bytes) -> str:
     return digest(_salt() + content)
 
 
@@ -44,14 +44,14 @@ class DiskCache(Generic[T]):
         return value
 
     def load(self, folder: str) -> None:
-        if content := read_checked(os.path.join(folder, self._name), _checksum):
+        if content := read_checked(os.path.join(folder, self._name), salted_checksum):
             self._saved = msgspec.msgpack.decode(content, type=dict[str, msgspec.Raw])
 
     def save(self, folder: str) -> None:
         if self._has_new:
             older = [item for item in self._saved.items() if item[0] not in self._decoded][-_KEPT:]
             content = msgspec.msgpack.encode(dict(older) | self._decoded)
-            write_checked(os.path.join(folder, self._name), content, _checksum)
+            write_checked(os.path.join(folder, self._name), content, salted_checksum)
             self._has_new = False
 
 

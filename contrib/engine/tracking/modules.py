@@ -1,5 +1,6 @@
 """Finding modules without importing them, and telling the project's from libraries."""
 
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
@@ -11,13 +12,15 @@ import sysconfig
 from dataclasses import dataclass
 
 import luigi
+import msgspec
 
 from contrib.digests import digest
 from contrib.engine.base import extensions, pinned_files
 from contrib.engine.base.naming import file_name
-from contrib.engine.tracking.disk_cache import DiskCache
+from contrib.engine.tracking.disk_cache import DiskCache, salted_checksum
 from contrib.engine.tracking.outline import Outline, Piece, outline
 from contrib.errors import UserError
+from contrib.files import read_checked, write_checked
 
 _outlines = DiskCache("outlines", Outline)
 
@@ -64,9 +67,26 @@ class Module:
 def _outline_of(path: str) -> Outline:
     source = pinned_files.read(path) or b""
     try:
-        return _outlines.get(key := digest(source)) or _outlines.put(key, outline(source, path))
+        return _outlines.get(key := digest(source)) or _outlines.put(key, _new_outline(source, path))
     except SyntaxError as error:
         raise UserError(f"{file_name(path)}, line {error.lineno}: {error.msg}.") from None
+
+
+def _new_outline(source: bytes, path: str) -> Outline:
+    """A module outside the project serves many projects, so its outline is also kept beside its bytecode."""
+    if file_name(path) != path:
+        return outline(source, path)
+    kept = os.path.join(os.path.dirname(path), "__pycache__", os.path.basename(path) + ".outline")
+
+    def checksum(content: bytes) -> str:
+        return salted_checksum(source + content)
+
+    if content := read_checked(kept, checksum):
+        return msgspec.msgpack.decode(content, type=Outline)
+    made = outline(source, path)
+    with contextlib.suppress(OSError):
+        write_checked(kept, msgspec.msgpack.encode(made), checksum)
+    return made
 
 
 @functools.cache

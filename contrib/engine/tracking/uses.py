@@ -12,7 +12,7 @@ import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
 
 from contrib.digests import digest, digest_of
-from contrib.engine.base import salt
+from contrib.engine.base import pinned_files, salt
 from contrib.engine.base.naming import file_name
 from contrib.engine.state import file_view, stamps
 from contrib.engine.state.journal import Journal, Record, Use, UseKind, Uses
@@ -20,11 +20,13 @@ from contrib.engine.tracking import system
 from contrib.engine.tracking.disk_cache import DiskCache
 from contrib.engine.tracking.modules import Modules, installed_version
 from contrib.engine.tracking.outline import drop_docstrings
+from contrib.engine.tracking.reach import Reach
+from contrib.errors import UserError
 from contrib.files import STAGING_PREFIX
 
 ABSENT = "absent"
 CHANGED = "changed while it ran"
-CODE = (UseKind.PYTHON, UseKind.SCRIPT, UseKind.PROGRAM, UseKind.LIBRARY, UseKind.VARIABLE)
+CODE = (UseKind.PYTHON, UseKind.IMPORTS, UseKind.SCRIPT, UseKind.PROGRAM, UseKind.LIBRARY, UseKind.VARIABLE)
 _NOT_UTF8 = "\N{REPLACEMENT CHARACTER}"
 _syntax = DiskCache("syntax", str)
 
@@ -114,6 +116,28 @@ def store(journal: Journal, uses: Iterable[Use]) -> list[str]:
     return [entry.id for entry in sets]
 
 
+def _reach_of(script: str) -> tuple[str, set[str]]:
+    path = os.path.abspath(script)
+    reach = Reach(Modules((os.path.dirname(path),)))
+    try:
+        reach.add_whole(reach.modules.script(path), as_script=True)
+        units = {name: stamp for name, stamp in reach.units().items() if not name.startswith("library ")}
+    except UserError:  # it is written for another Python
+        return ABSENT, set()
+    modules = {file_name(module.path) for module in reach.entered if module.path}
+    return digest_of(sorted(units.items())), set() if reach.imports_by_name else modules
+
+
+def _stamp_when_pinned(use: Use) -> str | None:
+    """A run keeps to the text that a script had when the run began, as it does for the tasks' own code."""
+    content = pinned_files.pinned().get(os.path.abspath(use.name)) if use.kind in CODE else None
+    if content is None:
+        return None
+    if use.kind is UseKind.IMPORTS:
+        return _reach_of(use.name)[0]
+    return syntax_stamp(content) if use.kind is UseKind.PYTHON else digest(content)
+
+
 class CurrentUses:
     """The stamps of files, programs and variables as the driver sees them now."""
 
@@ -122,9 +146,11 @@ class CurrentUses:
         self._home = os.getcwd() + "/"
         self._stamps: dict[tuple[UseKind, str], str] = {}
         self._changed: dict[str, list[Use]] = {}
+        self._reached: dict[str, set[str]] = {}
 
     def forget_all(self) -> None:
         self._stamps.clear()
+        self._reached.clear()
         self._changed.clear()
 
     def forget(self, names: Iterable[str]) -> None:
@@ -135,6 +161,9 @@ class CurrentUses:
             stale = [(kind, name) for kind in UseKind]
             stale += [(kind, os.path.dirname(name) or ".") for kind in (UseKind.LISTING, UseKind.FULL_LISTING)]
             stale.append((UseKind.PROGRAM, os.path.basename(name)))
+            if name.endswith(".py"):
+                self._reached.clear()
+                stale += [key for key in self._stamps if key[0] is UseKind.IMPORTS]
             if name[-1] == "/":
                 stale += [key for key in self._stamps if (key[1] + "/").startswith(name)]
             for key in stale:
@@ -156,7 +185,16 @@ class CurrentUses:
             return True
         stamp = self.stamp(use.kind, use.name)
         # A shell whose PATH lacks a program could not run the task at all. The program's file is still checked.
-        return stamp == use.stamp or (use.kind is UseKind.PROGRAM and stamp == ABSENT)
+        if stamp == use.stamp or (use.kind is UseKind.PROGRAM and stamp == ABSENT):
+            return True
+        return use.stamp == _stamp_when_pinned(use)
+
+    def reached_modules(self, script: str) -> set[str]:
+        """Return the modules of which a Python script uses only what parsing shows."""
+        if script not in self._reached:
+            with pinned_files.pinning({}):  # as the files are now
+                self._stamps[UseKind.IMPORTS, script], self._reached[script] = _reach_of(path_of(script))
+        return self._reached[script]
 
     def stamp(self, kind: UseKind, name: str) -> str:
         if (kind, name) not in self._stamps:
@@ -173,6 +211,9 @@ class CurrentUses:
             return library_stamp(path)
         if kind is UseKind.PROGRAM:
             return self._program_stamp(path)
+        if kind is UseKind.IMPORTS:
+            with pinned_files.pinning({}):
+                return _reach_of(path)[0]
         if kind is UseKind.PRESENCE:
             return presence_stamp(os.path.abspath(path), self._home)
         status = file_view.fresh_stat(path)
@@ -211,6 +252,8 @@ def reason(use: Use) -> str:
         return f"{use.name}, which it looked for, exists now"
     if use.kind is UseKind.PRESENCE:
         return f"{use.name}, which it looked for, changed"
-    if use.kind is UseKind.PYTHON:
-        return f"script {use.name} changed"
+    if use.kind in (UseKind.PYTHON, UseKind.SCRIPT):
+        return f"{'program' if use.name[0] == '/' else 'script'} {use.name} changed"
+    if use.kind is UseKind.IMPORTS:
+        return f"script {use.name}, or code that it imports, changed"
     return f"{use.kind.value} {use.name} changed"

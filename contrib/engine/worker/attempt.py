@@ -26,15 +26,17 @@ from contrib.engine.observing.messages import Begin, How, Observation
 from contrib.engine.observing.observer import Observer
 from contrib.engine.outputs import staging
 from contrib.engine.outputs.artifacts import Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
-from contrib.engine.outputs.stable_paths import stable_paths
+from contrib.engine.outputs.stable_paths import StablePaths
 from contrib.engine.state import file_view, leftovers
 from contrib.engine.state.journal import Read, Use
 from contrib.engine.tracking import config, scripts, uses
 from contrib.engine.tracking.modules import is_project
 from contrib.engine.worker import memoise, seeds, snapshot
+from contrib.engine.worker.edited_scripts import with_pinned_scripts
 from contrib.engine.worker.messages import Ending, Link, Needs, Order, Outcome, PackedTask, Resume, Status, UserMessage
 from contrib.engine.worker.scratch import scratch_folder
 from contrib.engine.worker.shell import CommandFailed, environment_now
+from contrib.engine.worker.shell_template import Command
 from contrib.engine.worker.usage import Meter
 from contrib.errors import SET_ADVICE, UserError
 from contrib.files import STAGING_PREFIX
@@ -58,10 +60,12 @@ class _Paused(BaseException):
 class Attempt:
     def __init__(self, order: Order, link: Link, observer: Observer) -> None:
         self.order, self._link, self._observer = order, link, observer
+        self._began_ns = time.time_ns() - 10_000_000  # file times are coarser than the clock
         self.folder = os.getcwd()
         self.yielded: list[luigi.Task] = []
         self.cleanup = contextlib.ExitStack()
         """Closed when the attempt ends, however it does."""
+        self._stable = StablePaths(order.tag)
         self._scratch: str | None = None
         self._outcome = Outcome(order.tag, order.tag)
         self._items: memoise.MemoisedItems | None = None
@@ -87,8 +91,16 @@ class Attempt:
         if not self._observer.is_paused:
             self._outcome.scripts[search] = scripts.listing_digest(found)
 
-    def note_command(self, shown: str, script: str) -> None:
-        self._observer.note_command(script)
+    def prepare_command(self, command: Command) -> Command:
+        """Take note of a command, and return it as it is to be run."""
+        self._note_command(command.shown)
+        self._observer.note_command(command.script)
+        if not self.order.named or os.getcwd() != self.folder:
+            return command
+        with self.unobserved():
+            return command._replace(script=with_pinned_scripts(command.script, self.order, self._began_ns))
+
+    def _note_command(self, shown: str) -> None:
         if self.order.print_commands:
             self.tell("command", shown)
         if len(self._outcome.commands) < _COMMANDS_KEPT:
@@ -197,8 +209,7 @@ class Attempt:
         """Make `output()` give the private paths that this attempt writes."""
         targets = {artifact.name: artifact.stage(self.order.tag) for artifact in artifacts}
         if self.order.is_first_attempt:  # an earlier one that was lost with its node may still be writing
-            moving = {item.name: targets[item.name] for item in artifacts if type(item) is LocalArtifact}
-            self.cleanup.enter_context(stable_paths(moving, self.order.tag))
+            self._stable.take({item.name: targets[item.name] for item in artifacts if type(item) is LocalArtifact})
         staged = rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
         for name, held in vars(task).items():  # an output that __init__ has stored
             if isinstance(held, luigi.LocalTarget):
@@ -211,7 +222,7 @@ class Attempt:
         begin = Begin(
             declared=self._absolute(order.declared),
             outputs=self._absolute(artifact.name for artifact in local if isinstance(artifact, InPlaceArtifact)),
-            staging=self._absolute({artifact.staging_folder(order.tag) for artifact in local}),
+            staging=self._absolute({self._stable.folder_of(artifact.name) for artifact in local}),
             unhashed=self._absolute(order.unhashed),
         )
         self._observer.begin(order.snapshot, snapshot.load(order.snapshot).modules.values(), begin, environment_now())
@@ -232,6 +243,7 @@ class Attempt:
             raise
         finally:
             self._outcome.observation = self._observer.end()
+            self._stable.give_back()
         if order.imports_by_name or _has_started_pool():
             _doubt_edited(self._outcome.observation)
 
@@ -252,7 +264,7 @@ class Attempt:
                 self._observer.saw(name, How.NAMED)
 
     def _keep_scratch_if_it_holds_moved_files(self, outputs: list[LocalArtifact]) -> None:
-        for folder in (artifact.staging_folder(self.order.tag) for artifact in outputs[:1]):
+        for folder in (self._stable.folder_of(artifact.name) for artifact in outputs[:1]):
             if self._scratch and leftovers.holds_moved_files(folder) and os.listdir(self._scratch):
                 shutil.copytree(self._scratch, os.path.join(folder, "scratch"), symlinks=True)
 
