@@ -21,7 +21,7 @@ def lies_in(path: str, places: set[str]) -> bool:
 class Places:
     def __init__(self, setting: Setting) -> None:
         self.home = os.fsdecode(setting.home).rstrip("/") + "/"
-        self.modules = set(map(os.fsdecode, setting.modules))
+        self._modules = set(map(os.fsdecode, setting.modules))
         self.import_folders = list(map(os.fsdecode, setting.import_folders))
         self.search_path = set(map(os.fsdecode, setting.search_path))
         self._copies = os.fsdecode(setting.copies)
@@ -36,6 +36,9 @@ class Places:
         if path + "/" == self.home:
             return "."
         return path.removeprefix(self.home)
+
+    def is_module(self, path: str) -> bool:
+        return path.removeprefix(self._copies) in self._modules
 
     def is_in_project(self, path: str) -> bool:
         return (path + "/").startswith(self.home)

@@ -66,7 +66,7 @@ class Recorder:
         if not self._may_count(path):
             return False
         if thread == self._worker:
-            return path not in self.places.modules
+            return not self.places.is_module(path)
         return self.places.is_in_project(path) or not processes.is_setting_up(thread, path)
 
     def _is_undeclared_data(self, thread: int, path: str) -> bool:

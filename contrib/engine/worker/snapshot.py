@@ -61,9 +61,10 @@ class SnapshotWriter:
 def copy_of(snapshot_path: str, path: str, content: bytes) -> str:
     """Write a pinned file out beside the snapshot, at the same place in a copy of the tree."""
     copy = f"{snapshot_path}.files{path}"
-    if not os.path.exists(copy):
-        make_parent(copy)
-        write_whole(copy, content, mode=0o700)
+    unobserved = pinned_files.UNOBSERVED + os.path.abspath(copy)
+    if not os.path.exists(unobserved):
+        make_parent(unobserved)
+        write_whole(unobserved, content, mode=0o700)
     return copy
 
 
