@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from contrib.engine.base.settings import folder
+from contrib.engine.display.verdict import Verdict
 from contrib.engine.planning.plan import paused_collector
 from contrib.engine.state.run_history import Problem, Request, RunState
 from contrib.errors import UserError
@@ -17,11 +18,12 @@ from contrib.files import write_whole
 from contrib.watch import page
 from contrib.watch.model.log_reader import LogReader
 from contrib.watch.model.overview import overview
+from contrib.watch.model.rows import TaskRow
 from contrib.watch.model.standing import Standing
 
 _RUNS = 50
 _LOGS = 100
-_NAMED_INPUT = re.compile(r"(?<=\binput ).+?(?= (changed|is new|is no longer used)\b)")
+_NAMED_FILE = re.compile(r"((?<=\binput )|(?<=\bfile )).+?(?= (changed|is new|is no longer used)\b)")
 _GONE = "(left out: it is not in the planned graph)"
 
 
@@ -31,14 +33,27 @@ class _Departed:
     def __init__(self, standing: Standing) -> None:
         tasks = standing.table.tasks
         self._present = {row.key for row in tasks} | {name for row in tasks for name, _ in row.outputs}
+        current = {row.recipe for row in tasks if row.verdict is Verdict.CURRENT}
+        for place, recipe in enumerate(standing.table.recipes):
+            if place in current:
+                self._present.update(name for _, name, _ in recipe.used)
+            else:
+                recipe.used = []
 
     def reason(self, text: str) -> str:
-        return _NAMED_INPUT.sub(lambda found: found[0] if found[0] in self._present else "(left out)", text)
+        return _NAMED_FILE.sub(lambda found: found[0] if found[0] in self._present else "(left out)", text)
 
     def problem(self, problem: Problem) -> Problem:
         keys = [key for key in problem.keys if key in self._present]
         cause = problem.cause if problem.keys[0] in self._present else _GONE
         return Problem(cause, keys, problem.count)
+
+    def clean_task(self, row: TaskRow) -> None:
+        row.reasons = list(map(self.reason, row.reasons))
+        if row.attempt:
+            row.attempt.reasons = list(map(self.reason, row.attempt.reasons))
+            if row.verdict is not Verdict.CURRENT:  # its commands name the inputs that it had then
+                row.attempt.commands = []
 
     def clean_run(self, run: RunState) -> None:
         run.problems = [self.problem(problem) for problem in run.problems]
@@ -57,9 +72,7 @@ def _contents(standing: Standing, *, logs: bool) -> dict[str, object]:
     for run in runs[1:] if standing.cannot_be_planned else runs:
         departed.clean_run(run)
     for row in standing.table.tasks:
-        row.reasons = list(map(departed.reason, row.reasons))
-        if row.attempt:
-            row.attempt.reasons = list(map(departed.reason, row.attempt.reasons))
+        departed.clean_task(row)
     summary = overview(standing, for_others=True)
     summary.earlier_runs = []
     reader = LogReader(folder("logs"), standing.journal.folder)

@@ -127,7 +127,7 @@ def test_an_excluded_sample_is_nowhere_in_the_report(flow):
                 return [Sample(name) for name in load_config("study.yml")["samples"]]
 
             def run(self):
-                write(self.output(), "")
+                self.shell("cat {input} > {output}")
     """)
     for name in "abc":
         flow.project.write(f"raw/donor_{name}", name)

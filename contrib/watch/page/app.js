@@ -38,7 +38,8 @@ function headline(news, overview) {
   const checked = news.check && h("div.together",
     h("span.faint", news.is_checking ? "Checking again…" : `Checked ${roughSpan(news.now - news.check.began)} ago`),
     button("check", "Check now", "", ".small"));
-  const lacksSecrets = overview.unplanned.length > 0 && news.left_out.length > 0;
+  const isCause = (name) => overview.unplanned.length > 0 || overview.results.some((result) => result.cause.includes(name));
+  const lacksSecrets = news.left_out.some(isCause);
   return h(`div.banner.${overview.headline.tone}`, { id: "headline" },
     h("div.spread", h("strong", { role: "status" }, overview.headline.text), checked),
     overview.unplanned.map((request) => [request.command && h("p", h("code", request.command)), h("pre", request.cause)]),
