@@ -32,3 +32,10 @@ def test_each_server_crashing(project, service, server):
     if server != "luigid":
         service({"ssh": "sshd", "sftp": "sshd", "s3": "minio"}.get(server, server))
     campaign(project, "--rounds", 2, "--server", server, "crash_server", "kill_everything")
+
+
+@pytest.mark.slow
+@pytest.mark.server
+def test_renames_and_crashes_on_several_hosts(project, service):
+    service("hosts")
+    campaign(project, "--rounds", 4, "--server", "hosts", "rename", "crash_node", "crash_login_node", "rewrite_input")

@@ -2,7 +2,8 @@
 
 Each round edits some inputs, starts a run and does one thing to it. Then, before anything else runs, every output must
 be whole and every success that the run had recorded must still stand. Last, a rerun must give what a clean run would.
-With --server, the runs use a server of the campaign's own. All but luigid need root.
+With --server, the runs use a server of the campaign's own. All but luigid need root. With `--server hosts`,
+they start on two login nodes in turn, which share a folder with two compute nodes as they would over NFS.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from campaign import FAULTS, Campaign
 from settings import SERVERS, Setting
 
 NEED_MOUNTS = {"full_disk", "read_only"}
+NEED_SERVER = {"crash_server", "stop_server"}
+NEED_HOSTS = {"crash_node", "crash_login_node"}
 
 
 def main() -> None:
@@ -28,10 +31,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--server", choices=SERVERS)
     arguments = parser.parse_args()
-    left_out = NEED_MOUNTS if arguments.server else {"crash_server", "stop_server"}
+    left_out = {None: NEED_SERVER | NEED_HOSTS, "hosts": NEED_SERVER | NEED_MOUNTS}.get(
+        arguments.server, NEED_MOUNTS | NEED_HOSTS
+    )
     faults = arguments.faults or [name for name in FAULTS if name not in left_out]
     if wrong := [name for name in faults if name in left_out or name not in FAULTS]:
-        parser.error(f"there is no fault {wrong[0]} {'with' if arguments.server else 'without'} --server")
+        parser.error(f"there is no fault {wrong[0]} in this setting")
     mounts = not NEED_MOUNTS.isdisjoint(faults)
     if mounts and "GREENPIPE_OWN_MOUNTS" not in os.environ:
         os.environ["GREENPIPE_OWN_MOUNTS"] = "1"
@@ -50,6 +55,8 @@ def main() -> None:
             except AssertionError:
                 print(f"Round {number} ({faults[number % len(faults)]}) failed.", file=sys.stderr)
                 raise
+            if number % 10 == 9:
+                print(f"{number + 1} rounds so far.", file=sys.stderr)
     struck = ", ".join(f"{name} {times}" for name, times in campaign.struck.items())
     print(f"{arguments.rounds} rounds passed. Faults that struck while a run was going: {struck}.")
 

@@ -79,12 +79,12 @@ class Campaign:
 
     def edit(self, count: int) -> None:
         for index in self.random.sample(range(FILES), count):
-            (self.folder / "new").write_text(f"word{self.random.getrandbits(32)} ")
+            (self.folder / "new").write_text(f"word{self.random.getrandbits(32):08x} ")
             (self.folder / "new").replace(self.folder / f"in/{index}")
 
     def start(self) -> psutil.Popen:
         project = self.setting.project
-        command = ["luigi", "--module", "flow", "Merge", "--workers", "2", *self.setting.flags]
+        command = self.setting.next_command(["luigi", "--module", "flow", "Merge", "--workers", "2"], self.random)
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return psutil.Popen(command, cwd=self.folder, env=project.env, text=True, **streams, **project.popen_options)
 
@@ -99,6 +99,8 @@ class Campaign:
         if run.returncode == 0:
             words = [(self.folder / f"in/{index}").read_text().upper().strip() for index in range(FILES) for _ in "ab"]
             assert (self.folder / "out/merged").read_text().splitlines()[0].split() == words, said
+            parts = [self.folder / f"out/split/{index}/{half}" for index in range(FILES) for half in "ab"]
+            assert [part.read_text().split()[0] for part in parts] == words, said
         return said
 
     def finish(self) -> None:
@@ -154,6 +156,35 @@ class Campaign:
             self.setting.stop()
             time.sleep(self.random.uniform(0, 2))
             self.setting.start()
+
+    def fault_crash_node(self) -> None:
+        with self.midway("crash_node"):
+            self.setting.reboot(self.random.choice(["node1", "node2"]))
+
+    def fault_crash_login_node(self) -> None:
+        with self.midway("crash_login_node"):
+            self.setting.reboot(self.setting.project.host)
+
+    def fault_rename(self) -> None:
+        """Between two runs, inputs swap names, and a folder is moved away while hosts still remember it."""
+        self.finish()
+        first, second = (self.folder / f"in/{index}" for index in self.random.sample(range(FILES), 2))
+        first.rename(self.folder / "new")
+        second.rename(first)
+        (self.folder / "new").rename(second)
+        moved, old = self.folder / self.random.choice(["in", "out", "out/split"]), self.folder / "old"
+        shutil.rmtree(old, ignore_errors=True)
+        moved.rename(old)
+        if moved.name == "in":
+            shutil.copytree(old, moved)
+            self.edit(2)
+        self.struck["rename"] += 1
+
+    def fault_rewrite_input(self) -> None:
+        """Between two runs, an input gets other text of the same length, in the same file."""
+        self.finish()
+        (self.folder / f"in/{self.random.randrange(FILES)}").write_text(f"word{self.random.getrandbits(32):08x} ")
+        self.struck["rewrite_input"] += 1
 
     def fault_change_input(self) -> None:
         run = self.start()
@@ -211,11 +242,12 @@ class Campaign:
         self.edit(self.random.randint(3, FILES))
         before = self.successes()
         getattr(self, f"fault_{fault}")()
+        self.setting.let_time_pass()
         self.check_whole()
         recorded = {key: value for key, value in self.successes().items() if before.get(key) != value}
         self.finish()
         self.check_whole()
-        if fault not in ("damage_journal", "change_input"):
+        if fault not in ("damage_journal", "change_input", "rename", "rewrite_input"):
             assert recorded.items() <= self.successes().items(), "work that had been recorded was done again"
 
 

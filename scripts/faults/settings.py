@@ -1,14 +1,15 @@
 """Where a campaign's runs take place: alone, or with one server that can be crashed, stopped and started again."""
 
 import contextlib
+import random
 import re
 from pathlib import Path
 
 import botocore.session
 import psutil
-from support.clusters import cluster_project
+from support.clusters import cluster_project, hosts_project
 from support.project import Project, wait_for
-from support.servers import OwnServers
+from support.servers import SCRIPTS, OwnServers
 
 
 class Setting:
@@ -16,6 +17,12 @@ class Setting:
 
     def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
         self.project = Project(home / "project")
+
+    def next_command(self, words: list[str], choices: random.Random) -> list[str]:
+        return [*words, *self.flags]
+
+    def let_time_pass(self) -> None:
+        """Do at once what would happen in the minute after a fault."""
 
 
 class Luigid(Setting):
@@ -110,4 +117,27 @@ class XRootD(_Service):
         return f"{self.project.env['XROOTD_URL']}/campaign"
 
 
-SERVERS = {kind.__name__.lower(): kind for kind in (Luigid, Slurm, HTCondor, Ssh, S3, XRootD, Sftp)}
+class Hosts(Setting):
+    """Runs start on two login nodes in turn. Their tasks run there, or on the nodes through SSH or Slurm."""
+
+    def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
+        servers = cleanup.enter_context(contextlib.closing(OwnServers()))
+        self.project = cleanup.enter_context(hosts_project(servers))
+        self.cluster = ""
+
+    def next_command(self, words: list[str], choices: random.Random) -> list[str]:
+        self.project.host = "login2" if self.project.host == "login1" else "login1"
+        if not self.cluster or choices.random() < 0.3:  # mostly the same, so that a dead run's jobs are adopted
+            self.cluster = choices.choice(["ssh", "ssh", "slurm", "local"])
+        return [str(SCRIPTS / "hosts"), "on", self.project.host, *words, "--cluster", self.cluster]
+
+    def let_time_pass(self) -> None:
+        """The caches stay as they are. Only the half minute for which a dead run's locks hold is skipped."""
+        self.project.age_leases()
+
+    def reboot(self, host: str) -> None:
+        self.project.hosts("crash", host)
+        self.project.hosts("boot", host)
+
+
+SERVERS = {kind.__name__.lower(): kind for kind in (Luigid, Slurm, HTCondor, Ssh, S3, XRootD, Sftp, Hosts)}
