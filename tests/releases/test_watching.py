@@ -25,6 +25,8 @@ def test_its_runs_are_planned_again(flow, release):
     said = flow.project.greenpipe("status").stdout
     assert said.startswith("Everything is up to date: 1 task.")
     assert "which succeeded" in said
+    assert "Not observed: 1 task from release 0.1.0" in said
+    assert "memory" not in flow.project.greenpipe("advice").stdout
     flow.project.write("a b", "other")
     assert "Stale: out/Copy-a b" in flow.project.greenpipe("status").stdout
 

@@ -280,3 +280,21 @@ def test_a_latin_1_file_name_is_drawn_and_is_refused_by_name(flow):
     assert "raw/caf?" in flow.project.greenpipe("graph", "--module", "flow", "Copy").stdout
     assert flow.run("Copy", ok=False).stderr.startswith(r"raw/caf\xe9: this name is not UTF-8")
     assert "not UTF-8" in Report(flow.project).runs[0]["message"]
+
+
+@pytest.mark.slow
+def test_provenance_has_what_was_observed_and_accepted_and_advice_counts_every_process(flow):
+    flow.define("""
+        class Pool(Step):
+            def run(self):
+                self.shell("for n in 1 2 3; do python hold.py & done; wait; sort undeclared.txt > {output}")
+    """)
+    flow.project.write("hold.py", "import time\nheld = b'x' * (100 << 20)\ntime.sleep(4)")
+    flow.project.write("undeclared.txt", "")
+    flow.run("Pool")
+    report = Report(flow.project)
+    assert {"sort", "undeclared.txt"} <= {name for _, name, _ in report.table["recipes"][0]["used"]}
+    assert int(report.overview["demands"][0]["suggested"]["memory"].removesuffix("MB")) > 1.25 * 300
+    flow.project.write("undeclared.txt", "new")
+    flow.project.greenpipe("accept", "--module", "flow", "Pool")
+    assert "undeclared.txt" in Report(flow.project).table["recipes"][0]["accepted"][0]

@@ -116,7 +116,7 @@ class Driver:
         self._is_asked_to_pause = progress.Wish.PAUSE in wishes
         is_paused = self._is_asked_to_pause or self._schedulers.paused
         outcome = run_history.Outcome.PAUSED if is_paused else run_history.Outcome.RUNNING
-        self._recorder.update(outcome, jobs=getattr(context, "jobs", None))
+        self._recorder.update(outcome, jobs=context.jobs)
 
     def _advance(self) -> bool:
         """Start whatever can start, and say whether that has freed more."""

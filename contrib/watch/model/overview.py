@@ -15,6 +15,7 @@ from contrib.engine.planning.graph import Kind
 from contrib.engine.planning.plan import paused_collector
 from contrib.engine.state.journal import Failure, Record
 from contrib.engine.state.run_history import Problem, RunState, Stage, encode
+from contrib.engine.tracking import uses
 from contrib.errors import UserError
 from contrib.files import write_whole
 from contrib.text import count
@@ -74,6 +75,12 @@ def headline(standing: Standing) -> Headline:
 
 def notes(standing: Standing) -> list[str]:
     found = []
+    if unobserved := sum(key in standing.places for key in uses.unobserved(standing.journal)):
+        found.append(
+            f"Not observed: {count(unobserved, 'task')} from release 0.1.0, or taken on trust. A change to a file or "
+            "program that they used without declaring it is not noticed. `--force-all` or `--force-from FAMILY` "
+            "refreshes them."
+        )
     if standing.requests_left_out:
         found.append(f"Not checked: {count(standing.requests_left_out, 'older request')}. Use `greenpipe why TASK`.")
     return found

@@ -13,7 +13,8 @@ from contrib.engine.base.masking import fit_to_share, looks_secret, private_valu
 from contrib.engine.planning.fingerprint import SETTING
 from contrib.engine.planning.graph import Node
 from contrib.engine.planning.tracked_task import TrackedTask
-from contrib.engine.state.journal import Aspect, Journal, Read, Record
+from contrib.engine.state.journal import Aspect, Journal, Read, Record, UseKind
+from contrib.engine.tracking import uses
 from contrib.engine.tracking.config import load_config
 from contrib.watch.model.rows import CodeList, Recipe
 
@@ -34,14 +35,14 @@ class Recipes:
         record = self._journal.records.get(node.key)
         if record is None or not record.code:
             return None
-        used = _used(self._journal, record)
-        accepted = list(getattr(record, "accepted", []))
-        same = (node.complete, record.code, *record.reads, *record.facts.items(), *used, *accepted)
+        accepted = record.accepted
+        parts = (record.reads, record.facts.items(), record.scripts.items(), record.uses, accepted)
+        same = (node.complete, record.code, *map(tuple, parts))
         if same not in self._places:
             self._places[same] = len(self.listed)
             # An accepted change may have been to a value, so today's need not be the one that was used.
             values = _values(node, record) if node.complete and not accepted else {}
-            self.listed.append(Recipe(record.code, values, used, accepted))
+            self.listed.append(Recipe(record.code, values, _used(self._journal, record), accepted))
         if record.code not in self.codes and record.code in self._journal.codes:
             self.codes[record.code] = _code_list(self._journal.codes[record.code].units)
         return self._places[same]
@@ -50,7 +51,9 @@ class Recipes:
 def _used(journal: Journal, record: Record) -> list[tuple[str, str, str]]:
     used = [("script", name, stamp) for name, stamp in record.scripts.items()]
     used += [("environment", name, stamp) for name, stamp in record.facts.items() if not name.startswith(SETTING)]
-    return used
+    for kind, name, stamp in uses.listed(journal, record):
+        used.append((kind, name, "" if kind == UseKind.VARIABLE.value else stamp))
+    return sorted(used, key=lambda item: (item[0] != UseKind.PROGRAM.value, item[1].startswith("/"), item))
 
 
 def _values(node: Node, record: Record) -> dict[str, str]:

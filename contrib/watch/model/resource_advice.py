@@ -53,7 +53,9 @@ def _cores(used: list[Usage]) -> float:
 
 def _suggestion(entries: list[Record | Failure]) -> dict[str, str]:
     finished = [entry.usage for entry in entries if isinstance(entry, Record)]
-    memory = [_MEMORY_MARGIN * usage.peak_memory + _JOB_OVERHEAD for usage in finished]
+    # Release 0.1.0 measured only a task's largest process, so advice from its records could be far too low.
+    is_whole = all(entry.is_observed or not entry.code for entry in entries if isinstance(entry, Record))
+    memory = [_MEMORY_MARGIN * usage.peak_memory + _JOB_OVERHEAD for usage in finished if is_whole]
     seconds = [_TIME_MARGIN * usage.wall for usage in finished]
     # What a task that was stopped at a limit needs is unknown, except that it is more.
     for failure in (entry for entry in entries if isinstance(entry, Failure)):
