@@ -187,18 +187,13 @@ class Run(msgspec.Struct, array_like=True, tag="run"):
     ended: float
     succeeded: bool
     stages: dict[str, list[str]] = {}
-    """Each family of its graph, with the families that it needs."""
     undone: dict[str, dict[str, int]] = {}
-    """For each family, how many of its tasks were left in each state other than complete."""
     obstacles: list[str] = []
-    """The first few causes that were no task's failure: a missing input, or an error in planning."""
+    """Only release 0.1.0 wrote these three. They are now in the run's file in `run_history`."""
 
 
 class Members(msgspec.Struct, array_like=True, tag="members"):
-    """The outputs of a wrapper's members, as they were when a task that requires the wrapper was last complete."""
-
-    key: str
-    provided: list[Stamped]
+    """Release 0.1.0 wrote these for its report. They are read and ignored."""
 
 
 class Marked(msgspec.Struct, array_like=True, tag="marked"):
@@ -233,7 +228,6 @@ class Journal:
         self.must_compact = False
         """The file has an older format, or holds a line that must not stay."""
         self.runs: dict[str, Run] = {}
-        self.members: dict[str, Members] = {}
         self.marked: set[str] = set()
         self._path = os.path.join(self.folder, "journal")
         self._unwritten: list[Entry] = []
@@ -255,7 +249,7 @@ class Journal:
             return False
         if not start:
             self._check_format(data)
-            for table in (self.records, self.failures, self.hashes, self.codes, self.runs, self.members, self.marked):
+            for table in (self.records, self.failures, self.hashes, self.codes, self.runs, self.marked):
                 table.clear()
             self.uses.clear()
             self._lines = 0
@@ -292,8 +286,6 @@ class Journal:
             self.codes[entry.id] = entry
         elif type(entry) is Run:
             self.runs[entry.id] = entry
-        elif type(entry) is Members:
-            self.members[entry.key] = entry
         elif type(entry) is Marked and entry.stale:
             self.marked.add(entry.name)
         elif type(entry) is Marked:
@@ -351,7 +343,6 @@ class Journal:
                 *(known for known in self.hashes.values() if "://" in known.name or os.path.exists(known.name)),
                 *self.records.values(),
                 *self.failures.values(),
-                *self.members.values(),
                 *list(self.runs.values())[-_RUNS_KEPT:],
                 *(Marked(name, True) for name in self.marked),
             ]
