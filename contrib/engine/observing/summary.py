@@ -9,7 +9,7 @@ from contrib.engine.observing.messages import Observation
 from contrib.engine.observing.recorder import Opened, Recorder
 from contrib.engine.state import file_view, stamps
 from contrib.engine.state.journal import Hash, Use, UseKind
-from contrib.engine.tracking import uses
+from contrib.engine.tracking import system, uses
 from contrib.engine.tracking.uses import storable
 
 _LARGEST_SCRIPT = 1 << 20
@@ -35,7 +35,7 @@ class Summariser:
         for path, opened in notes.opened.items():
             self._add_file(path, opened)
         for path, stamp in notes.looked.items():
-            if path not in notes.opened and not notes.is_its_own(path):
+            if path not in notes.opened and not notes.is_its_own(path) and not self._is_start_up(path, stamp):
                 self._add(UseKind.PRESENCE, path, stamp)
         for path, names in notes.listings.items():
             if not notes.is_its_own(path) or path not in notes.made:
@@ -49,6 +49,12 @@ class Summariser:
         for path in notes.unhashed:
             self._hash_input(path)
         return self._completed()
+
+    def _is_start_up(self, path: str, stamp: str) -> bool:
+        """As a program starts, it looks for its own folders, and for shared libraries in many places."""
+        if self._notes.places.is_in_project(path):
+            return False
+        return stamp == "folder" or bool(system.is_searched_at_start(path))
 
     def _completed(self) -> Observation:
         notes, seen = self._notes, self._seen

@@ -22,7 +22,7 @@ from contrib.engine.tracking.reach import Reach
 from contrib.errors import UserError
 from contrib.files import STAGING_PREFIX
 
-_ENDINGS = (
+ENDINGS = (
     *(".py", ".sh", ".bash", ".R", ".r", ".C", ".cxx", ".cpp", ".jl", ".pl", ".rb", ".js"),
     *(".awk", ".sed", ".sql", ".m", ".ipynb", ".gp", ".c", ".cc", ".h", ".hh", ".hpp"),
 )
@@ -101,7 +101,7 @@ def named_scripts(listed: Iterable[str], beside: str = "") -> Iterator[tuple[str
             if module and module.path:
                 yield word, module.path
                 continue
-        evident = word.endswith(_ENDINGS) or _INTERPRETER(previous) or (previous == "-f" and f_names_script)
+        evident = word.endswith(ENDINGS) or _INTERPRETER(previous) or (previous == "-f" and f_names_script)
         f_names_script = f_names_script or bool(_TAKES_SCRIPT_AFTER_F(word))
         places = _places(word, folders) if evident or (folders and "/" in word) else [word] if "/" in word else []
         on_path = None if "/" in word else _on_path(word, os.environ.get("PATH", ""))

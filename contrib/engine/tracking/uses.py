@@ -222,6 +222,8 @@ class CurrentUses:
         if kind is UseKind.PYTHON:
             with open(path, "rb") as file:
                 return syntax_stamp(file.read())
+        if storable(path) != path:  # the journal cannot keep its digest
+            return stamps.hash_file(path) if status.st_size <= stamps.BULK_BYTES else stamps.stat_stamp(status)
         return stamps.file_stamp(self._journal, path, status)
 
     def _program_stamp(self, name: str) -> str:
