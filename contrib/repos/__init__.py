@@ -11,14 +11,14 @@ __all__ = ["JobsFailed", "Split", "Store", "commit_of", "commits_of"]
 
 
 def commit_of(url: str) -> str:
-    """The commit that this run reads for a repo:// URL or pattern."""
+    """Return the commit that this run reads for a repo:// URL or pattern."""
     from contrib.repos import views
 
     return views.commit_of(url)
 
 
 def commits_of(locations: Iterable[str]) -> dict[str, str]:
-    """The commit that this run reads for each `repo@ref` among these paths, URLs or patterns."""
+    """Return the commit that this run reads for each `repo@ref` among these paths, URLs or patterns."""
     places = {location.split("/")[2] for location in locations if location.startswith("repo://")}
     return {place: commit_of(f"repo://{place}") for place in sorted(places)}
 

@@ -260,7 +260,7 @@ class Store(Browser):
     # Pipelines and jobs
 
     def _specs(self, source: SpecSource) -> tuple[list[Spec], str]:
-        """The specs, and the folder that their paths start from."""
+        """Return the specs, and the folder that their paths start from."""
         from contrib.repos.spec_files import read_specs
         from contrib.repos.transforms import home_for
 
@@ -309,7 +309,7 @@ class Store(Browser):
         return found
 
     def create_pipeline(self, spec: SpecSource) -> None:
-        """From a dict, or from the path, URL or bytes of one or more specs."""
+        """Create pipelines from a dict, or from the path, URL or bytes of one or more specs."""
         self._set_pipelines(changes.create_pipeline, spec)
 
     def update_pipeline(self, spec: SpecSource, *, reprocess: bool = False) -> None:
@@ -373,14 +373,14 @@ class Store(Browser):
             return restore(os.fspath(location), self.folder, snapshot)
 
     def garbage_collect(self) -> tuple[int, int]:
-        """Gives the number of objects removed, and their bytes."""
+        """Remove what nothing refers to. Return the number of objects removed, and their bytes."""
         from contrib.repos.upkeep import collect_garbage
 
         with explained():
             return collect_garbage(self.db)
 
     def fsck(self) -> list[str]:
-        """Every fault in the store."""
+        """Return every fault in the store."""
         from contrib.repos.upkeep import check
 
         with explained():

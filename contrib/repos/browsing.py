@@ -108,7 +108,7 @@ class Browser:
         return records.tag(self.db, *Address.of_commit(address)[:2])
 
     def list_commits(self, address: str, *, since: str = "", number: int = 0) -> list[Commit]:
-        """All of a repo's commits, or the history of `repo@ref`, back to but without `since`."""
+        """Return all of a repo's commits, or the history of `repo@ref`, back to but without `since`."""
         repo, ref, _ = Address.of_commit(address) if "@" in address else Address.parse(address)
         db = self.db
         with db.reading():
@@ -232,12 +232,12 @@ class Browser:
         return [File(file.repo, file.commit, f"{top}/{name}", entry) for name, entry in inside.items()]
 
     def list_files(self, address: str) -> list[File]:
-        """A file, what is directly in a folder, or the same for each match of a glob."""
+        """List a file, or what is directly in a folder. A glob does so for each match."""
         found = self._found(address)
         return [inner for file in found for inner in (self.children(file) if file.entry.is_folder else [file])]
 
     def glob_files(self, text: str) -> list[File]:
-        """What would be datums."""
+        """Return the files and folders that a glob would make datums of."""
         address = Address.of_file(text)
         if not (commit := self._shown(address)):
             return []
@@ -248,7 +248,7 @@ class Browser:
         return b"".join(self.db.objects.blocks(entry))
 
     def stream(self, address: str) -> Iterator[bytes]:
-        """The content of a file, or of each file that a glob matches."""
+        """Yield the content of a file, or of each file that a glob matches."""
         found = self._found(address)
         if not (files := [file for file in found if not file.entry.is_folder]):
             raise UserError(f"{address} is a folder. Copy it out with -r and -o.")

@@ -196,7 +196,7 @@ def delete_commit(db: Database, repo: str, ref: str) -> None:
 
 
 def edit_files(db: Database, repo: str, ref: str, description: str, edit: Callable[[Entry], Entry]) -> str:
-    """Change the open commit, or else make one finished commit. Gives its id."""
+    """Change the open commit, or else make one finished commit. Return its id."""
     check_not_output(db, repo, ref)
     if records.untagged(db, repo, ref) != ref:
         raise UserError(f"{repo}@{ref} is a tag, whose files never change. Write to a branch.")

@@ -186,7 +186,7 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """Several queries that see one moment. Writers wait meanwhile, so keep it short."""
+        """Let several queries see one moment. Writers wait meanwhile, so keep the block short."""
         self.rows("SAVEPOINT reading")
         try:
             yield
@@ -196,7 +196,7 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self, *, keep: bool = True) -> Iterator[None]:
-        """All or nothing, also when nested. Without `keep` it is a dry run."""
+        """Keep all of the block's changes or none, also when it is nested. Without `keep` it is a dry run."""
         with self.holding_objects():
             nested = self.in_transaction
             if nested:

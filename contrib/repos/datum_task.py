@@ -48,7 +48,7 @@ class Assignment(msgspec.Struct):
         return work_folder(self.store, self.job)
 
     def interruption(self) -> str:
-        """Why the job must not go on, if so."""
+        """Return why the job must stop, or an empty text if it may go on."""
         if not visible(running_marker(self.store, self.job)):
             if not has_store(self.store):
                 return f"{os.uname().nodename} cannot see the store {self.store}. Put it on a shared file system."
@@ -200,7 +200,7 @@ def _copy_inputs(assignment: Assignment, matches: Matches, root: str) -> dict[st
 
 
 def _copy(objects: Objects, entry: Entry | None, path: str) -> None:
-    """A copy, never a link: nothing done to it can reach the store."""
+    """Make a copy and never a link, so that nothing done to it can reach the store."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o444)) as file:
         if entry:
             file.writelines(objects.blocks(entry))

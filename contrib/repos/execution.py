@@ -51,7 +51,7 @@ class Execution:
         self._datums: dict[str, Matches] = {}
 
     def begin(self, setup: Mapping[str, str]) -> bool:
-        """False if the job has already ended."""
+        """Cut the job into datums and mark it as running. Return False if it has already ended."""
         db, job = self._db, self.job
         with db.reading():
             if not records.jobs(db, _IS_READY, job.id):
@@ -88,7 +88,7 @@ class Execution:
         return True
 
     def _results(self) -> dict[str, str]:
-        """The output of each of its datums that has succeeded, in any job."""
+        """Return the output of each of its datums that has succeeded, in any job."""
         query = "SELECT datum, tree FROM json_each(?) CROSS JOIN results ON pipeline = ? AND datum = value"
         return dict(self._db.rows(query, json.dumps(list(self._datums)), self.job.pipeline))
 

@@ -61,7 +61,7 @@ class Glob:
         return _REFERENCE.sub(lambda reference: match[int(reference[1] or reference[2])] or "", template)
 
     def matches(self, trees: Trees, root: Entry) -> Iterator[tuple[Parts, Entry, re.Match[str]]]:
-        """Every file and folder that matches, in the order of their paths."""
+        """Yield every file and folder that matches, in the order of their paths."""
         start = trees.find(root, self._start)
         stack = [(self._start, start)] if start and start != EMPTY else []
         while stack:
@@ -73,7 +73,9 @@ class Glob:
 
 
 def named(trees: Trees, root: Entry, path: str) -> list[tuple[Parts, Entry]]:
-    """What lies at a path or, if nothing does, what it matches as a glob."""
-    if entry := trees.find(root, parts := split_path(path)):
+    """Return what lies at a path or, if nothing does, what it matches as a glob."""
+    parts = split_path(path)
+    entry = trees.find(root, parts)
+    if entry:
         return [(parts, entry)]
     return [found[:2] for found in Glob(path).matches(trees, root)] if has_wildcards(path) else []

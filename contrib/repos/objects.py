@@ -76,7 +76,8 @@ class _Checked(io.FileIO):
 
     def readall(self) -> bytes:
         content = bytearray()
-        while count := self.readinto(block := bytearray(_BLOCK)):
+        block = bytearray(_BLOCK)
+        while count := self.readinto(block):
             content += block[:count]
         return bytes(content)
 
@@ -155,7 +156,7 @@ class Objects:
         return taken if isinstance(taken, Entry) else Entry(self.add_small(taken), len(taken))
 
     def taken(self, read: Callable[[int], bytes]) -> Entry | bytes:
-        """The part of `add` that is safe in any thread: it stores large content, and gives back small."""
+        """Store large content, and return small content unstored. Unlike `add`, this is safe in any thread."""
         start = b""
         while len(start) <= SMALL:
             if not (block := read(SMALL + 1)):
@@ -164,7 +165,7 @@ class Objects:
         return self.add_large(_Joined(itertools.chain([start], iter(lambda: read(_BLOCK), b""))))
 
     def add_large(self, source: io.RawIOBase) -> Entry:
-        """Safe in any thread. It hashes the very bytes that it writes, and reads the next while the disk is busy."""
+        """Hash the very bytes that are written, and read on while the disk is busy. This is safe in any thread."""
         draft = os.path.join(self._drafts, os.urandom(16).hex())
         hasher, size = blake3(), 0
         try:
@@ -238,7 +239,7 @@ class StoredObjects(Objects):
         return digest
 
     def flush(self) -> None:
-        """Inside a transaction."""
+        """Make all that was added durable. Call this inside a transaction."""
         if self._unsynced:
             with ThreadPoolExecutor(THREADS) as pool:
                 list(pool.map(sync_folder, [self._unsynced.pop() for _ in range(len(self._unsynced))]))

@@ -53,7 +53,7 @@ def pack(source: str, parcel: str, folder: str, store: str, placeholders: Mappin
 
 
 def unpack(db: Database, parcel: str, folder: str) -> Entry:
-    """Inside `holding_objects`."""
+    """Move a parcel's content into the store, and return its tree. Call this inside `holding_objects`."""
     stamp, large = _take_small_objects(db, parcel)
     for digest in map(bytes.fromhex, large):
         try:

@@ -18,7 +18,7 @@ from contrib.repos.trees import EMPTY
 
 @contextlib.contextmanager
 def changing(db: Database) -> Iterator[None]:
-    """A transaction. Only the outermost one propagates, so that many changes give one job."""
+    """Run a transaction. Only the outermost one propagates, so that many changes give one job."""
     outermost = not db.in_transaction
     with db.writing():
         yield
@@ -34,7 +34,7 @@ def work_folder(store: str, name: str) -> str:
 
 
 def running_marker(store: str, job: str) -> str:
-    """A file that exists while a job should go on. Datums watch it, so that they need not query the database."""
+    """Return a file that exists while a job should go on. Datums watch it, so that they need not query the database."""
     return os.path.join(work_folder(store, job), "running")
 
 
@@ -47,7 +47,7 @@ def _signal_stopped_jobs(db: Database) -> None:
 
 
 def movers(db: Database) -> list[Pipeline | Branch]:
-    """The pipelines, and the branches that have triggers, each after all that it follows."""
+    """Return the pipelines, and the branches that have triggers, each after all that it follows."""
     by_branch: dict[tuple[str, str], Pipeline | Branch] = {}
     order: graphlib.TopologicalSorter[tuple[str, str]] = graphlib.TopologicalSorter()
     for pipeline in reversed(records.pipelines(db)):

@@ -117,7 +117,7 @@ class Job(NamedTuple):
 
 
 def _select(db: Database, table: str, fields: Iterable[str], where: str, values: tuple[Any, ...]) -> list[Any]:
-    """Newest first."""
+    """Return the matching rows, the newest first."""
     return db.rows(f"SELECT {', '.join(fields)} FROM {table} WHERE {where} ORDER BY rowid DESC", *values)
 
 
@@ -187,14 +187,14 @@ def branch(db: Database, repo_name: str, name: str) -> Branch:
 
 
 def ancestry(db: Database, id: str | None) -> Iterator[Commit]:
-    """A commit, its parent, and so on."""
+    """Yield a commit, its parent, and so on."""
     while id:
         yield (found := commit(db, id))
         id = found.parent
 
 
 def readable(db: Database, id: str | None) -> Commit | None:
-    """The commit, or the last one before it that is finished and did not fail."""
+    """Return the commit, or the last one before it that is finished and did not fail."""
     query = """WITH RECURSIVE back(id) AS (
         SELECT ? UNION ALL SELECT parent FROM back JOIN commits USING (id) WHERE finished IS NULL OR failure != '')
         SELECT id FROM back"""
@@ -202,7 +202,7 @@ def readable(db: Database, id: str | None) -> Commit | None:
 
 
 def head_at(db: Database, repo_name: str, name: str, moment: int = NOW) -> str | None:
-    """The commit that a branch read as at a moment, which is a serial number of `readable_heads`."""
+    """Return the commit that a branch read as at a moment, which is a serial number of `readable_heads`."""
     query = "SELECT head FROM readable_heads WHERE repo = ? AND branch = ? AND serial <= ? ORDER BY serial DESC LIMIT 1"
     head: str | None = db.value(query, repo_name, name, moment)
     return head
@@ -238,7 +238,7 @@ def is_branch(db: Database, repo_name: str, ref: str) -> bool:
 
 
 def follow(db: Database, repo_name: str, ref: str, start: str | None) -> Commit | None:
-    """The commit that the marks of `ref` lead to from `start`."""
+    """Return the commit that the marks of `ref` lead to from `start`."""
     if not (marks := split_ref(ref)[1]):
         return commit(db, start) if start else None
     steps = int(marks[1:]) if marks[-1].isdigit() else len(marks)
@@ -250,7 +250,7 @@ def follow(db: Database, repo_name: str, ref: str, start: str | None) -> Commit 
 
 
 def resolve(db: Database, repo_name: str, ref: str) -> Commit | None:
-    """None is a branch with no head."""
+    """Return the commit that a ref names, or None for a branch that has no head."""
     ref = untagged(db, repo_name, ref)
     base = split_ref(ref)[0]
     if not is_id(base):
@@ -273,13 +273,13 @@ def why_unreadable(found: Commit) -> str:
 
 
 def inputs_of(db: Database, output: str) -> dict[tuple[str, str], str]:
-    """The commit of each (repo, branch) that an output commit was made from."""
+    """Return the commit of each (repo, branch) that an output commit was made from."""
     rows = db.rows("SELECT repo, branch, input FROM provenance WHERE output = ?", output)
     return {(repo_name, name): id for repo_name, name, id in rows}
 
 
 def provenance(db: Database, id: str) -> list[Commit]:
-    """Every commit that this one derives from."""
+    """Return every commit that this one derives from."""
     above = """WITH RECURSIVE above(id) AS (
         SELECT input FROM provenance WHERE output = ? UNION SELECT input FROM provenance JOIN above ON output = id)"""
     return commits(db, f"id IN ({above} SELECT id FROM above)", id)

@@ -74,7 +74,7 @@ class Runner:
         return transforms.code_of(pipeline, sources, self._setup()).digest
 
     def outdated(self) -> Iterator[tuple[str, str]]:
-        """The pipelines that need a job although their inputs have not moved, each with the reason."""
+        """Yield the pipelines that need a job although their inputs have not moved, each with the reason."""
         db = self._db
         for pipeline in records.pipelines(db, "NOT stopped"):
             head = head_of(db, *pipeline.spec.output)
@@ -89,7 +89,7 @@ class Runner:
                 self.problems.append(f"The pipeline {pipeline.name} cannot be checked: {error}")
 
     def run_all(self) -> list[str]:
-        """Bring every pipeline up to date. Gives what went wrong."""
+        """Bring every pipeline up to date. Return what went wrong."""
         db = self._db
         ticks.commit_due(db)
         if names := [name for name, _ in self.outdated()]:
@@ -101,7 +101,7 @@ class Runner:
         return self.run_due()
 
     def run_due(self) -> list[str]:
-        """Run the jobs that this connection's changes gave, and those that they wait for. Gives what went wrong."""
+        """Run the jobs that this connection's changes gave, and those that they wait for. Return what went wrong."""
         while ready := self._ready() or self._survey():
             with contextlib.ExitStack() as held:
                 if jobs := [job for job in ready if self._lock(held, job)]:
@@ -122,7 +122,7 @@ class Runner:
         return self.problems
 
     def _ready(self) -> list[Job]:
-        """Of each pipeline, the oldest job that can run and is wanted."""
+        """Return each pipeline's oldest job that can run and is wanted."""
         where = """serial = (SELECT min(serial) FROM jobs WHERE pipeline = ? AND state IN ('starting', 'running'))
             AND serial <= (SELECT serial FROM jobs WHERE id = ?)"""
         wanted = (item for item in reversed(self._last_wanted.items()) if item[0] not in self._stuck)
@@ -192,7 +192,7 @@ class Runner:
                     self._give_up(execution.job, "the run of its datums stopped. Use `greenpipe data run` to go on.")
 
     def _build(self, datums: Iterable[Datum]) -> tuple[dict[str, str], bool]:
-        """The cause for each task that failed, and whether the engine stopped for a reason of its own."""
+        """Return the cause for each task that failed, and whether the engine stopped for a reason of its own."""
         if not (tasks := list[luigi.Task](datums)):
             return {}, False
         self._ran += map(repr, tasks)

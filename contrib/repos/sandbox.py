@@ -22,7 +22,7 @@ class Start(NamedTuple):
 
 @functools.cache
 def _bubblewrap() -> list[str] | None:
-    """The words that give a copy of this machine's root, in which /pfs can be made. Some sites forbid it."""
+    """Return the words that give a copy of this machine's root, in which /pfs can be made. Some sites forbid it."""
     if not (program := shutil.which("bwrap")):
         return None
     words = [program, "--die-with-parent", "--cap-drop", "ALL"]

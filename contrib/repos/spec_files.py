@@ -74,7 +74,7 @@ class _Tidier:
         self._notices, self._file, self._sections = notices, file, 0
 
     def tidied(self, value: Any, section: type[msgspec.Struct], place: str, depth: int = 0) -> Any:
-        """With snake_case keys, and without nulls or the fields that mean nothing here."""
+        """Return the value with snake_case keys, and without nulls or the fields that mean nothing here."""
         self._sections += 1
         if depth > MAX_DEPTH or self._sections > MAX_SECTIONS:
             raise UserError(f"more than {MAX_DEPTH} levels deep or {MAX_SECTIONS:,} sections.")

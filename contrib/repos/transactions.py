@@ -36,7 +36,7 @@ def active(db: Database) -> str | None:
 
 
 def get(db: Database, id: str | None) -> Transaction:
-    """That transaction, or else the active one."""
+    """Return that transaction, or else the active one."""
     if not (id := id or active(db)):
         raise UserError("There is no active transaction. Use `start transaction` or `resume transaction`.")
     if (started := db.value("SELECT started FROM transactions WHERE id = ?", id)) is None:

@@ -92,7 +92,7 @@ class Trees:
             yield from self.files(inner, (*parts, name))
 
     def _unshared(self, old: bytes, new: bytes) -> tuple[dict[str, Entry], dict[str, Entry]]:
-        """The entries of two folders, without those of the shards that both have."""
+        """Return the entries of two folders, without those of the shards that both have."""
         first, second = self.node(old), self.node(new)
         if not (first.shards and second.shards):
             return self._all(first), self._all(second)
@@ -109,7 +109,7 @@ class Trees:
     def differences(
         self, old: Entry | None, new: Entry | None, parts: Parts = (), *, shallow: bool = False
     ) -> Iterator[tuple[Parts, Entry | None, Entry | None]]:
-        """Each file that was added, removed or changed; with `shallow`, each file or folder at the top."""
+        """Yield each file that was added, removed or changed; with `shallow`, each file or folder at the top."""
         if old == new:
             return
         if shallow and parts:
@@ -147,7 +147,7 @@ class Trees:
         return _Shard(self._objects.add_small(_encode(split)), sum(shard.size for shard in shards.values()), names)
 
     def changed(self, folder: Entry, changes: Changes) -> Entry:
-        """The folder with these entries set. None, or an empty folder, removes one."""
+        """Return the folder with these entries set. None, or an empty folder, removes one."""
         kept = {name: None if entry is None or entry == EMPTY else entry for name, entry in changes.items()}
         shard = self._changed(self.node(folder.digest), kept, 0)
         return Entry(shard.digest, shard.size, True)
@@ -157,7 +157,7 @@ class Trees:
         return self.changed(EMPTY, entries)
 
     def replaced(self, root: Entry, parts: Parts, entry: Entry | None, depth: int = 0) -> Entry:
-        """The tree with `entry`, or nothing, in place of whatever lay at that path."""
+        """Return the tree with `entry`, or nothing, in place of whatever lay at that path."""
         if depth == len(parts):
             if entry and not entry.is_folder and not parts:
                 raise _both(parts)
@@ -168,7 +168,7 @@ class Trees:
         return self.changed(root, {parts[depth]: inner})
 
     def overlaid(self, old: Entry | None, new: Entry, *, append: bool, parts: Parts = ()) -> Entry:
-        """The files of both trees. Where both have one, the new replaces the old or is appended to it."""
+        """Return the files of both trees. Where both have one, the new replaces the old or is appended to it."""
         if old is None or (old == EMPTY and new.is_folder):
             return new
         if old.is_folder != new.is_folder:

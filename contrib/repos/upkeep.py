@@ -111,7 +111,7 @@ def _sweep_work(db: Database) -> None:
 
 
 def check(db: Database) -> list[str]:
-    """Every fault in the store. It reads all content."""
+    """Return every fault in the store. It reads all content."""
 
     def read(entry: Entry) -> None:
         size = sum(map(len, db.objects.blocks(entry)))

@@ -49,7 +49,7 @@ def upload_to(path: str, url: str) -> None:
 
 
 def listed_sources(location: str) -> list[str]:
-    """The paths and URLs in a list, one on each line. `-` is standard input."""
+    """Return the paths and URLs in a list, one on each line. `-` is standard input."""
     data = sys.stdin.buffer.read() if location == "-" else read_source(location)
     try:
         text = data.decode(json.detect_encoding(data))
@@ -228,7 +228,7 @@ class Upload:
         folder[parts[-1]] = entry
 
     def add_local(self, path: str, parts: Parts) -> None:
-        """A file, or a folder with all that is in it. Symbolic links are followed."""
+        """Add a file, or a folder with all that is in it. Symbolic links are followed."""
         if os.path.isdir(path):
             self._add_folder(path, parts, ())
         else:

@@ -128,7 +128,7 @@ def _at_start(pin: _Pin, repo: str, ref: str) -> View | None:
 
 
 def view_of(repo: str, ref: str) -> View | None:
-    """None for a branch that has no finished commit."""
+    """Return what this run reads at a ref, or None for a branch that has no finished commit."""
     db, pin = database(), _pin()
     if pin is None:
         return _finished(db, repo, ref, records.NOW)

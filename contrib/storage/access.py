@@ -86,7 +86,7 @@ def _local_files(found: stamps.Listing) -> list[Entry]:
 
 
 def stat(location: str) -> Entry | None:
-    """A file or folder, or None if there is neither."""
+    """Return a file or folder, or None if there is neither."""
     if not is_remote(location):
         found = _local_statuses([location], absent=str)
         return (_local_files(found) or [folder_entry(location)])[0] if found else None
@@ -95,7 +95,7 @@ def stat(location: str) -> Entry | None:
 
 
 def glob(pattern: str) -> list[Entry]:
-    """The files that match `*`, `?`, `[..]` and `**`, in natural order."""
+    """Return the files that match `*`, `?`, `[..]` and `**`, in natural order."""
     if not has_wildcards(pattern) or os.path.isfile(pattern):
         return [entry] if (entry := stat(pattern)) and not entry.is_folder else []
     if is_remote(pattern):
@@ -107,7 +107,7 @@ def glob(pattern: str) -> list[Entry]:
 
 
 def list_files(folder: str, *, recursive: bool = True) -> list[Entry]:
-    """The files in a folder, in natural order."""
+    """Return the files in a folder, in natural order."""
     if is_remote(folder):
         url, kind = urls.tidy(folder), "beneath" if recursive else "inside"
         return _in_order(_listed(url, kind, lambda: listing.files_in(url, recursive=recursive)))
@@ -118,7 +118,7 @@ def list_files(folder: str, *, recursive: bool = True) -> list[Entry]:
 
 
 def open_binary(location: str) -> BinaryIO:
-    """A seekable stream. Of a remote file, only what is read is fetched."""
+    """Return a seekable stream. Of a remote file, only what is read is fetched."""
     if not is_remote(location):
         with _explained(location):
             return open(location, "rb")
@@ -139,13 +139,13 @@ def read_bytes(location: str) -> bytes:
 
 
 def read_many(locations: Iterable[str]) -> Iterator[bytes]:
-    """The bytes of each file in turn. Remote ones are fetched several at a time."""
+    """Yield the bytes of each file in turn. Remote ones are fetched several at a time."""
     for remote, group in itertools.groupby(locations, is_remote):
         yield from servers.several_at_once(read_bytes, group, 16 if remote else 1)
 
 
 def read_ranges(source: str | BinaryIO, ranges: Sequence[Range]) -> list[bytes]:
-    """The bytes from start to stop of each range, from a location or from a stream that `open_binary` gave."""
+    """Return the bytes from start to stop of each range, from a location or from a stream that `open_binary` gave."""
     with open_binary(source) if isinstance(source, str) else contextlib.nullcontext(source) as stream:
         if isinstance(remote := getattr(stream, "raw", None), RemoteFile):
             return remote.read_ranges(ranges)
@@ -193,5 +193,5 @@ def remove(location: str) -> None:
 
 
 def local_path(target: Any) -> str:
-    """The path at which a running task reads or writes a target, whether that is local or remote."""
+    """Return the path at which a running task reads or writes a target, whether that is local or remote."""
     return str(target.local_path() if hasattr(target, "local_path") else target.path)

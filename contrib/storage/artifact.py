@@ -184,5 +184,5 @@ def _content_if_ours(entry: Entry, journal: Journal) -> str | None:
 
 
 def _number(stamp: str) -> int:
-    """A server's stamp, to stand where the journal keeps a local file's time."""
+    """Return a server's stamp, to stand where the journal keeps a local file's time."""
     return int(digest_of(stamp)[:15], 16)

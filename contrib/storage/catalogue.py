@@ -87,7 +87,7 @@ class Catalogue:
         list(servers.several_at_once(ask, [url, *wanted], servers.store_for(url).parallel))
 
     def _above(self, url: str) -> list[tuple[str, _Folder]]:
-        """The folders whose listings would hold a URL, outermost first."""
+        """Return the folders whose listings would hold a URL, outermost first."""
         store, above = servers.store_for(self._server), []
         while store.can_list and len(url) > len(self._server) and "?" not in url:
             inner, url = url, url.rpartition("/")[0]

@@ -70,7 +70,7 @@ def _ticket_cache() -> bytes:
 
 
 def _ticket_expiry(data: bytes) -> float:
-    """The end of the ticket-granting ticket in a cache file of version 3 or 4. klist's dates vary with the locale."""
+    """Return when the ticket-granting ticket in a cache of version 3 or 4 ends. klist's dates vary by locale."""
     stream = io.BytesIO(data)
 
     def number(length: int = 4) -> int:
@@ -151,7 +151,7 @@ def bearer_token() -> str:
 
 
 def advice() -> str:
-    """A sentence for someone whom a server has refused."""
+    """Return a sentence for someone whom a server has refused."""
     found = [credential for kind in KINDS.values() if (credential := kind.find())]
     if lapsed := [credential for credential in found if not credential.is_valid]:
         return lapsed[0].lapse + "."

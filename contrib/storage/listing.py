@@ -47,7 +47,7 @@ def starting_with(prefix: str) -> Iterator[Entry]:
 
 
 def _visible(entries: list[Entry]) -> list[Entry]:
-    """Without the traces of uploads. Part of a folder is never passed off as the folder."""
+    """Leave out the traces of uploads, and refuse a folder that is only partly written."""
     if markers := [entry.location for entry in entries if entry.location.endswith(UNFINISHED)]:
         folder = min(markers, key=len).removesuffix(UNFINISHED)
         raise Unfinished(f"{folder} is incomplete: a run is writing it, or was killed then. Let that run finish it.")
@@ -104,7 +104,7 @@ def matching(pattern: str) -> list[Entry]:
 
 
 def _descend(folder: str, patterns: list[str]) -> Iterator[Entry]:
-    """The files that may match, listing only the folders that do."""
+    """Yield the files that may match, listing only the folders that do."""
     first, *rest = patterns
     try:
         if first == "**":

@@ -94,7 +94,7 @@ class Session(paramiko.SFTPClient):
         os.waitpid(self._ssh, 0)
 
     def in_flight(self, requests: Iterable[tuple[Any, ...]]) -> Iterator[paramiko.Message]:
-        """The answer to each request, with many on their way at once.
+        """Yield the answer to each request, with many on their way at once.
 
         paramiko's own files drop the errors of such writes, and spend time in the square of such reads.
         """

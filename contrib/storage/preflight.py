@@ -64,7 +64,11 @@ class Preflight:
         self._held |= self._valid(for_xrootd=scheme.startswith("root"), for_https=takes_token)
 
     def _valid(self, *, for_xrootd: bool, for_https: bool) -> dict[str, Credential]:
-        names = list(KINDS) if for_xrootd else ["token"] if for_https else []
+        names = []
+        if for_xrootd:
+            names = list(KINDS)
+        elif for_https:
+            names = ["token"]
         found = (KINDS[name].find() for name in names if self._asked == ["auto"])
         return {credential.kind.name: credential for credential in found if credential and credential.is_valid}
 

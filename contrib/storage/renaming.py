@@ -13,7 +13,7 @@ from contrib.storage.store import Entry, Store
 
 
 def _staging(url: str) -> str:
-    """One folder for each output, so that an upload finds what a killed one left without listing its neighbours."""
+    """Each output has its own folder, so an upload finds what a killed one left without listing its neighbours."""
     parent, _, name = url.rpartition("/")
     return f"{parent}/{STAGING_PREFIX}{digest_of(name)[:16]}"
 

@@ -42,7 +42,7 @@ def _timestamp(text: Any) -> datetime.datetime:
 
 
 def _answer(error: BaseException) -> tuple[int, str, str]:
-    """The status, code and message of the server's answer, which s3fs keeps as its error's cause."""
+    """Return the status, code and message of the server's answer, which s3fs keeps as its error's cause."""
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None) or {}
     details, status = response.get("Error", {}), response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     return status, details.get("Code", ""), (details.get("Message") or "").rstrip(".")
@@ -104,7 +104,7 @@ class S3Store(Store):
         return self.system.call_s3(method, Bucket=self.server.removeprefix("s3://"), **arguments)
 
     def _retried(self, method: str, url: str, **arguments: Any) -> Any:
-        """One of many requests, which must not all be made again for its sake."""
+        """Make one request of many. If it fails, only that one is made again."""
         return servers.call(url, lambda _: self._call(method, Key=_key(url), **arguments))
 
     def explain(self, error: Exception, url: str) -> Exception | None:
@@ -259,7 +259,7 @@ class S3Store(Store):
 
     @contextlib.contextmanager
     def _replacing(self, url: str, new: Iterable[str]) -> Iterator[set[str]]:
-        """Gives a folder's files. Until the block has succeeded, it and each folder in it are marked as unfinished."""
+        """Give a folder's files. Until the block has succeeded, it and each folder in it are marked as unfinished."""
         old, markers = {entry.location for entry in listing.starting_with(url + "/")}, set()
         for name in (*old, *new):
             while len(name := name.rpartition("/")[0]) > len(url):

@@ -51,7 +51,7 @@ class SFTPStore(RenamingStore):
 
     @contextlib.contextmanager
     def session(self, begun: Session | None = None) -> Iterator[Session]:
-        """The current one, or that in which a file was opened. One whose connection fails is not used again."""
+        """Give the current session, or the one in which a file was opened. A broken one is not used again."""
         with self._turn:
             if begun is None:
                 begun = self._session = self._session or Session(self.server)
@@ -97,7 +97,9 @@ class SFTPStore(RenamingStore):
             try:
                 ftp.mkdir(_path(url))
             except FileNotFoundError:
-                if not (above := self._found(parent := url.rpartition("/")[0])):
+                parent = url.rpartition("/")[0]
+                above = self._found(parent)
+                if not above:
                     self.make_folders(parent)
                 elif not above.is_folder:
                     raise UserError(f"{parent} is a file, so nothing can be written beneath it.") from None

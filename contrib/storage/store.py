@@ -40,7 +40,7 @@ def refuse_dangling(link: str) -> None:
 
 
 def in_pieces(ranges: Sequence[Range], most: int, fetch: Callable[[list[Range]], Iterator[bytes]]) -> list[bytes]:
-    """For a server that limits a request's length. `fetch` is given each piece's start and length."""
+    """Read ranges from a server that limits a request's length. `fetch` gets each piece's start and length."""
     cuts = [range(start, stop, most) for start, stop in ranges]
     fetched = fetch([(start, min(most, cut.stop - start)) for cut in cuts for start in cut])
     return [b"".join([next(fetched) for _ in cut]) for cut in cuts]
@@ -107,18 +107,18 @@ class Store:
     can_write = False
 
     def explain(self, error: Exception, url: str) -> Exception | None:
-        """What to raise for an error from one of the methods, or None for a fault that may pass."""
+        """Return what to raise for an error from one of the methods, or None for a fault that may pass."""
         return error
 
     def stat(self, url: str) -> Entry | None:
         raise NotImplementedError
 
     def children(self, url: str) -> Iterable[Entry]:
-        """The files and folders directly inside a folder."""
+        """Return the files and folders directly inside a folder."""
         raise NotImplementedError
 
     def walk(self, url: str) -> Iterator[Entry]:
-        """Every file beneath a folder."""
+        """Yield every file beneath a folder."""
         folders = [url]
         while folders:
             for entry in self.children(folders.pop()):
@@ -130,30 +130,30 @@ class Store:
                     folders.append(entry.location)
 
     def page(self, prefix: str, token: str) -> tuple[list[Entry], str]:
-        """Of a flat store: some of the files whose URLs start so, and the token for the next ones, if any."""
+        """Return some of a flat store's files whose URLs start so, and the token for the next ones, if any."""
         raise NotImplementedError
 
     def open(self, url: str) -> BinaryIO | None:
-        """A seekable stream, or None if the file is to be read through `handle`."""
+        """Return a seekable stream, or None if the file is to be read through `handle`."""
         return None
 
     def handle(self, entry: Entry) -> Handle:
         raise NotImplementedError
 
     def read_start(self, url: str, length: int) -> tuple[Entry, bytes] | None:
-        """A file's details and first bytes, where one request can fetch both."""
+        """Return a file's details and first bytes, where one request can fetch both."""
         return None
 
     def read_whole(self, url: str) -> bytes | None:
-        """A file's bytes, where one request can fetch them."""
+        """Return a file's bytes, where one request can fetch them."""
         return None
 
     def send(self, path: str, url: str, tag: str) -> Any:
-        """Upload a file or folder where nobody sees it yet. Gives plain data for `commit`."""
+        """Upload a file or folder where nobody sees it yet. Return plain data for `commit`."""
         raise NotImplementedError
 
     def commit(self, url: str, tag: str, sent: Any) -> Entry | None:
-        """Make an upload appear. Gives what is now there, if that takes no further request."""
+        """Make an upload appear. Return what is now there, if that takes no further request."""
         raise NotImplementedError
 
     def discard(self, url: str, tag: str) -> None:

@@ -26,7 +26,7 @@ class RemoteFile(io.RawIOBase):
         self._interrupted = False
 
     def fetch(self, ranges: Sequence[Range]) -> list[bytes]:
-        """Ranges that lie inside the file, in as few requests as the server allows. Safe from several threads."""
+        """Read ranges inside the file, in as few requests as the server allows. This is safe from several threads."""
 
         def request(store: Store) -> list[bytes]:
             with self._opening:
@@ -57,7 +57,7 @@ class RemoteFile(io.RawIOBase):
                     handle.close()
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        """Any ranges. Near ones are fetched together, and those past the end are cut short."""
+        """Read any ranges. Near ones are fetched together, and those past the end are cut short."""
         size = self.entry.size
         wanted = [(min(start, size), max(min(start, size), min(stop, size))) for start, stop in ranges]
         spans: list[Range] = []

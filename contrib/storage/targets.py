@@ -40,7 +40,7 @@ class RemoteTarget(luigi.Target):
         catalogue.of(self.path).note(self.path, None)
 
     def local_path(self) -> str:
-        """Of an input, a copy that lasts as long as the attempt. Of an output, the file to write."""
+        """For an input, return a copy that lasts as long as the attempt. For an output, return the file to write."""
         if self.staged_at:
             return self.staged_at
         running = attempt.current
@@ -58,7 +58,7 @@ class RemoteTarget(luigi.Target):
             list(servers.several_at_once(copies.of(running).fetched, wanted.difference(running.order.outputs), 8))
 
     def open(self, mode: str = "r") -> IO[Any]:
-        """Text unless the mode has a "b". Reading streams; what is written appears once the file is closed."""
+        """Open it as text, unless the mode has a "b". Reading streams, and what is written appears on closing."""
         if mode.strip("bt") not in ("r", "w"):
             raise UserError(f"{self.path} can be opened with the modes r, rb, w and wb, not {mode}.")
         if self.staged_at:
@@ -71,7 +71,7 @@ class RemoteTarget(luigi.Target):
 
     @contextlib.contextmanager
     def temporary_path(self) -> Iterator[str]:
-        """A local path to write, which is uploaded if the block ends without an error."""
+        """Give a local path to write, which is uploaded if the block ends without an error."""
         if self.staged_at:
             yield self.staged_at
             return

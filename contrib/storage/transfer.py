@@ -19,12 +19,12 @@ def existing(url: str) -> Entry:
 
 
 def beginning(url: str, length: int) -> tuple[Entry, bytes]:
-    """What is at a URL, with any first bytes that cost no further request."""
+    """Return what is at a URL, with any first bytes that cost no further request."""
     return servers.call(url, lambda store: store.read_start(url, length)) or (existing(url), b"")
 
 
 def copy_to(url: str, path: str) -> None:
-    """Straight to a path, where a fault may leave a part."""
+    """Copy straight to a path. A fault may leave a part of the file there."""
     (entry, start), width = beginning(url, BLOCK), servers.store_for(url).parallel
     if entry.is_folder:
         os.makedirs(path, exist_ok=True)
@@ -76,7 +76,7 @@ def commit(url: str, tag: str, sent: Any) -> Entry | None:
 
 
 def discard(url: str, tag: str) -> None:
-    """Tried once: this is called when things have already gone wrong, and the next upload clears up too."""
+    """Try only once: things have already gone wrong, and the next upload clears up too."""
     with contextlib.suppress(Exception):
         servers.store_for(url).discard(url, tag)
 

@@ -20,7 +20,7 @@ def is_remote(location: str) -> bool:
 
 
 def split(url: str) -> tuple[str, str]:
-    """The server, such as `s3://bucket`, and the path with its leading slash."""
+    """Return the server, such as `s3://bucket`, and the path with its leading slash."""
     match = _URL(url)
     if not match:
         raise UserError(f"{url} is not a URL.")
@@ -58,19 +58,21 @@ def without_query(url: str) -> str:
 
 
 def tidy(url: str) -> str:
-    """One spelling for a place. On the web a final slash matters."""
+    """Return the one spelling that we use for a place. On the web a final slash matters."""
     server, path = split(url)
     return server + (path if is_web(url) else path.rstrip("/"))
 
 
 def normal(url: str) -> str:
-    """A target's name. Where folders are real, `a//b` and `./a/b` must not pass for another file than `a/b`."""
+    """Return a target's name. Where folders are real, `a//b` and `./a/b` name the same file as `a/b`."""
     server, path = split(tidy(url))
     if not server.startswith(("root", "sftp")) or not path:
         return server + path
     place = without_query(path)
     plain = posixpath.normpath("/" + place.lstrip("/"))
-    return server + "/" * server.startswith("root") + plain + path[len(place) :]
+    if server.startswith("root"):
+        plain = "/" + plain
+    return server + plain + path[len(place) :]
 
 
 def base_name(url: str) -> str:

@@ -33,7 +33,7 @@ Request = Callable[[Any], tuple[Any, Any]]
 
 
 def _code(error: BaseException) -> int:
-    """The server's error number. fsspec-xrootd passes on only the message."""
+    """Return the server's error number. fsspec-xrootd passes on only the message."""
     match = re.search(r"\[(3\d\d\d)\]", str(error))
     return int(match[1]) if match else 0
 

@@ -118,9 +118,30 @@ def large_files() -> None:
     committing("commit 10 files of 100 MB", 10, 100_000_000)
 
 
-def other_sizes() -> None:
+def one_file() -> None:
     committing("commit one file of 1 GB", 1, 1_000_000_000)
+
+
+def middle_files() -> None:
     committing("commit 2,000 files of 500 kB", 2000, 500_000)
+
+
+def backups() -> None:
+    """Ours is synced and read back. DVC's is neither."""
+    folder = fresh_folder("repos")
+    shutil.copytree(made(20_000, 10_000), folder / "in")
+    new_store(folder)
+    timed([*DATA, "put", "file", "raw@master", "-r", "-f", "in"], folder)
+    dvc = new_dvc(folder)
+    timed([dvc, "add", "--quiet", "in"], folder)
+    timed([dvc, "remote", "add", "--quiet", "--default", "saved", "dvc-saved"], folder)
+    for work in ("back up 20,000 files of 10 kB", "back up again, unchanged"):
+        os.sync()
+        ours = timed([*DATA, "backup", "saved"], folder)
+        theirs = timed([dvc, "push", "--quiet"], folder)
+        print(f"{work}: {ours.seconds:.3g} s; {name_of(dvc)} {theirs.seconds:.3g} s", flush=True)
+    show_command(folder, "--store restored restore saved")
+    shutil.rmtree(folder)
 
 
 def one_change() -> None:
@@ -231,4 +252,16 @@ def million() -> None:
     shutil.rmtree(folder)
 
 
-main(small_files, large_files, other_sizes, one_change, pipeline, many_datums, targets, history, million)
+main(
+    small_files,
+    large_files,
+    one_file,
+    middle_files,
+    backups,
+    one_change,
+    pipeline,
+    many_datums,
+    targets,
+    history,
+    million,
+)

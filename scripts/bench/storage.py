@@ -191,38 +191,45 @@ def transfers() -> None:
                 _beside("  in a run", spent[2], name, spent[0])
 
 
+def _reading(folder: Path, count: int, url: str, name: str, client: list[object]) -> None:
+    floor = _spent(client, folder)
+    join = [*LUIGI, "Join", "--count", count]
+    _beside("  read by one task", _spent(join, folder, PLACE=url), name, floor)
+    assert (folder / "all").read_text().split() == [str(index) for index in range(count)]
+    print("  unchanged: {:.3g} s ({:.2g} CPU)".format(*_spent(join, folder, PLACE=url)))
+
+
+def _numbered_files(folder: Path, count: int) -> None:
+    folder.mkdir(parents=True)
+    for index in range(count):
+        (folder / str(index)).write_text(f"{index}\n")
+
+
 def small_files(count: int = 2000) -> None:
     folder = _project("small")
-    for name in ("small", "fetched", "site/each"):
-        (folder / name).mkdir(parents=True)
-    for index in range(count):
-        for name in ("small", "site/each"):
-            (folder / name / str(index)).write_text(f"{index}\n")
-
-    def reading(url: str, name: str, client: list[object]) -> None:
-        floor, join = _spent(client, folder), [*LUIGI, "Join", "--count", count]
-        _beside("  read by one task", _spent(join, folder, PLACE=url), name, floor)
-        assert (folder / "all").read_text().split() == [str(index) for index in range(count)]
-        print("  unchanged: {:.3g} s ({:.2g} CPU)".format(*_spent(join, folder, PLACE=url)))
-
+    (folder / "fetched").mkdir()
+    _numbered_files(folder / "small", count)
     with _places(folder) as places:
         for name, url, theirs, client, recurse in places:
             floor = _spent([*client, recurse, "small", f"{theirs}/theirs/"], folder)
             _beside(f"{count:,} files in a directory()", _spent([*LUIGI, "Folder"], folder, PLACE=url), name, floor)
-            _beside(
-                "  a task for each",
-                _spent([*LUIGI, "Writes", "--workers", 2], folder, PLACE=url, COUNT=count),
-                name,
-                floor,
-            )
-            reading(url, name, [*client, recurse, f"{theirs}/each", "fetched"])
-        handler = functools.partial(_Quiet, directory=folder / "site")
-        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
-            threading.Thread(target=site.serve_forever, daemon=True).start()
-            url = f"http://127.0.0.1:{site.server_port}"
-            print(f"{count:,} files on a web server")
-            reading(url, "curl", ["curl", "-sf", f"{url}/each/[0-{count - 1}]", "-o", "fetched/#1"])
-            site.shutdown()
+            each = _spent([*LUIGI, "Writes", "--workers", 2], folder, PLACE=url, COUNT=count)
+            _beside("  a task for each", each, name, floor)
+            _reading(folder, count, url, name, [*client, recurse, f"{theirs}/each", "fetched"])
+
+
+def web_files(count: int = 2000) -> None:
+    folder = _project("web")
+    (folder / "fetched").mkdir()
+    _numbered_files(folder / "site/each", count)
+    handler = functools.partial(_Quiet, directory=folder / "site")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{site.server_port}"
+        print(f"{count:,} files on a web server")
+        _reading(folder, count, url, "curl", ["curl", "-sf", f"{url}/each/[0-{count - 1}]", "-o", "fetched/#1"])
+        site.shutdown()
+    shutil.rmtree(folder)
 
 
 def few_files() -> None:
@@ -264,4 +271,4 @@ def environments() -> None:
         _beside("each further task", each, f"a loop of {name}", (loop[0] / count, loop[1] / count))
 
 
-main(prepare, unchanged, transfers, few_files, small_files, environments)
+main(prepare, unchanged, transfers, few_files, small_files, web_files, environments)

@@ -111,7 +111,7 @@ inspection(
 
 
 def _lines(store: Store, file: File | None) -> list[bytes] | None:
-    """None for what is not short text."""
+    """Return a file's lines, or None if it is not a short text."""
     if file and (file.entry.is_folder or file.size > _LARGEST_DIFF):
         return None
     content = store.read(file.entry) if file else b""

@@ -85,7 +85,7 @@ def table(
 
 
 def _details(record: Mapping[str, Any]) -> None:
-    """One thing in full: the fields of --raw, for people."""
+    """Print the fields of --raw for people to read."""
     if is_raw():
         click.echo(as_json(record))
         return

@@ -33,7 +33,7 @@ _VERBS = {
 
 
 def ignored(*names: str, is_flag: bool = True) -> Callable[[Function], Function]:
-    """A flag of pachctl's that changes no result."""
+    """Return a flag of pachctl's that changes no result."""
     return click.option(*names, is_flag=is_flag, hidden=True, expose_value=False)
 
 
@@ -70,7 +70,7 @@ def reads(function: Function) -> Function:
 
 
 def runs_jobs(function: Function) -> Function:
-    """The same, with the flags that say how jobs run."""
+    """Pass the store as the first argument, and add the flags that say how jobs run."""
 
     @click.option("--defer", is_flag=True, help="Only record jobs, and leave them to Rebuild or `greenpipe data run`.")
     @click.option("--cluster", help="Where datums run: local, slurm, htcondor or ssh.")
@@ -86,7 +86,7 @@ def runs_jobs(function: Function) -> Function:
 
 
 def changes(function: Function) -> Function:
-    """The same, for a change that joins the active transaction if there is one."""
+    """Like `runs_jobs`, but the change joins the active transaction if there is one."""
 
     @functools.wraps(function)
     def command(store: Store, **arguments: Any) -> None:
