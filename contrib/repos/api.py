@@ -213,7 +213,7 @@ class Store(Browser):
         def fill(upload: Upload) -> None:
             upload.add_all(target.path, sources, recursive=recursive, split=cutting)
 
-        return self._put(target, fill, append, message, replace_folders=delete or bool(split))
+        return self._put(target, fill, append, message, delete=delete, split=bool(split))
 
     def copy_file(self, source: str, address: str, *, append: bool = False) -> str:
         """Copy a file or folder between repos or commits, without copying its content."""
@@ -223,7 +223,14 @@ class Store(Browser):
         )
 
     def _put(
-        self, target: Address, fill: Callable[[Upload], None], append: bool, message: str, replace_folders: bool = False
+        self,
+        target: Address,
+        fill: Callable[[Upload], None],
+        append: bool,
+        message: str,
+        *,
+        delete: bool = False,
+        split: bool = False,
     ) -> str:
         db = self.db
         if not self.queue:  # a mistyped name should not cost a long upload
@@ -232,7 +239,7 @@ class Store(Browser):
             with Upload(db.objects, append=append) as upload:
                 fill(upload)
                 tree = upload.tree()
-            folders = upload.folders if replace_folders else {}
+            folders = upload.folders if delete or split else {}
             for parts, source in folders.items():
                 if db.trees.find(tree, parts) in (None, EMPTY):  # a disk that is not mounted looks like this
                     raise UserError(f"{source} is empty, so nothing was put. To remove files, use `delete file`.")
@@ -246,6 +253,7 @@ class Store(Browser):
                 append=append,
                 description=message,
                 whole=[joined(parts) for parts in folders],
+                split=split,
             )
         self.follow_up()
         return str(commit or "")

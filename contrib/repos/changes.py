@@ -214,13 +214,22 @@ def edit_files(db: Database, repo: str, ref: str, description: str, edit: Callab
 
 @_change
 def put_file(
-    db: Database, repo: str, ref: str, tree: str, append: bool, description: str, whole: Sequence[str] = ()
+    db: Database,
+    repo: str,
+    ref: str,
+    tree: str,
+    append: bool,
+    description: str,
+    whole: Sequence[str] = (),
+    split: bool = False,
 ) -> str:
-    """Each folder in `whole` replaces what lay at its path. With `append` they hold a split file's further pieces."""
+    """Each folder in `whole` replaces what lay at its path. With `split`, those folders hold the pieces of files."""
 
     def laid_over(root: Entry) -> Entry:
         new = Entry.from_stamp(tree)
         for parts in map(split_path, whole):
+            if split:
+                splitting.check_place(db.trees, root, parts, append=append)
             if append:
                 new = splitting.numbered_after(db.trees, root, new, parts)
             else:

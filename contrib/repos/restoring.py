@@ -62,7 +62,8 @@ def _restore_code(db: Database, snapshot: Snapshot) -> list[str]:
         about = code_copies.about(db, tree)
         if about.lies_in(transforms.home_of(pipeline, db.folder)):
             continue
-        home = code_copies.check_out(db, tree, _new_folder(f"{db.folder}-code/{pipeline.name}"))
+        folder = _new_folder(f"{db.folder}-code/{pipeline.spec.pipeline.name}")
+        home = code_copies.check_out(db, tree, folder)
         db.rows("UPDATE pipelines SET home = ? WHERE name = ?", transforms.home_for(db.folder, home), pipeline.name)
         notices.append(f"The scripts of {pipeline.name} were not here. It now runs their copies in {home}.")
         if about.left_out:

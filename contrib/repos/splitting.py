@@ -148,12 +148,18 @@ class Split:
             yield "".join([header, *piece]).encode(_BYTES_AS_TEXT)
 
 
+def check_place(trees: Trees, root: Entry, parts: Parts, *, append: bool) -> None:
+    """Pieces may replace a file or other pieces. A mistyped path must not take a folder of data off the branch."""
+    before = trees.find(root, parts) or EMPTY
+    if before.is_folder and not all(map(_PIECE_NAME, trees.children(before))):
+        raise UserError(f"{joined(parts)} is a folder of other files. Give the split file a path of its own.")
+    if append and not before.is_folder:
+        raise UserError(f"{joined(parts)} is not a split file, so no pieces can be appended to it.")
+
+
 def numbered_after(trees: Trees, old: Entry, new: Entry, parts: Parts) -> Entry:
     """Return the tree `new`, with its pieces at a path numbered on from those that `old` has there."""
-    before = trees.find(old, parts) or EMPTY
-    names = list(trees.children(before)) if before.is_folder else []
-    if not before.is_folder or not all(map(_PIECE_NAME, names)):
-        raise UserError(f"{joined(parts)} is not a split file, so no pieces can be appended to it.")
+    names = list(trees.children(trees.find(old, parts) or EMPTY))
     first = int(names[-1], 16) + 1 if names else 0
     pieces = trees.children(trees.find(new, parts) or EMPTY).values()
     renamed = {piece_name(number): piece for number, piece in enumerate(pieces, first)}

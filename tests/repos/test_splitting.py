@@ -69,6 +69,11 @@ def test_refusals(data, content, flags, cause):
     assert data.files("raw@master") == {"f": "kept"}
 
 
+def test_pieces_never_replace_a_folder_of_data(data):
+    data.put("raw@master:d/kept", "kept")
+    assert "a folder of other files" in data.put("raw@master:d", "a\n", "--split line", ok=False)
+
+
 def test_delete_makes_one_folder_equal_to_its_source(data, project):
     for name in ("d/gone", "d/kept", "d/turns/x", "e/y"):
         project.write(name, name)
