@@ -1,6 +1,8 @@
 """A task's environment modules, from Lmod or Environment Modules. They are loaded for its commands alone."""
 
+import contextlib
 import functools
+import os
 import re
 import shlex
 import subprocess
@@ -12,6 +14,7 @@ from contrib.errors import UserError
 
 FACT = "its list of modules"
 _PATIENCE = 300
+_BETWEEN = "greenpipe-loads-modules-here"
 # Jobs and cron do not inherit the shell function, so it is defined again in the way that a login shell does it.
 _DEFINE_MODULE = """
 if [ -r "${MODULESHOME:-}/init/bash" ]; then
@@ -52,16 +55,24 @@ def _full_name(name: str, loaded: list[str]) -> str:
     return name
 
 
+def _run(script: str) -> subprocess.CompletedProcess[str]:
+    command = ["bash", "--norc", "-c", script]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", timeout=_PATIENCE)
+    except subprocess.TimeoutExpired:
+        raise UserError(f"`module load` did not end within {_PATIENCE} s.") from None
+
+
+def _fault(done: subprocess.CompletedProcess[str]) -> str:
+    return " ".join(done.stderr.split())[:400] or "`module load` failed."
+
+
 @functools.cache
 def _try_loading(names: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
     """Return the full names of these modules on this machine, and why they cannot be loaded, if they cannot."""
-    command = ["bash", "--norc", "-c", _loading(names) + 'printf %s "$LOADEDMODULES"']
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE)
-    except subprocess.TimeoutExpired:
-        raise UserError(f"`module load {' '.join(names)}` did not end within {_PATIENCE} s.") from None
+    done = _run(_loading(names) + 'printf %s "$LOADEDMODULES"')
     if done.returncode:
-        return names, " ".join(done.stderr.split())[:400] or "`module load` failed."
+        return names, _fault(done)
     return tuple(_full_name(name, done.stdout.split(":")) for name in names), ""
 
 
@@ -82,9 +93,35 @@ def check(task: Task, cluster: str) -> None:
         raise UserError(f"{task.get_task_family()}: its modules ({', '.join(names)}) cannot be loaded here. {fault}")
 
 
+@functools.lru_cache(maxsize=8)
+def _changes(names: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -> dict[str, str | None]:
+    """Return the variables that loading these modules changes. None stands for one that it removes.
+
+    `environment` is this process's. It only keeps answers for different environments apart.
+    """
+    done = _run(f"env -0; echo {_BETWEEN}\n{_loading(names)}env -0")
+    if done.returncode:
+        raise UserError(f"its modules ({', '.join(names)}) cannot be loaded on {os.uname().nodename}. {_fault(done)}")
+    before, after = (_variables(text) for text in done.stdout.split(f"{_BETWEEN}\n", 1))
+    return {name: after.get(name) for name in sorted(before | after) if before.get(name) != after.get(name)}
+
+
+def _variables(listing: str) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in listing.split("\0") if entry)
+    return {name: value for name, _, value in entries}
+
+
 def prefix(task: Task) -> list[str]:
     """Return the words that run a command with the very versions that were planned."""
-    names = declared(task)
-    if attempt.current and FACT in attempt.current.order.facts:
-        names = tuple(attempt.current.order.facts[FACT].split())
-    return ["bash", "--norc", "-c", _loading(names) + 'exec "$@"', "modules"]
+    names, running = declared(task), attempt.current
+    with contextlib.ExitStack() as loading:
+        if running:
+            names = tuple(running.order.facts.get(FACT, " ".join(names)).split())
+            # Loading reads the site's whole tree of modules, and a new one there must not rerun the task.
+            loading.enter_context(running.unobserved())
+        changes = _changes(names, tuple(os.environ.items()))
+    for file in (changes.get("_LMFILES_") or "").split(":"):
+        with contextlib.suppress(OSError):
+            open(file, "rb").close()  # this is observed, so an edit of a loaded module reruns the task
+    removed = [f"--unset={name}" for name, value in changes.items() if value is None]
+    return ["env", *removed, *(f"{name}={value}" for name, value in changes.items() if value is not None)]

@@ -4,7 +4,6 @@ import os
 import pwd
 import shlex
 import shutil
-import signal
 import statistics
 import subprocess
 import time
@@ -174,7 +173,7 @@ def with_snakemake(*tuning: object) -> float:
 
 
 def slurm() -> None:
-    compare("200 tiny jobs on Slurm", ours("slurm"), "law", with_law("slurm"), faster=8)
+    compare("200 tiny jobs on Slurm", ours("slurm"), "law", with_law("slurm"), faster=15)
 
 
 def snakemake_arrays() -> None:
@@ -189,7 +188,7 @@ def snakemake_groups() -> None:
 
 def b2luigi() -> None:
     theirs = merged("slurm", {"jobs_flow.py": B2LUIGI}, [peers() / "python", "jobs_flow.py"])
-    compare("200 tiny jobs on Slurm", ours("slurm"), "b2luigi", theirs, faster=8)
+    compare("200 tiny jobs on Slurm", ours("slurm"), "b2luigi", theirs, faster=15)
 
 
 def htcondor() -> None:
@@ -237,7 +236,7 @@ def in_flight() -> None:
         megabytes = sum(process.memory_info().rss for process in (driver, *driver.children())) / (1 << 20)
         limit("5,000 jobs in flight, the driver and its template", megabytes, "MB", 300)
     finally:
-        driver.send_signal(signal.SIGTERM)
+        subprocess.run(["greenpipe", "cancel"], cwd=folder, env=env, check=True)
         driver.wait()
 
 

@@ -53,11 +53,14 @@ def test_modules_reach_one_tasks_commands_and_their_versions_count(site):
     assert project.read("out/Align") == "3.0\n"
 
 
-def test_another_version_of_another_module_reruns_nothing(site):
+def test_a_new_version_reruns_nothing_and_an_edit_of_the_loaded_one_does(site):
     site.project.env["WANTED"] = "aligner/1.0"
     site.run("Align")
     install(site.project, "3.0")
     assert site.ran("Align") == set()
+    site.project.edit("site/modules/aligner/1.0", "ALIGNER 1.0", "ALIGNER mended")
+    site.run("Align")
+    assert site.project.read("out/Align") == "mended\n"
 
 
 def test_a_job_loads_them_and_a_missing_one_is_named(site, service):

@@ -75,6 +75,8 @@ class JobSupply(JobKeeper):
 
     def balance(self) -> None:
         """Submit jobs for the orders that have none, and cancel queued jobs that no order needs."""
+        if not any(group.jobs for group in self.groups.values()):
+            self._context.jobs.pop(self.name, None)
         if not self.tick():
             return
         room = self._context.settings.jobs - len(self.live_jobs())
@@ -148,6 +150,9 @@ class JobSupply(JobKeeper):
     def _polled(self, asked: set[JobId], future: Future[Mapping[JobId, JobState]]) -> None:
         super()._polled(asked, future)
         self._inherited -= asked
+        live = self.live_jobs()
+        states = {job: state for job, state in future.result().items() if job in live and not state.has_ended}
+        self._context.jobs[self.name] = {job: (state.phase.value, state.reason) for job, state in states.items()}
 
     def close(self) -> None:
         """Cancel every job, also one whose submission is under way."""

@@ -154,7 +154,8 @@ class Pilot:
                 self._tell(Activity.BUSY, tag)
                 tell_at = now + 1
                 has_told = True
-            if give_up_at and visible(self._spool.path("replies", tag)) and self._spool.remove("replies", tag):
+            replies = self._spool.replies() if give_up_at else []
+            if tag in replies and self._spool.remove("replies", tag):
                 self._local.reply(tag, Resume())
                 give_up_at = None
             if now >= check_at:
@@ -162,7 +163,7 @@ class Pilot:
                 if not self._spool.is_taken(self._job, tag):
                     self._local.stop(tag)
                     return None
-            if give_up_at and (now >= give_up_at or os.path.exists(self._spool.path("replies", "make-room"))):
+            if give_up_at and (now >= give_up_at or "make-room" in replies):
                 self._local.stop(tag)
                 return Outcome(tag, tag, ending=Ending.PAUSED)
             for key, _ in self._selector.select(min(patience, 0.05 if give_up_at else 0.3)):

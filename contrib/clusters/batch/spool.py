@@ -142,6 +142,9 @@ class Spool:
             return False
         return True
 
+    def replies(self) -> list[str]:
+        return _listed(self.path("replies"))
+
     def mark_started(self, job: JobId, by: str) -> str | None:
         """Mark a job as started, by itself or by the driver. If it was marked already, return by whom."""
         try:
