@@ -39,7 +39,7 @@ def query(
     from contrib.query import printing, results
     from contrib.query.execution import execute
     from contrib.query.request import parse_query
-    from contrib.query.sinks import QueryWarning
+    from contrib.query.schema import QueryWarning
     from contrib.query.sources import Friend, refuse_input, resolve
 
     if branches:

@@ -1,5 +1,6 @@
-"""func_adl queries over ROOT and Parquet files. Importing this loads no numeric library."""
+"""func_adl queries over ROOT, Parquet and CSV files. Importing this loads no numeric library."""
 
 from contrib.query.dataset import Dataset
+from contrib.query.schema import QueryWarning
 
-__all__ = ["Dataset"]
+__all__ = ["Dataset", "QueryWarning"]

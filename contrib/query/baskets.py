@@ -80,7 +80,7 @@ def _decoded(stored: bytes) -> _Basket:
     """A basket is a key, then its entries, and then their offsets if their sizes vary."""
     size, key_size = _KEY.unpack_from(stored)
     border = int.from_bytes(stored[key_size - 5 : key_size - 1]) - key_size
-    data = compression.decompress(stored[key_size:], size)
+    data = compression.decompress(memoryview(stored)[key_size:], size)
     if border == size:
         return _Basket(data, None)
     byte_offsets = data[border:].view(">i4")[1:] - key_size
@@ -96,7 +96,7 @@ def _counted(stored: bytes, byte_offsets: Array) -> _Basket:
     ending[0] = len(byte_offsets)
     ending[-1] = 0
     if size == int(byte_offsets[-1]) + ending.nbytes:
-        data = compression.all_but(ending.view(np.uint8), stored[key_size:], size)
+        data = compression.all_but(ending.view(np.uint8), memoryview(stored)[key_size:], size)
         if data is not None:
             return _Basket(data, byte_offsets, True)
     basket = _decoded(stored)

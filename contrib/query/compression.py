@@ -1,10 +1,8 @@
 """Decompressing ROOT's blocks, which is most of a first pass."""
 
 import ctypes
-import lzma
 import threading
 import weakref
-from typing import Any
 
 import deflate
 import numpy as np
@@ -18,7 +16,6 @@ from contrib.query.arrays import Array
 _HEADER = 9
 _LARGEST_BLOCK = 0xFFFFFF
 _LONGEST_MATCH = 258
-_XZ_WITH_CRC32 = b"\x00\x01YZ"
 
 # The package's Python functions give nothing back when their room is full. Its copy of libdeflate does.
 _library = ctypes.CDLL(_deflate.__file__)
@@ -35,10 +32,11 @@ class _Inflater:
             raise MemoryError
         weakref.finalize(self, _library.libdeflate_free_decompressor, self._state).atexit = False
 
-    def fill(self, room: Array, stream: bytes) -> bool:
-        """Inflate as much as fits. Return whether that is the whole stream, and its checksum is right."""
-        address = ctypes.addressof(ctypes.c_char.from_buffer(room.data))
-        return not _library.libdeflate_zlib_decompress(self._state, stream, len(stream), address, len(room), None)
+    def fill(self, room: Array, block: memoryview) -> bool:
+        """Inflate as much as fits. Return whether that is the whole block, and its checksum is right."""
+        stream = np.frombuffer(block[_HEADER:], np.uint8)
+        inflate = _library.libdeflate_zlib_decompress
+        return not inflate(self._state, stream.ctypes.data, len(stream), room.ctypes.data, len(room), None)
 
 
 def _inflater() -> _Inflater:
@@ -54,13 +52,13 @@ class _Nowhere(Source):  # type: ignore[misc]
     file_path = "this file"
 
 
-def decompress(blocks: bytes, size: int) -> Array:
+def decompress(blocks: memoryview, size: int) -> Array:
     """Return the `size` bytes that ROOT stored. It stores bytes as they are if they do not shrink."""
     if len(blocks) == size:
         return np.frombuffer(blocks, np.uint8)
     if blocks[:2] == b"ZL" and int.from_bytes(blocks[6:9], "little") == size:
         room = np.empty(size, np.uint8)
-        if not _inflater().fill(room, blocks[_HEADER:]):
+        if not _inflater().fill(room, blocks):
             raise ValueError("a compressed block is not valid, or its checksum does not match")
         return room
     chunk = Chunk.wrap(_Nowhere(), np.frombuffer(blocks, np.uint8))
@@ -68,29 +66,16 @@ def decompress(blocks: bytes, size: int) -> Array:
     return data
 
 
-def all_but(ending: Array, block: bytes, size: int) -> Array | None:
-    """Return what a block of `size` bytes holds before `ending`, or None if that is not how it ends.
+def all_but(ending: Array, block: memoryview, size: int) -> Array | None:
+    """Return what a zlib block of `size` bytes holds before `ending`, or None if that is not how it ends.
 
     The ending is not decompressed. The block's own checksum shows that it, and all before it, are right.
     """
     wanted = size - len(ending)
-    if wanted < 0 or size > _LARGEST_BLOCK:
+    if block[:2] != b"ZL" or wanted < 0 or size > _LARGEST_BLOCK:
         return None
-    checksum: Any
-    if block[:2] == b"ZL":
-        room = np.empty(wanted + _LONGEST_MATCH, np.uint8)
-        _inflater().fill(room, block[_HEADER:])
-        data = room[:wanted]
-        checksum = deflate.adler32
-        stored = int.from_bytes(block[-4:], "big")
-    elif block[:2] == b"XZ" and block[-4:] == _XZ_WITH_CRC32:
-        try:
-            data = np.frombuffer(lzma.LZMADecompressor().decompress(block[_HEADER:], wanted), np.uint8)
-        except lzma.LZMAError:
-            return None
-        index = -12 - 4 * (int.from_bytes(block[-8:-4], "little") + 1)
-        checksum = deflate.crc32
-        stored = int.from_bytes(block[index - 4 : index], "little")
-    else:
-        return None
-    return data if checksum(ending, checksum(data)) == stored else None
+    room = np.empty(wanted + _LONGEST_MATCH, np.uint8)
+    _inflater().fill(room, block)
+    data = room[:wanted]
+    checksum = deflate.adler32(ending.data, deflate.adler32(data.data))
+    return data if checksum == int.from_bytes(block[-4:], "big") else None

@@ -196,8 +196,18 @@ class Group:
             self._groups[name, of_aliases] = group if members else None
         return self._groups[name, of_aliases]
 
+    def _yields_to_group(self, name: str) -> bool:
+        """Whether a branch's name stands for the branches that start with it. An xAOD container is such a shell."""
+        kind = self.schema.kind(self.members[name])
+        if isinstance(kind, Column):
+            return False
+        group = self._subgroup(name)
+        if group is None:
+            return False
+        return isinstance(kind, Unreadable) or any(f"{name}Aux" in member for member in group.members.values())
+
     def field(self, name: str, position: Node) -> Node | None:
-        if name in self.members and (self._is_readable(self.members[name]) or not self._subgroup(name)):
+        if name in self.members and not self._yields_to_group(name):
             return self._member(self.members[name], position)
         alias = self._aliases.get(name)
         if alias is not None and alias not in self.schema:  # a record that knows its own members
@@ -245,7 +255,8 @@ class Group:
         if not name:
             candidates.append(f"Analysis{kind}")
         for candidate in candidates:
-            if group := self._subgroup(candidate):
+            group = self._subgroup(candidate)
+            if group and any(map(self._is_readable, group.members.values())):
                 return group._value(position)
             if candidate in self.members and isinstance(self.schema.kind(candidate), Struct):
                 return self._member(candidate, position)

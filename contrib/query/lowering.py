@@ -165,24 +165,33 @@ class Lowering:
                     function = functools.partial(operators.binary, _SYMBOLS[type(op)])
                     return broadcast(function, self._visit(left, scope), self._visit(right, scope))
                 case ast.BoolOp(op=op, values=parts):
-                    connect = scalars.both if isinstance(op, ast.And) else scalars.either
-                    *earlier, last = values = [self._visit(part, scope) for part in parts]
-                    default = isinstance(op, ast.Or) and all("int" in value.type for value in earlier)
-                    if is_fixed(last) and last.type == nodes.INT and (default or last.data not in (0, 1)):
-                        raise Mismatch(
-                            "`and` and `or` give True or False. For a number, write `a if condition else b`."
-                        )
-                    return broadcast(connect, *values)
+                    return self._connected(op, parts, scope)
                 case ast.Compare(left=left, ops=ops, comparators=parts):
                     values = [self._visit(part, scope) for part in (left, *parts)]
                     return broadcast(scalars.both, *map(_comparison, ops, values, values[1:]))
                 case ast.IfExp(test=test, body=yes, orelse=no):
-                    return _conditional(*[self._visit(part, scope) for part in (test, yes, no)])
+                    condition = self._visit(test, scope)
+                    if _asks_for_a_name(test) and is_fixed(condition):
+                        return self._visit(yes if condition.data else no, scope)
+                    return _conditional(condition, self._visit(yes, scope), self._visit(no, scope))
                 case ast.ListComp(elt=element, generators=loops) | ast.GeneratorExp(elt=element, generators=loops):
                     return self._comprehension(element, loops, scope)
                 case ast.Call():
                     return self._call(item, scope)
             raise Mismatch("this syntax is not supported here.")
+
+    def _connected(self, op: ast.boolop, parts: list[ast.expr], scope: Scope) -> Node:
+        is_or = isinstance(op, ast.Or)
+        values = []
+        for part in parts:
+            values.append(self._visit(part, scope))
+            if _asks_for_a_name(part) and values[-1] is const(is_or):
+                break
+        *earlier, last = values
+        meant_as_default = is_or and all("int" in value.type for value in earlier)
+        if is_fixed(last) and last.type == nodes.INT and (meant_as_default or last.data not in (0, 1)):
+            raise Mismatch("`and` and `or` give True or False. For a number, write `a if condition else b`.")
+        return broadcast(scalars.either if is_or else scalars.both, *values)
 
     def _is_module(self, item: ast.expr, scope: Scope) -> bool:
         if not isinstance(item, ast.Name) or item.id not in MODULES or item.id in scope:
@@ -256,6 +265,14 @@ class Lowering:
         self._optional[ast.unparse(item.args[0])] = True
         there = defaults.exists(value)
         return value if there is nodes.TRUE else sequences.merge(there, value, default, guards=True)
+
+
+def _asks_for_a_name(item: ast.expr) -> bool:
+    """After `"HLT_X" in e`, the side that is not taken may use branches that this file lacks."""
+    match item:
+        case ast.Compare(left=ast.Constant(value=str()), ops=[ast.In() | ast.NotIn()]):
+            return True
+    return False
 
 
 def _member(owner: Node, name: str, arguments: list[Any]) -> Node | None:

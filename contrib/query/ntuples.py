@@ -29,7 +29,7 @@ def _read_page(data: Bytes, ntuple: Any, into: Array, cluster: int, column: int,
     page = ntuple.page_link_list[cluster][column].pages[number]
     start, length = page.locator.offset, page.locator.num_bytes
     stored = data.read(start, start + length + 8 * page.has_checksum)
-    blocks = stored[:length]
+    blocks = memoryview(stored)[:length]
     size = _page_num_toread(len(into), kind) * kind.dtype_toread.itemsize
     if page.has_checksum and xxh3_64_intdigest(blocks) != int.from_bytes(stored[length:], "little"):
         raise ValueError("a page's checksum does not match")

@@ -8,6 +8,10 @@ from contrib.errors import UserError, did_you_mean
 MEMBER = "->"
 
 
+class QueryWarning(UserWarning):
+    """A result lacks a branch that the user may expect in it."""
+
+
 class Column(NamedTuple):
     dtype: str
     dims: tuple[int | None, ...] = ()

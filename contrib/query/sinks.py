@@ -23,10 +23,7 @@ from contrib.query.arrays import (
 )
 from contrib.query.cache import Cache
 from contrib.query.nodes import Mismatch, Node, describe, record
-
-
-class QueryWarning(UserWarning):
-    """A result lacks something that the user may expect in it."""
+from contrib.query.schema import QueryWarning
 
 
 class Shape(NamedTuple):

@@ -1,7 +1,7 @@
 """The eight ADL queries on 2 threads, beside RDataFrame, uproot with awkward, and func_adl_uproot.
 
 The events are drawn from the CMS sample in the reference data, and written by ROOT in files of 2M. QUERY_FILES sets
-how many files the zlib cases read. Times are within the process, after imports and compiling; `start` has those.
+how many files the zlib cases read. Times are within the process, after imports and compiling; `whole` has those.
 """
 
 import itertools
@@ -71,7 +71,7 @@ def run(name: str, command: list[object], inputs: list[Path], env: dict[str, str
         path.read_bytes()
     timing = harness.timed([*command, *inputs], harness.fresh_folder("query"), env=env)
     lines = {line["query"]: line for line in (json.loads(x) for x in timing.output.splitlines() if x.startswith("{"))}
-    for key in ("seconds", "uncached", "repeat"):
+    for key in ("seconds", "second", "repeat"):
         if key in lines[1]:
             shown = " ".join(f"{line[key][0]:6.3f}" for line in lines.values())
             print(f"  {name if key == 'seconds' else '  ' + key:18}{shown}", flush=True)
@@ -92,10 +92,10 @@ def contest(kind: str, count: int, peers: dict[str, list[object]], first: float 
     for clock, unit in enumerate(("", " (CPU time)")):
         seconds = {name: [x["seconds"][clock] for x in own.values()] for name, own in zip(peers, theirs, strict=True)}
         best = mean(map(min, zip(*seconds.values(), strict=True)))
-        own = {key: mean(line[key][clock] for line in ours.values()) for key in ("seconds", "uncached", "repeat")}
+        own = {key: mean(line[key][clock] for line in ours.values()) for key in ("seconds", "second", "repeat")}
         for name, times in seconds.items() if len(peers) > 1 else ():
             harness.compare(f"{kind}, first pass{unit}", own["seconds"], name, mean(times))
-        passes = [("first pass", "seconds", first), ("no cache", "uncached", 0), ("repeat pass", "repeat", repeat)]
+        passes = [("first pass", "seconds", first), ("second pass", "second", 0), ("repeat pass", "repeat", repeat)]
         for title, key, target in passes:
             harness.compare(f"{kind}, {title}{unit}", own[key], " or ".join(peers), best, faster=0 if clock else target)
 
@@ -105,7 +105,7 @@ def by_hand() -> dict[str, list[object]]:
 
 
 def zlib() -> None:
-    contest("zlib", FILES, {"RDataFrame": rdataframe(), **by_hand()}, first=2, repeat=5)
+    contest("zlib", FILES, {"RDataFrame": rdataframe(), **by_hand()}, first=2, repeat=8)
 
 
 def func_adl_uproot() -> None:
@@ -118,26 +118,40 @@ def lzma() -> None:
 
 
 def rntuple() -> None:
-    contest("rntuple", min(2, FILES), {"RDataFrame": rdataframe(), **by_hand()})
+    contest("rntuple", min(2, FILES), {"RDataFrame": rdataframe(), **by_hand()}, first=2)
 
 
 def parquet() -> None:
-    contest("parquet", min(2, FILES), {"pyarrow+awkward": by_hand()["uproot+awkward"]})
+    contest("parquet", min(2, FILES), {"pyarrow+awkward": by_hand()["uproot+awkward"]}, first=2)
 
 
-def start() -> None:
-    """Whole processes on 1,000 events: the first run compiles, and the next finds the loops in the cache."""
-    folder = harness.fresh_folder("query")
-    script = "from queries import stream; from contrib.query import Dataset; stream(Dataset({!r}), {}).value()"
-    for number in (1, 4, 6, 8):
-        command = [sys.executable, "-c", script.format(str(SAMPLE), number)]
-        first, again = (harness.timed(command, folder, env={"PYTHONPATH": str(ADL)}, repeat=n).seconds for n in (1, 3))
-        print(f"query {number}, whole process: {first:.2f} s at first, {again:.2f} s again", flush=True)
-    script = (
-        f"import ROOT; ROOT.RDataFrame('Events', {str(SAMPLE)!r}).Filter('Sum(Jet_pt > 40) >= 2').Count().GetValue()"
-    )
-    theirs = harness.timed(["python", "-c", script], folder, env=root(), repeat=3)
-    print(f"query 4 in PyROOT's RDataFrame, whole process: {theirs.seconds:.2f} s")
+def whole() -> None:
+    """Whole processes, for a query that was never seen before: imports, compiling and reading, with an empty cache."""
+    programs = {
+        "greenpipe": [sys.executable, ADL / "once.py", "greenpipe"],
+        "uproot+awkward": [sys.executable, ADL / "once.py", "uproot"],
+        "PyROOT's RDataFrame": ["python", ADL / "with_pyroot.py"],
+    }
+    for count, number in itertools.product((1, FILES), (4, 5, 6)):
+        timings = {}
+        for name, command in programs.items():
+            timings[name] = harness.timed(
+                [*command, number, *files("zlib", count)],
+                harness.fresh_folder("query"),
+                env=root() if command[0] == "python" else None,
+                repeat=3 if count == 1 else 1,
+                before=lambda: harness.fresh_folder("query"),
+            )
+        ours = timings.pop("greenpipe")
+        for name, theirs in timings.items():
+            assert abs(float(theirs.output.split()[-1]) / float(ours.output) - 1) < 1e-4, f"{name} gives other entries"
+            harness.compare(f"query {number}, {count * EVENTS:,} events", ours.seconds, name, theirs.seconds, faster=2)
+
+
+def branches() -> None:
+    """Reading alone, beside uproot with libdeflate: a flat branch, a dense and a sparse jagged one, a collection."""
+    names = ["MET_pt", "Jet_pt", "Electron_pt", "Muon_pt,Muon_eta,Muon_phi,Muon_mass,Muon_charge"]
+    print(harness.timed([sys.executable, ADL / "branches.py", *files("zlib", 1), *names], DATA).output, end="")
 
 
 def ways_in() -> None:
@@ -167,4 +181,4 @@ def prepare() -> None:
 
 
 if __name__ == "__main__":
-    harness.main(prepare, zlib, func_adl_uproot, lzma, rntuple, parquet, start, ways_in)
+    harness.main(prepare, zlib, func_adl_uproot, lzma, rntuple, parquet, whole, branches, ways_in)

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import uproot
@@ -69,6 +70,22 @@ def test_the_task_reads_only_the_files_that_changed(project):
     (project / "in é/a.root").unlink()
     assert files_read(project.ran(*command)) == ["c"]
     assert pq.read_table(project / "results/query.parquet")["value"].to_pylist() == [45, 60, 50]
+
+
+@pytest.mark.slow
+def test_the_task_writes_a_large_skim_once_and_follows_its_files(project):
+    def write(name, first, passing):
+        write_events(project / name, {"x": np.arange(first, first + 10_000.0), "ok": np.arange(10_000) < passing})
+
+    write("a.root", 0, 5000)
+    write("b.root", 10_000, 3)
+    command = ("Query", "--source", "*.root", "--query", "Where(ok)")
+    for first in (20_000, 30_000):  # the same events pass, and only their values change
+        write("c.root", first, 5000)
+        project.luigi(*command)
+        found = pq.read_table(project / "results/query.parquet")["x"].to_pylist()
+        assert found == [*range(5000), 10_000, 10_001, 10_002, *range(first, first + 5000)]
+    assert sum(part.stat().st_size for part in (project / "scratch/query").glob("*/*")) < 5000
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Finding files, reading them, and the cache."""
 
-import lzma
 import os
 import random
 import shutil
@@ -118,19 +117,17 @@ def test_jagged_baskets_are_read_by_their_counter_or_else_their_own_offsets(code
         assert Dataset("b.root").Select("(x, nx)").value().tolist() == [(x, 3 - len(x)) for x in lists.tolist()]
 
 
-@pytest.mark.parametrize("kind", [b"ZL", b"XZ"])
-def test_a_block_that_is_cut_short_is_still_checked(kind):
+def test_a_block_that_is_cut_short_is_still_checked():
     draw = np.random.default_rng(1)
     data, ending = draw.integers(9, size=(2, 3000), dtype=np.uint8)
     whole = data.tobytes() + ending.tobytes()
-    packed = zlib.compress(whole) if kind == b"ZL" else lzma.compress(whole, check=lzma.CHECK_CRC32)
-    block = kind + bytes(7) + packed
+    block = memoryview(b"ZL" + bytes(7) + zlib.compress(whole))
     assert all_but(ending, block, 6000).tolist() == data.tolist()
     assert all_but(ending[::-1].copy(), block, 6000) is None
     for at in draw.integers(len(block), size=200):
         damaged = bytearray(block)
         damaged[at] ^= 1 << int(draw.integers(8))
-        found = all_but(ending, bytes(damaged), 6000)
+        found = all_but(ending, memoryview(damaged), 6000)
         assert found is None or found.tolist() == data.tolist()
 
 

@@ -87,6 +87,23 @@ def test_missing_momentum_needs_no_eta_or_mass(events):
     assert met.Select(lambda v: ((v + v).pt, v.deltaphi(2))).First().value() == pytest.approx((20, -1.5))
 
 
+def test_a_returned_four_vector_has_its_energy_and_an_empty_sum_has_eta_0(events):
+    jets = events.Select("Zip({'pt': Jet_pt, 'eta': Jet_eta, 'phi': Jet_eta, 'e': 9 * Jet_pt}).ToFourMomenta()")
+    mass = pytest.approx(45 * math.sqrt(81 - math.cosh(0.25) ** 2))
+    assert jets.ElementAt(2).value() == [{"pt": 45, "eta": -0.25, "phi": -0.25, "mass": mass, "e": 405}]
+    assert jets.Select(lambda v: v.Sum()).ElementAt(1).value() == dict.fromkeys(["pt", "eta", "phi", "mass", "e"], 0)
+
+
+def test_one_row_of_a_dataset(events):
+    assert parse_query("Select(id).ElementAt(-1)").result == "ElementAt"
+    assert [parse_query(text).result for text in ("Last(Jet_pt)", "ElementAt(Jet_pt, 0)", "Last()")] == ["", "", "Last"]
+    assert events.Last("flag").value()["id"] == 2
+    assert events.Select("'a' if flag else 'é\\''").Contains("é'").value()
+    for stream in (events.ElementAt(4), events.ElementAt(-5)):
+        with pytest.raises(UserError, match="ElementAt: the query gives only 4 rows"):
+            stream.value()
+
+
 def test_top_level_operators(events):
     jets = events.SelectMany(lambda e: e.Jet_pt)
     assert jets.Where(lambda pt: pt > 30).value().tolist() == [50, 35, 45, 60]

@@ -1,8 +1,8 @@
 """Small event files, a plain list-based interpreter of the query language, and random queries."""
 
+import ast
 import functools
 import itertools
-import math
 import random
 from types import SimpleNamespace
 
@@ -59,7 +59,7 @@ class Seq(list):
         return Seq(map(function, self))
 
     def SelectMany(self, function):
-        return Seq(item for element in self for item in function(element))
+        return Seq(item for element in self for item in _rows(function(element)))
 
     def Where(self, function):
         return Seq(filter(function, self))
@@ -107,14 +107,35 @@ def _zip(parts):
     return Seq(SimpleNamespace(**dict(zip(parts, row, strict=True))) for row in zip(*parts.values(), strict=True))
 
 
+def _rows(value):
+    return _zip(value) if isinstance(value, dict) else value
+
+
+def _alternative(value, default):
+    try:
+        return value()
+    except (IndexError, AttributeError):
+        return default
+
+
+class _LazyAlt(ast.NodeTransformer):
+    def visit_Call(self, call):
+        self.generic_visit(call)
+        if getattr(call.func, "id", "") == "Alt":
+            call.args[0] = ast.parse(f"lambda: {ast.unparse(call.args[0])}", mode="eval").body
+        return call
+
+
 def interpret(steps, event):
     """The rows that one event gives. Raises IndexError where an element is asked for that is not there."""
     row = SimpleNamespace(**{name: Seq(value) if isinstance(value, list) else value for name, value in event.items()})
     for kind in ("Jet", "Muon"):
         setattr(row, kind, _zip({name: event[f"{kind}_{name}"] for name in ("pt", "charge")}))
+    row.get = vars(row).get
     rows = Seq([row])
     for operator, text in steps:
-        rows = getattr(rows, operator)(eval(text, {"Zip": _zip, "sqrt": math.sqrt}))
+        function = eval(ast.unparse(_LazyAlt().visit(ast.parse(text))), {"Zip": _zip, "Alt": _alternative})
+        rows = getattr(rows, operator)(function)
     return rows
 
 
@@ -127,7 +148,10 @@ class RandomQueries:
     def steps(self):
         steps, row = [], "event"
         for _ in range(self._random.randrange(3)):
-            if row == "event" and self._random.random() < 0.3:
+            if row == "event" and self._random.random() < 0.1:
+                steps.append(("SelectMany", "lambda e: {'pt': e.Jet_pt, 'charge': e.Jet_charge}"))
+                row = "particle"
+            elif row == "event" and self._random.random() < 0.3:
                 item = self._item()
                 steps, row = [*steps, ("SelectMany", self._lambda(row, ("seq", item), {}, 2))], item
             else:
@@ -175,7 +199,13 @@ class RandomQueries:
         def number():
             return value("number")
 
+        def element():
+            """One that may not be there."""
+            ends = ["First()", "ElementAt(1)", "ElementAt(-3)", "Where(lambda v: v > 1).Last()", "Max()"]
+            return f"{event}.{choose(['Jet_pt', 'Muon_charge', 'Jet_pt', 'absent'])}.{choose(ends)}"
+
         item, loops = self._item(), "event" in scope.values()
+        event = next((name for name, held in scope.items() if held == "event"), None)
         forms = [lambda: f"({value(kind)} if {value('bool')} else {value(kind)})"] * (depth > 0)
         if loops and kind in ("number", "particle") and (depth > 0 or not leaves):
             ends = ["First()", "Last()", "ElementAt(1)", "ElementAt(-2)"]
@@ -188,6 +218,8 @@ class RandomQueries:
             ]
             forms += loops * [
                 lambda: f"{value('particle')}.pt",
+                lambda: f"{event}.get({choose(['MET_pt', 'absent'])!r}, {choose(['1', '2.5'])})",
+                lambda: f"Alt({element()} - {element()}, {number()})",
                 lambda: f"{value(('seq', item))}.Count()",
                 lambda: f"{value(('seq', 'number'))}.{choose(['Sum', 'Sum', 'Min', 'Max'])}()",
                 lambda: f"{value(('seq', 'number'))}.Aggregate({number()}, lambda a, x: a / 2 - x)",
@@ -214,6 +246,8 @@ class RandomQueries:
                 lambda: f"{value(('seq', 'particle'))}.SelectMany({function('particle', kind)})",
             ]
             if own == "particle" and depth > 0:
-                event = next(name for name, held in scope.items() if held == "event")
-                forms.append(lambda: f"Zip({{'pt': {event}.Jet_pt, 'charge': {event}.Jet_charge}})")
+                lists = f"{{'pt': {event}.Jet_pt, 'charge': {event}.Jet_charge}}"
+                forms.append(lambda: f"Zip({lists})")
+                forms.append(lambda: f"{event}.Muon.SelectMany(lambda _: {lists})")
+                forms.append(lambda: f"{event}.get('Jet', [])")
         return choose(forms)()

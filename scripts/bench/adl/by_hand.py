@@ -89,11 +89,11 @@ QUERIES = {
 }
 
 
-def chunks(path, columns):
+def chunks(path, columns, share):
     """Whole clusters or row groups, so that nothing is decompressed twice."""
     if path.endswith(".parquet"):
         groups = range(ak.metadata_from_parquet(path)["num_row_groups"])
-        yield from (ak.from_parquet(path, columns=columns, row_groups=[group]) for group in groups)
+        yield from (ak.from_parquet(path, columns=columns, row_groups=[group]) for group in groups[share])
         return
     with uproot.open(path, array_cache=None, handler=uproot.MemmapSource) as file:
         tree = file["Events"]
@@ -103,22 +103,28 @@ def chunks(path, columns):
                 edges += [edge] if edge - edges[-1] >= 200_000 or edge == tree.num_entries else []
         else:
             edges = [*(cluster.num_first_entry for cluster in tree.cluster_summaries), tree.num_entries]
-        for start, stop in itertools.pairwise(edges):
+        for start, stop in list(itertools.pairwise(edges))[share]:
             yield tree.arrays(filter_name=columns, entry_start=start, entry_stop=stop)
 
 
-def entries(number, path):
+def entries(number, path, share):
     columns, compute = QUERIES[number]
     histograms = [bh.Histogram(bh.axis.Regular(*axis)) for axis in AXES[number].values()]
-    for events in chunks(path, columns):
+    for events in chunks(path, columns, share):
         for histogram, values in zip(histograms, compute(events), strict=True):
             histogram.fill(ak.to_numpy(values))
     return sum(histogram.sum() for histogram in histograms)
 
 
+def total(number, paths):
+    """Each thread takes a file, or every other chunk if there is only one file."""
+    shares = [slice(None)] if len(paths) > 1 else [slice(0, None, 2), slice(1, None, 2)]
+    with ThreadPoolExecutor(2) as threads:
+        return sum(threads.map(lambda work: entries(number, *work), itertools.product(paths, shares)))
+
+
 if __name__ == "__main__":
     for number in (1, *QUERIES):  # the first pass pays for imports, and the second replaces it
         elapsed = stopwatch()
-        with ThreadPoolExecutor(2) as threads:
-            total = sum(threads.map(functools.partial(entries, number), sys.argv[1:]))
-        print(json.dumps({"query": number, "seconds": elapsed(), "entries": total}))
+        found = total(number, sys.argv[1:])
+        print(json.dumps({"query": number, "seconds": elapsed(), "entries": found}))

@@ -1,6 +1,7 @@
 """The eight ADL queries in greenpipe: `with_greenpipe.py FILE...` prints a line of JSON for each.
 
 Each query's first pass has an empty cache, so it gains nothing from the columns of the one before.
+Its second pass fills the cache.
 """
 
 import json
@@ -24,8 +25,8 @@ def timed(number, cache_size="10GB", files=None):
 
 for number in sorted(AXES):
     timed(number, "0", files=1)  # imports and compiles
-    uncached, first, *repeats = timed(number, "0"), *(timed(number) for _ in range(4))
-    assert {entries for _, entries in (uncached, *repeats)} == {first[1]}
-    times = {"seconds": first[0], "uncached": uncached[0], "repeat": sorted(repeats)[1][0]}
+    first, second, *repeats = (timed(number) for _ in range(5))
+    assert {entries for _, entries in (second, *repeats)} == {first[1]}
+    times = {"seconds": first[0], "second": second[0], "repeat": sorted(repeats)[1][0]}
     print(json.dumps({"query": number, **times, "entries": first[1]}))
     shutil.rmtree("scratch")
