@@ -56,7 +56,7 @@ def decompress(blocks: memoryview, size: int) -> Array:
     """Return the `size` bytes that ROOT stored. It stores bytes as they are if they do not shrink."""
     if len(blocks) == size:
         return np.frombuffer(blocks, np.uint8)
-    if blocks[:2] == b"ZL" and int.from_bytes(blocks[6:9], "little") == size:
+    if bytes(blocks[:2]) == b"ZL" and int.from_bytes(blocks[6:9], "little") == size:
         room = np.empty(size, np.uint8)
         if not _inflater().fill(room, blocks):
             raise ValueError("a compressed block is not valid, or its checksum does not match")
@@ -72,7 +72,7 @@ def all_but(ending: Array, block: memoryview, size: int) -> Array | None:
     The ending is not decompressed. The block's own checksum shows that it, and all before it, are right.
     """
     wanted = size - len(ending)
-    if block[:2] != b"ZL" or wanted < 0 or size > _LARGEST_BLOCK:
+    if bytes(block[:2]) != b"ZL" or wanted < 0 or size > _LARGEST_BLOCK:
         return None
     room = np.empty(wanted + _LONGEST_MATCH, np.uint8)
     _inflater().fill(room, block)

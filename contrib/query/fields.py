@@ -36,6 +36,9 @@ def four_vector(value: Node) -> Node:
     def field(name: str) -> Node | None:
         if value.op == "object" and name in vectors.NOT_MOMENTUM:
             return None
+        # Delphes stores both systems for a generated particle, and gives one along the beam a false eta.
+        if value.op == "object" and name == "Eta" and value.data.members.keys() >= {"fUniqueID", "Px", "Py", "Pz", "E"}:
+            return None
         return _at_path(value, name)
 
     return vectors.from_fields(value, field)

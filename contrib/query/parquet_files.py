@@ -1,6 +1,7 @@
 """Parquet files, through pyarrow. A struct's fields are columns of their own, named `struct.field`."""
 
 import bisect
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,10 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from contrib.errors import UserError
-from contrib.query.arrays import Buffers, number_type
+from contrib.query.arrays import OFFSET, Buffers, number_type, offsets_of
 from contrib.query.arrow import TEXT, arrow_buffers
 from contrib.query.files import Bytes, Table
+from contrib.query.parquet_pages import ListColumn, RowGroup, Unusual
 from contrib.query.schema import Column, Schema
+
+_VALUES_FROM_PAGES = range(50_000, 16_000_000)
+"""Fewer are not worth compiling for. More take too much memory at once, and Arrow reads them piece by piece."""
 
 
 def _columns(
@@ -49,8 +54,9 @@ class ParquetTable(Table):
         self._stream = pa.PythonFile(data.stream, "r") if data.remote else pa.OSFile(data.path)
         opened = pq.ParquetFile(self._stream)
         self._metadata = opened.metadata
+        self._arrow_schema = opened.schema_arrow
         self.entries = self._metadata.num_rows
-        found = [item for field in opened.schema_arrow for item in _columns(field.type, (field.name,))]
+        found = [item for field in self._arrow_schema for item in _columns(field.type, (field.name,))]
         # awkward writes an array that is not a record as one column with no name.
         self._columns = {".".join(filter(None, path)) or "value": (at, path) for at, (path, _) in enumerate(found)}
         self.schema = Schema(self._columns, lambda name: found[self._columns[name][0]][1], self.file)
@@ -66,19 +72,81 @@ class ParquetTable(Table):
         column = self.schema.require(name)
         return float(values * (32 if column.text else np.dtype(column.dtype).itemsize) / max(1, self.entries))
 
+    def _list_column(self, name: str) -> ListColumn | None:
+        """Describe a column for `parquet_pages`, if it holds one list of numbers for each row."""
+        column = self.schema.require(name)
+        number, (top, *inner) = self._columns[name]
+        if column.dims != (None,) or column.text:
+            return None
+        field = self._arrow_schema.field(top)
+        level = empty = 0
+        while True:
+            level += field.nullable
+            type = getattr(field.type, "storage_type", field.type)
+            if pa.types.is_struct(type):
+                field = type.field(inner.pop(0))
+            elif pa.types.is_list(type) or pa.types.is_large_list(type):
+                empty = level
+                level += 1
+                field = type.value_field
+            else:
+                break
+        is_number = pa.types.is_integer(type) or pa.types.is_floating(type)
+        if not is_number or level != self._metadata.schema.column(number).max_definition_level:
+            return None
+        return ListColumn(number, column.dtype, level, empty)
+
+    def _from_pages(self, names: Sequence[str], groups: Sequence[int]) -> dict[str, Buffers]:
+        """Return those of the columns that can be read from their pages, for all of some row groups."""
+        columns = {name: column for name in names if (column := self._list_column(name))}
+        listed = [self._metadata.row_group(number) for number in groups]
+        values = sum(group.column(column.number).num_values for group in listed for column in columns.values())
+        if self._data.remote or values not in _VALUES_FROM_PAGES:
+            return {}
+        readers = [RowGroup(self._data, group) for group in listed if group.num_rows]
+        found = {}
+        for name, column in columns.items():
+            with contextlib.suppress(Unusual):
+                found[name] = _joined([reader.read(column) for reader in readers])
+        return found
+
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        first = bisect.bisect_right(self._edges, start) - 1
-        groups = list(range(first, bisect.bisect_left(self._edges, stop)))
+        groups = list(range(bisect.bisect_right(self._edges, start) - 1, bisect.bisect_left(self._edges, stop)))
+        start, stop = start - self._edges[groups[0]], stop - self._edges[groups[0]]
+        lists = self._from_pages(names, groups)
+        others = [name for name in names if name not in lists]
+        rest = self._from_arrow(others, groups, start, stop, step)
+        for first in range(start, stop, step):
+            chunk = {name: _rows(buffers, first, min(first + step, stop)) for name, buffers in lists.items()}
+            if others:
+                chunk |= next(rest)
+            yield chunk
+
+    def _from_arrow(
+        self, names: Sequence[str], groups: list[int], start: int, stop: int, step: int
+    ) -> Iterator[dict[str, Buffers]]:
         options = {"pre_buffer": self._data.remote, "buffer_size": 1 << 20, "page_checksum_verification": True}
         reader = pq.ParquetFile(self._stream, metadata=self._metadata, **options).reader
         indices = sorted(self._columns[name][0] for name in names)
         batches = reader.iter_batches(step, groups, indices, use_threads=False)
-        for batch in _regrouped(_between(batches, start - self._edges[first], stop - self._edges[first]), step):
+        for batch in _regrouped(_between(batches, start, stop), step):
             paths = {name: self._columns[name][1] for name in names}
             yield {
                 name: arrow_buffers(batch.column(top), fields, self.schema.require(name), name)
                 for name, (top, *fields) in paths.items()
             }
+
+
+def _joined(pieces: Sequence[Buffers]) -> Buffers:
+    if len(pieces) == 1:
+        return pieces[0]
+    counts = np.concatenate([np.diff(piece.offsets[0]) for piece in pieces])
+    return Buffers(np.concatenate([piece.content for piece in pieces]), (offsets_of(counts, OFFSET),))
+
+
+def _rows(lists: Buffers, start: int, stop: int) -> Buffers:
+    offsets = lists.offsets[0][start : stop + 1]
+    return Buffers(lists.content[offsets[0] : offsets[-1]], (offsets - offsets[0] if start else offsets,))
 
 
 def _between(batches: Iterable[Any], start: int, stop: int) -> Iterator[Any]:

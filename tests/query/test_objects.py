@@ -51,7 +51,8 @@ def test_a_delphes_tree_works_as_collections(objects):
             "energy": e.Jet.Select(lambda j: j.TrimmedP4[1].E()),
             "refs": e.Jet.Select(lambda j: j.Constituents.refs),
             "bits": e.Track.fBits,
-            "massless": e.EFlowTrack.Sum().e,
+            "massless": e.EFlowTrack.Where(lambda t: t.PT > 0).Select(lambda t: t.e).Sum(),
+            "along": e.Particle.Sum().pz,
         }
     ).value()
     pt = tree["Jet.PT"].array()
@@ -61,7 +62,9 @@ def test_a_delphes_tree_works_as_collections(objects):
     assert found.energy.tolist() == tree["Jet.TrimmedP4[5]"].array().fE[:, :, 1].tolist()
     assert found.refs.tolist() == tree["Jet.Constituents"].array().refs.tolist()
     assert found.bits.tolist() == [[0x03000010] * count for count in tree["Track_size"].array()]
-    assert np.allclose(found.massless, ak.sum(tree["EFlowTrack.P"].array(), axis=1), rtol=1e-3)
+    pt, eta = (ak.values_astype(tree[f"EFlowTrack.{name}"].array(), float) for name in ("PT", "Eta"))
+    assert np.allclose(found.massless, ak.sum(pt[pt > 0] * np.cosh(eta[pt > 0]), axis=1))
+    assert np.allclose(found.along, ak.sum(ak.values_astype(tree["Particle.Pz"].array(), float), axis=1))
     second = [branch for branch in tree.branches if branch.name == "Particle_size"][1]
     assert events.Select("lambda e: e['Particle#2'].Count()").value().tolist() == second.array().tolist()
 

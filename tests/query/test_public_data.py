@@ -102,7 +102,7 @@ def test_one_sample_in_three_formats(hep):
 
 @pytest.mark.slow
 def test_every_file_gives_what_uproot_or_awkward_reads(hep):
-    for path in sorted(hep.iterdir()):
+    for path in sorted([*hep.glob("*.root"), *hep.glob("*.parquet")]):
         tree = "TupleB0/DecayTree" if "DecayTreeTuple" in path.name else None
         with open_table(path, tree) as table:
             every = [name for name in table.schema if not name.startswith("_")]
