@@ -22,14 +22,11 @@ from contrib.engine.run.temporaries import Temporaries
 from contrib.engine.run.turn import Turn
 from contrib.engine.run.waiting import WaitingTasks
 from contrib.engine.scheduler.schedulers import Schedulers
-from contrib.engine.state import progress, run_history
 from contrib.engine.worker.messages import Ending, Needs, Outcome, Report, Resume, Status
 from contrib.errors import UserError
 
 _FLUSH_EVERY = 0.015
 """Seconds. Very short tasks share a write of the journal."""
-_SHARE_EVERY = 0.4
-"""Seconds between two writes of the run's state, which the page and `greenpipe status` read."""
 
 
 class Driver:
@@ -57,9 +54,8 @@ class Driver:
         self._turns: dict[Node, Turn] = {}
         self._ready = ReadyQueue(plan.graph, schedulers, executors, self._waiting.priority)
         self._attempts: dict[str, Turn] = {}
-        self._shared_at = self._flush_at = 0.0
+        self._flush_at = 0.0
         self._timeout = luigi.worker.worker().timeout
-        self._is_asked_to_pause = False
         self.stopping = False
         self.halted = ""
         """Why nothing more may start, when that is no task's fault: a credential has expired, say."""
@@ -100,23 +96,8 @@ class Driver:
             if turn and turn.tag in self._attempts:
                 self._executors[turn.cluster].reply(turn.tag, message)
         self._display.tick()
-        self._share_state()
+        self._recorder.share(self._executors.context, is_held_back=self._schedulers.paused)
         return True
-
-    def _share_state(self) -> None:
-        """Tell other processes how far the run has come, and see what they ask of it."""
-        if time.monotonic() < self._shared_at:
-            return
-        self._shared_at = time.monotonic() + _SHARE_EVERY
-        context = self._executors.context
-        context.lock.require_held()
-        wishes = progress.wishes(context.lock.folder)
-        if progress.Wish.STOP in wishes:
-            raise KeyboardInterrupt
-        self._is_asked_to_pause = progress.Wish.PAUSE in wishes
-        is_paused = self._is_asked_to_pause or self._schedulers.paused
-        outcome = run_history.Outcome.PAUSED if is_paused else run_history.Outcome.RUNNING
-        self._recorder.update(outcome, jobs=context.jobs)
 
     def _advance(self) -> bool:
         """Start whatever can start, and say whether that has freed more."""
@@ -128,7 +109,7 @@ class Driver:
                 self._drop(node)
             for node in freed:
                 self._offer(node)
-        if self.stopping or self._schedulers.paused or self._is_asked_to_pause:
+        if self.stopping or self._schedulers.paused or self._recorder.is_asked_to_pause:
             return False
         for turn in self._ready.startable():
             self._start(turn)
@@ -149,7 +130,7 @@ class Driver:
         """Nothing runs, yet tasks are left. Fail those that never can."""
         if self._schedulers.central and self._schedulers.paused:
             self._display.note_once(f"The scheduler at {self._schedulers.central.shown} is paused; waiting.")
-        elif self._is_asked_to_pause:
+        elif self._recorder.is_asked_to_pause:
             self._display.note_once("The run has been paused on its page; waiting.")
         elif self._ready.has_queued():
             return True

@@ -13,14 +13,17 @@ from contrib.engine.base.masking import fit_to_share, looks_secret, private_valu
 from contrib.engine.base.settings import folder
 from contrib.engine.display.tally import Tally
 from contrib.engine.planning.graph import Node
+from contrib.engine.run.executors import RunContext
 from contrib.engine.scheduler import projects
-from contrib.engine.state import run_history, secret_digests
+from contrib.engine.state import progress, run_history, secret_digests
 from contrib.engine.state.host_locks import this_process
 from contrib.engine.state.journal import Forget, Journal, Run
 from contrib.engine.state.run_history import Jobs, Outcome, Request, RunState
 
 ROOTS_KEPT = 20
 _JOBS_LISTED = 8
+_SHARE_EVERY = 0.4
+"""Seconds between two writes of a live run's file."""
 
 JobStates = dict[str, dict[str, tuple[str, str]]]
 """For each cluster, the state of each live job and the cluster's reason for it."""
@@ -39,7 +42,9 @@ class RunRecorder:
         self._run.process = str(this_process())
         self._secrets: set[str] = set()
         self._is_begun = False
+        self._share_at = 0.0
         self.tally = Tally()
+        self.is_asked_to_pause = False
 
     def begin(self, request: Request | None) -> None:
         self._is_begun = True
@@ -60,6 +65,19 @@ class RunRecorder:
             self._secrets |= new
             with journal.locked():
                 secret_digests.remember(self._state, new)
+
+    def share(self, context: RunContext, *, is_held_back: bool) -> None:
+        """From time to time, tell other processes how far the run has come, and see what they ask of it."""
+        if time.monotonic() < self._share_at:
+            return
+        self._share_at = time.monotonic() + _SHARE_EVERY
+        context.lock.require_held()
+        wishes = progress.wishes(context.lock.folder)
+        if progress.Wish.STOP in wishes:
+            raise KeyboardInterrupt
+        self.is_asked_to_pause = progress.Wish.PAUSE in wishes
+        is_paused = self.is_asked_to_pause or is_held_back
+        self.update(Outcome.PAUSED if is_paused else Outcome.RUNNING, jobs=context.jobs)
 
     def update(self, outcome: Outcome, message: str = "", jobs: JobStates | None = None) -> None:
         run, tally = self._run, self.tally

@@ -97,13 +97,17 @@ def _flatten(name: str, value: Any, withheld: Collection[str], shown: dict[str, 
     elif isinstance(value, dict):
         for key, item in value.items():
             _flatten(f"{name}.{key}", item, withheld, shown)
-    elif isinstance(value, list | tuple) and any(isinstance(item, dict | list | tuple) for item in value):
+    elif isinstance(value, list | tuple) and _holds_section(value):
         for index, item in enumerate(value, 1):
             _flatten(f"{name}.{index}", item, withheld, shown)
     elif isinstance(value, list | tuple):
         shown[name] = ", ".join(map(str, value))
     else:
         shown[name] = str(value)
+
+
+def _holds_section(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list | tuple) and any(map(_holds_section, value)))
 
 
 def _is_shipped(unit: str) -> bool:

@@ -9,7 +9,7 @@ from contrib.engine.state.run_history import encode
 
 MARK = b'<meta name="generator" content="greenpipe report'
 _HERE = Path(__file__).parent
-_SCRIPTS = ("dom", "format", "parts", "stages", "runs", "results", "tasks", "resources", "sources", "app")
+_SCRIPTS = ("dom", "format", "parts", "stages", "runs", "results", "provenance", "tasks", "resources", "sources", "app")
 
 
 def script_hash(script: str) -> str:

@@ -133,14 +133,13 @@ function taskView(news) {
   const place = known.tasks.indexOf(task);
   const needs = task.needs.map((other) => known.tasks[other]);
   const readers = known.tasks.filter((other) => other.needs.includes(place));
-  const outputRows = (files) => table("values", null, files.map(([name, stamp]) => [name, shortStamp(stamp)]));
   return [
     head,
     log,
     doesWork(task) && rerunCard(task, known, news.folder),
     needs.length > 0 && card("Inputs", taskRows(`needs ${key}`, needs, stateOf, 10)),
-    task.outputs.length > 0 && card(doesWork(task) ? "Outputs" : "Files", paged(`outputs ${key}`, task.outputs, 10, outputRows)),
+    task.outputs.length > 0 && card(doesWork(task) ? "Outputs" : "Files", paged(`outputs ${key}`, task.outputs, 10, fileRows)),
     readers.length > 0 && card("Needed by", taskRows(`readers ${key}`, readers, stateOf, 10)),
-    task.recipe != null && card("Made with", recipesPart(key, [known.recipes[task.recipe]], known.codes)),
+    task.recipe != null && card("Made with", stepPart(key, describeStep([task], known))),
   ];
 }
