@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import uproot
 
+from contrib.errors import UserError
 from contrib.query import compression
 from contrib.query.arrays import OFFSET, Array, Buffers, number_type, offsets_of
 from contrib.query.files import Bytes, Table
@@ -143,6 +144,22 @@ class BranchReader:
         offsets = self._counters.offsets(self._layout, *self._layout.edges[number : number + 2])
         return _decoded(stored) if offsets is None else _counted(stored, offsets * self._layout.stored.itemsize)
 
+    def _check(self, basket: _Basket, entries: int) -> None:
+        """The sizes must fit the branch's type. They do not where uproot has taken the type for another."""
+        header = self._layout.header
+        size = self._layout.stored.itemsize
+        if basket.counted:
+            return
+        if header is None:
+            fits = len(basket.data) == entries * size
+        elif basket.byte_offsets is None or len(basket.byte_offsets) != entries + 1:
+            fits = False
+        else:
+            fits = (int(basket.byte_offsets[-1] - basket.byte_offsets[0]) - entries * header) % size == 0
+        if not fits:
+            name = self._layout.path.partition(":")[2]
+            raise UserError(f"{self._data.location}: the entries of branch {name!r} do not have the size of its type.")
+
     def _baskets(self, start: int, stop: int) -> Iterator[tuple[Any, int, int]]:
         """Each basket that holds some of the entries, and which of its own those are."""
         edges, ranges = self._layout.edges, self._layout.ranges
@@ -153,6 +170,7 @@ class BranchReader:
                 self._last = number, self._layout.embedded[number - len(ranges)]
             elif number != self._last[0]:
                 self._last = number, self._basket(number, next(fetched))
+            self._check(self._last[1], edges[number + 1] - edges[number])
             yield self._last[1], max(start - edges[number], 0), min(stop, edges[number + 1]) - edges[number]
         if stop == edges[numbers.stop]:
             self._last = (-1, None)

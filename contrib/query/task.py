@@ -47,17 +47,21 @@ class QueryFile(Task):
         )
         return luigi.LocalTarget(folder("scratch", "query", *name))
 
-    def run(self) -> None:
-        from contrib.query.request import parse_query
-        from contrib.query.results import write_partial
+    def data_file(self) -> "DataFile":
         from contrib.query.sources import resolve
 
         (file,) = resolve([self.path], self.tree or None)
         friends = []
         for name, path, tree in json.loads(self.friends):
             friends.append(resolve([path], tree)[0]._replace(name=name))
+        return file._replace(friends=tuple(friends))
+
+    def run(self) -> None:
+        from contrib.query.request import parse_query
+        from contrib.query.results import write_partial
+
         request = parse_query(self.query).into(f"result{self.ending}")
-        write_partial(request, file._replace(friends=tuple(friends)), self.output().path, self.threads)
+        write_partial(request, self.data_file(), self.output().path, self.threads)
 
 
 class Query(Task):
@@ -115,9 +119,9 @@ class Query(Task):
         from contrib.storage.access import local_path
 
         request = self._request().into(path := local_path(self.output()))
-        files = self._files()
-        partials = [self._partial(file, request.endings[0]).output().path for file in files]
-        value, notices = merge(request, files, partials, self.threads)
+        partials = [task for task in self.requires() if isinstance(task, QueryFile)]
+        files = [partial.data_file() for partial in partials]
+        value, notices = merge(request, files, [partial.output().path for partial in partials], self.threads)
         if not request.filename:
             save(value, path)
         for notice in notices:

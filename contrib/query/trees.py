@@ -3,7 +3,6 @@
 import functools
 import operator
 import struct
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -24,9 +23,9 @@ _IS_REFERENCED = 1 << 4
 
 
 def _is_object_bits(branch: Any) -> bool:
-    """Whether it is TObject::fBits, within a collection."""
+    """Whether it is TObject::fBits, stored with entries of varying size."""
     is_bits = branch.member("fStreamerType", none_if_missing=True) == uproot.const.kBits
-    return is_bits and branch.member("fType") in _COLLECTION_MEMBER
+    return bool(is_bits and branch.member("fEntryOffsetLen"))
 
 
 def _object_bits(branch: Any, start: int, stop: int) -> Buffers:
@@ -41,6 +40,8 @@ def _object_bits(branch: Any, start: int, stop: int) -> Buffers:
             bits += struct.unpack_from(">I", entry, position)
             position += 6 if bits[-1] & _IS_REFERENCED else 4
         counts.append(len(bits) - before)
+    if branch.member("fType") not in _COLLECTION_MEMBER:
+        return Buffers(np.array(bits, np.uint32))
     return Buffers(np.array(bits, np.uint32), (offsets_of(np.array(counts), OFFSET),))
 
 
@@ -55,8 +56,6 @@ class Tree(Table):
             self.entries = max((int(leaf.branch.num_entries) for leaf in self._leaves.values()), default=0)
         self.slow_to_read = isinstance(tree.file.compression, uproot.LZMA)
         self._layouts: dict[str, Layout | None] = {}
-        self._interpreting = threading.Lock()
-        """uproot builds its reader for a class on first use, in the object that all threads share."""
         self.schema = Schema(self._leaves, self._describe, self.file, names.aliases)
 
     def _counter(self, branch: Any) -> str:
@@ -77,12 +76,15 @@ class Tree(Table):
             raise
         except Exception as error:  # uproot raises many kinds for a type that it does not know
             return Unreadable(f"has a type that uproot cannot read as an array ({first_line(error)})")
-        if isinstance(kind, Unreadable) or (leaf.field is None and plain_numbers(leaf.branch)):
+        if isinstance(kind, Unreadable) or _is_object_bits(leaf.branch) or plain_numbers(leaf.branch):
             return kind
         return self._tried(name, kind)
 
     def _kind(self, leaf: Leaf) -> Kind:
         branch = leaf.branch
+        if _is_object_bits(branch):
+            dims = (None,) if branch.member("fType") in _COLLECTION_MEMBER else ()
+            return Column("uint32", dims, counter=self._counter(branch))
         interpretation = branch.interpretation
         if isinstance(interpretation, uproot.interpretation.identify.UnknownInterpretation):
             raise interpretation
@@ -110,8 +112,7 @@ class Tree(Table):
         """Return uproot's array, or why it cannot make one from sound baskets. Damaged baskets raise an error."""
         library = "np" if leaf_list and isinstance(branch.interpretation, uproot.AsDtype) else "ak"
         try:
-            with self._interpreting:
-                return branch.array(entry_start=start, entry_stop=stop, array_cache=None, library=library)
+            return branch.array(entry_start=start, entry_stop=stop, array_cache=None, library=library)
         except (UserError, MemoryError):
             raise
         except Exception as error:
