@@ -187,7 +187,7 @@ def test_a_copy_to_a_table_is_never_repeated(flow):
                 return Loaded()
 
             def copy(self, cursor, file):
-                cursor.executemany("INSERT INTO rows VALUES (?)", self.rows())
+                cursor.executemany("INSERT INTO rows VALUES (?)", zip(read(self.input()).split()))
 
             def run(self):
                 with sqlite3.connect("rows.db") as database:
