@@ -5,6 +5,7 @@ them lives, a daemon too, because without it they could not open a file.
 """
 
 import contextlib
+import mmap
 import os
 import select
 import signal
@@ -25,6 +26,7 @@ from contrib.engine.worker import scratch
 
 NOT_WANTED = "it is not to be observed"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_CALLS_IN_A_ROW = 100
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -78,7 +80,7 @@ def forked(body: Callable[[], object]) -> int:
         os._exit(code)
 
 
-def _start_observer(line: socket.socket, *, observe: bool) -> Observer:
+def _start_observer(line: socket.socket, paused: mmap.mmap, *, observe: bool) -> Observer:
     """In the task's process: install the filter, and hand its other end to the supervisor."""
     descriptors = []
     obstacle = NOT_WANTED
@@ -91,7 +93,7 @@ def _start_observer(line: socket.socket, *, observe: bool) -> Observer:
     for descriptor in descriptors:
         os.close(descriptor)
     connection = Connection(line.detach())
-    return Observer(asking_through(connection), connection.recv_bytes().decode())
+    return Observer(asking_through(connection), connection.recv_bytes().decode(), paused)
 
 
 class Supervisor:
@@ -100,6 +102,7 @@ class Supervisor:
         self._driver, self._busy = driver, busy
         self._poller = select.poll()
         self._listener = -1
+        self._paused = mmap.mmap(-1, 1)
         self._privileged_program = ""
 
     def run(self, work: Callable[[Observer], None], inherited: Connection, *, observe: bool) -> None:
@@ -111,7 +114,7 @@ class Supervisor:
             ours.close()
             self._driver.close()
             os.close(self._busy)
-            work(_start_observer(theirs, observe=observe))
+            work(_start_observer(theirs, self._paused, observe=observe))
 
         self._worker = forked(start_worker)
         theirs.close()
@@ -126,7 +129,7 @@ class Supervisor:
         if descriptors:
             self._listener = descriptors[0]
             listener = seccomp.Listener(self._listener)
-            self._calls = CallHandler(listener)
+            self._calls = CallHandler(listener, self._paused)
             obstacle = probe.obstacle_to_reading(listener, self._worker).encode()
             self._poller.register(self._listener, select.POLLIN)
         self._watch = Watch(self._worker, None if obstacle else self._calls)
@@ -143,18 +146,26 @@ class Supervisor:
 
     def _follow(self) -> int:
         """Serve the task's process until it has ended, and return its wait status."""
-        watch, only_a_call = self._watch, [(self._listener, select.POLLIN)]
+        only_a_call = [(self._listener, select.POLLIN)]
         while True:
-            timeout = None
-            if watch.sample_at is not None:
-                if time.monotonic() >= watch.sample_at:
-                    watch.sample()
-                timeout = max(0, watch.sample_at - time.monotonic()) * 1000
+            timeout = self._sample_if_due()
             events = self._poller.poll(timeout)
-            if events == only_a_call:
+            for _ in range(_CALLS_IN_A_ROW):
+                if events != only_a_call:
+                    break
                 self._serve_call()
-            elif (status := self._handle(dict(events))) is not None:
+                events = self._poller.poll(timeout)
+            status = self._handle(dict(events))
+            if status is not None:
                 return status
+
+    def _sample_if_due(self) -> float | None:
+        """Return the milliseconds until the next sample of the task's memory."""
+        if self._watch.sample_at is None:
+            return None
+        if time.monotonic() >= self._watch.sample_at:
+            self._watch.sample()
+        return max(0, self._watch.sample_at - time.monotonic()) * 1000
 
     def _serve_call(self) -> None:
         assert self._calls

@@ -1,5 +1,6 @@
 """Turning each trapped system call into a note. Every file that a task opens waits for this, so it must be quick."""
 
+import mmap
 import os
 import socket
 import sys
@@ -15,6 +16,7 @@ _CURRENT_FOLDER = 0xFFFFFF9C
 _UNOBSERVED = os.fsencode(UNOBSERVED)
 _STAGED = os.fsencode(STAGING_PREFIX)
 _MOST_REMEMBERED = 100_000
+_CONNECT = Action.CONNECT
 _TRUNCATES = os.O_TRUNC | os.O_EXCL
 
 
@@ -23,8 +25,9 @@ class NeedsPrivileges(Exception):
 
 
 class CallHandler:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, listener: Listener, paused: mmap.mmap) -> None:
+        """`paused` is a byte that the task's process shares with us, and sets while nothing is to count."""
+        self._listener, self._paused = listener, paused
         self.notes: Recorder | None = None
         self._system_files: set[bytes] = set()
         """Absolute paths that are known not to matter, as programs spell them. They are most of all calls."""
@@ -37,7 +40,7 @@ class CallHandler:
         except OSError:  # the caller has been killed
             return
         try:
-            if self.notes:
+            if self.notes and not self._paused[0]:
                 self._note(self.notes, notice)
         except OSError:  # it has been killed meanwhile, or has named a descriptor that it does not have
             pass
@@ -48,11 +51,11 @@ class CallHandler:
 
     def _note(self, notes: Recorder, notice: tuple[int, ...]) -> None:
         thread, call = notice[0], CALLS[notice[1]]
-        if call.action is Action.CONNECT:
+        if call.action is _CONNECT:
             notes.used_network |= self._is_service(thread, notice[2 + call.path], notice[3 + call.path])
             return
         text = self._listener.text(thread, notice[2 + call.path])
-        if text in self._system_files and not notes.imports.undecided:
+        if text in self._system_files and not notes.imports.undecided and call.action is not Action.RUN:
             return
         if text is None:
             notes.escaped = True

@@ -43,10 +43,6 @@ class Declare(msgspec.Struct, array_like=True, tag=True):
     paths: list[bytes]
 
 
-class Pause(msgspec.Struct, array_like=True, tag=True):
-    paused: bool
-
-
 class CountData(msgspec.Struct, array_like=True, tag=True):
     """Whether files other than programs and scripts count from now on."""
 
@@ -101,7 +97,7 @@ class Observation(msgspec.Struct, array_like=True):
     """The CPU time of the processes that it did not wait for."""
 
 
-Request = Begin | Setting | Ignore | Declare | Pause | CountData | Seen | End
+Request = Begin | Setting | Ignore | Declare | CountData | Seen | End
 encode = msgspec.msgpack.Encoder().encode
 decode_request = msgspec.msgpack.Decoder(Request).decode
 decode_observation = msgspec.msgpack.Decoder(Observation).decode

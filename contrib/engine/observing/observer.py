@@ -5,6 +5,7 @@ Where the kernel does not observe, Python's audit hook and the words of commands
 
 import contextlib
 import glob
+import mmap
 import os
 import re
 import shutil
@@ -27,7 +28,6 @@ from contrib.engine.observing.messages import (
     How,
     Ignore,
     Observation,
-    Pause,
     Request,
     Seen,
     Setting,
@@ -51,13 +51,13 @@ def asking_through(connection: Connection) -> Ask:
 
 
 class Observer:
-    def __init__(self, ask: Ask, obstacle: str) -> None:
+    def __init__(self, ask: Ask, obstacle: str, paused: mmap.mmap | None = None) -> None:
         """`obstacle` says why the kernel does not observe this process. It is empty if it does."""
         self._ask, self.obstacle = ask, obstacle
+        self._paused = paused or bytearray(1)
         self._process = os.getpid()
         self._snapshot: str | None = None
         self._is_active = False
-        self._pauses = 0
         self._variables: set[str] = set()
         self._commands: list[tuple[str, str]] = []
         self._environment: dict[bytes, bytes] = {}
@@ -69,7 +69,6 @@ class Observer:
             self._snapshot = snapshot
             self._ask(_setting(snapshot, modules))
         self._environment = environment.copy()
-        self._pauses = 0
         self._variables, self._commands = set(), []
         self._ask(begin)
         self._is_active = True
@@ -83,17 +82,18 @@ class Observer:
 
     @property
     def is_paused(self) -> bool:
-        return self._pauses > 0
+        return bool(self._paused[0])
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        self._pauses += 1
-        self._tell(Pause(True))
+        if os.getpid() != self._process:  # a forked pool would also hide what the others read
+            yield
+            return
+        before, self._paused[0] = self._paused[0], 1
         try:
             yield
         finally:
-            self._pauses -= 1
-            self._tell(Pause(self.is_paused))
+            self._paused[0] = before
 
     def count_data(self, counts: bool) -> None:
         self._tell(CountData(counts))

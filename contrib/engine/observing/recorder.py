@@ -143,9 +143,11 @@ class Recorder:
         folder, name = os.path.split(path)
         if folder in self.places.search_path:
             self.programs.add(name)
+        else:
+            self.look(thread, path)
         if system.is_launcher(name):
             self.escaped = True
-        if system.is_system_program(path) or not self._counts(thread, path):
+        if system.is_system_program(path) or not os.access(path, os.F_OK) or not self._counts(thread, path):
             return
         interpreter = processes.interpreter_of(path)
         is_python = system.is_python_program(os.path.basename(interpreter[-1])) if interpreter else False

@@ -81,6 +81,7 @@ _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _PR_SET_NO_NEW_PRIVS = 38
 _PAGE = 4096
+_SHORT_PATH = 128
 _NOTICE = struct.Struct("=8xI4xi12x6Q")
 _IOVEC = struct.Struct("PN")
 
@@ -149,8 +150,7 @@ class Listener:
 
     def text(self, thread: int, address: int) -> bytes | None:
         """Return the C string at an address, or None if that process's memory is closed to us."""
-        # Most paths end within their page, and a second page would double the cost.
-        for size in (_PAGE - address % _PAGE, _PAGE):
+        for size in (_SHORT_PATH, _PAGE):
             if self._read(thread, self._here, 1, _IOVEC.pack(address, size), 1, 0) <= 0:
                 return None
             text = self._room.value

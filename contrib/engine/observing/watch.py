@@ -13,7 +13,6 @@ from contrib.engine.observing.messages import (
     End,
     Ignore,
     Observation,
-    Pause,
     Request,
     Seen,
     Setting,
@@ -52,8 +51,6 @@ class Watch:
             self._notes.ignored.add(os.fsdecode(request.path))
         elif isinstance(request, Declare):
             self._notes.declared.update(map(os.fsdecode, request.paths))
-        elif isinstance(request, Pause) and self._calls:
-            self._calls.notes = None if request.paused else self._notes
         elif isinstance(request, CountData):
             self._notes.counts_data = request.counts
         elif isinstance(request, Seen):

@@ -312,8 +312,10 @@ class InPlaceArtifact(LocalArtifact):
 def _make_folder(path: str) -> None:
     try:
         os.mkdir(path)
-    except (FileNotFoundError, FileExistsError):
+    except FileNotFoundError:
         os.makedirs(path, exist_ok=True)
+    except FileExistsError:
+        pass  # it has been handed on from an earlier attempt
 
 
 class Derived(Artifact):

@@ -4,6 +4,7 @@ A staging folder is named after its attempt, so that two attempts never share on
 takes a name that depends only on the output.
 """
 
+import contextlib
 import os
 from typing import Any
 
@@ -34,7 +35,7 @@ class StablePaths:
 
     def give_back(self) -> None:
         for own, stable in self._renamed.items():
-            if os.path.lexists(stable):
+            with contextlib.suppress(FileNotFoundError):
                 os.rename(stable, own)
         for target, path in self._paths:
             target.path = path

@@ -232,13 +232,13 @@ class Attempt:
             steps = task.run()
             if inspect.isgenerator(steps):
                 self._follow(steps)
-            os.chdir(self.folder)
+            _return_to(self.folder)
             for held in vars(task).values():
                 if isinstance(held, io.IOBase) and not held.closed:
                     held.flush()
             self._note_what_was_loaded_earlier()
         except BaseException:
-            os.chdir(self.folder)
+            _return_to(self.folder)
             self._keep_scratch_if_it_holds_moved_files(local)
             raise
         finally:
@@ -402,7 +402,14 @@ def _restoring_folder() -> Iterator[None]:
     try:
         yield
     finally:
-        os.chdir(home)
+        _return_to(home)
+
+
+def _return_to(folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError):  # the task has removed the folder that it was in
+        if os.getcwd() == folder:
+            return
+    os.chdir(folder)
 
 
 def _has_started_pool() -> bool:

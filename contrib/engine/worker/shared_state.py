@@ -22,10 +22,14 @@ _LONGEST_LOOK = 0.02
 class SharedState:
     def __init__(self) -> None:
         self._before: dict[tuple[str, str], object] = {}
+        self._noted: list[tuple[str, str]] = []
         self._is_slow = False
 
     def note(self, names: list[tuple[str, str]]) -> None:
         """Remember the values that these globals have before the first task that uses them."""
+        if names == self._noted:
+            return
+        self._noted = names
         began = time.process_time()
         for module, name in names:
             if (module, name) not in self._before and module in sys.modules:

@@ -1,15 +1,18 @@
 """Running a task's commands."""
 
 import contextlib
+import functools
 import multiprocessing.connection
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 
 from contrib.engine.outputs import staging
+from contrib.engine.tracking import system
 from contrib.engine.worker.shell_template import Command
 
 _LONGEST_ARGUMENT = 100_000
@@ -42,7 +45,7 @@ def run(command: Command, prefix: Sequence[str], tag: str = "") -> None:
         if process is None:
             arguments = [*prefix, *cleanup.enter_context(_bash(text))]
             cleanup.enter_context(_awaiting_writers(tag))
-            process = os.posix_spawnp(arguments[0], arguments, environment_now(), setsigdef=_DEFAULT_SIGNALS)
+            process = os.posix_spawnp(_program(arguments[0]), arguments, environment_now(), setsigdef=_DEFAULT_SIGNALS)
         if code := os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]):
             raise CommandFailed(code, command.shown)
 
@@ -84,9 +87,22 @@ def _start_without_shell(text: str) -> int | None:
     redirect = [(os.POSIX_SPAWN_OPEN, 1, simple[2], os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)] if simple[2] else []
     environment = {**environment_now(), b"PWD": os.getcwdb()}
     try:
-        return os.posix_spawnp(words[0], words, environment, file_actions=redirect, setsigdef=_DEFAULT_SIGNALS)
+        return os.posix_spawnp(
+            _program(words[0]), words, environment, file_actions=redirect, setsigdef=_DEFAULT_SIGNALS
+        )
     except OSError:  # bash will know it as a keyword, or say what is wrong
         return None
+
+
+def _program(name: str) -> str:
+    return _system_program(name, environment_now().get(b"PATH")) or name
+
+
+@functools.lru_cache(maxsize=256)
+def _system_program(name: str, search_path: bytes | None) -> str | None:
+    """Trying each folder of PATH costs as much as a short command. A program of the system stays where it is."""
+    path = shutil.which(name)
+    return path if path and system.is_system_program(path) else None
 
 
 def environment_now() -> dict[bytes, bytes]:
