@@ -240,3 +240,6 @@ class HTCondor:
         except self._condor.HTCondorException as error:
             self._find_schedd_again()
             raise Unreachable(str(error)) from None
+
+    def close(self) -> None:
+        self._events.close()  # NFS cannot remove the spool while a file in it is open

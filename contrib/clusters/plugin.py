@@ -83,7 +83,10 @@ class Full(Exception):
 
 
 class Cluster(Protocol):
-    """Its methods are called one at a time, in a background thread. A `UserError` from `submit` fails the tasks."""
+    """Its methods are called one at a time, in a background thread. A `UserError` from `submit` fails the tasks.
+
+    A plugin that keeps files of the spool open may also have a method `close`, which is called last.
+    """
 
     settings: ClassVar[type[Batch]]
 

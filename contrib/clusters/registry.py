@@ -10,6 +10,7 @@ from contrib.digests import digest_of
 from contrib.engine.base.extensions import Extension
 from contrib.engine.base.resources import parse_lines, setting
 from contrib.engine.run.executors import RunContext
+from contrib.engine.state.file_view import visible
 from contrib.engine.worker.messages import Executor
 
 
@@ -34,10 +35,12 @@ class Clusters(Extension):
 
     def inherit(self, context: RunContext, writes: set[str] | None) -> list[tuple[str, Executor]]:
         """Take over what dead runs left on clusters, if those runs wanted any of `writes`. Return the executors."""
-        if not os.path.isdir(os.path.join(context.lock.state, "spools")):
+        spools = os.path.join(context.lock.state, "spools")
+        if not visible(spools):
             return []
-        from contrib.clusters.batch.adoption import abandoned, cluster_of
+        from contrib.clusters.batch.adoption import abandoned, cluster_of, remove_ended
 
+        remove_ended(spools)
         return [
             (cluster_of(spool), self.open(cluster_of(spool), context, spool))
             for spool in abandoned(context.lock.state, writes)

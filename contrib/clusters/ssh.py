@@ -1,5 +1,6 @@
 """SSH: jobs as detached processes on hosts that share this file system, each host with a number of slots."""
 
+import collections
 import contextlib
 import logging
 import os
@@ -8,6 +9,7 @@ import shlex
 import time
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from contrib.clusters import settings
 from contrib.clusters.plugin import Full, JobId, JobState, Phase, Submission, Unreachable
@@ -25,6 +27,12 @@ def _parts(job: JobId) -> tuple[str, str, int]:
     """A job's id is HOST:PID:SLOTS."""
     host, pid, slots = job.rsplit(":", 2)
     return host, pid, int(slots)
+
+
+def _entering(folder: str) -> str:
+    """Return bash that enters a folder as it is now. Over NFS, the host may remember one that was moved away."""
+    refresh = "".join(f"true < {shlex.quote(str(above))}; " for above in reversed(Path(folder).parents))
+    return f"{refresh}cd {shlex.quote(folder)} || exit\n"
 
 
 class Ssh:
@@ -71,31 +79,39 @@ class Ssh:
     def _shell(self, host: str) -> Remote:
         return self._shells.setdefault(host, Remote(host, self._config_file))
 
+    def _shares(self, count: int, cpus: int) -> collections.Counter[str]:
+        """Return how many of `count` jobs each host gets. Each job goes to the host with the most free slots."""
+        free = {host: slots for host, slots in self._slots.items() if host not in self._silent_since}
+        if not any(slots >= cpus for slots in free.values()):
+            raise Unreachable(f"no host with {cpus} slots answers")
+        for host, _, slots in map(_parts, self._alive):
+            if host in free:
+                free[host] -= slots
+        shares: collections.Counter[str] = collections.Counter()
+        for _ in range(count):
+            host = max(free, key=free.__getitem__)
+            if free[host] < cpus:
+                break
+            free[host] -= cpus
+            shares[host] += 1
+        return shares
+
     def submit(self, submission: Submission) -> list[JobId]:
-        if submission.resources.cpus > self.most_cpus:
-            raise UserError(f"it asks for {submission.resources.cpus} cpus, and no host under [ssh] has so many slots")
-        self.poll(set(self._alive))
         cpus, name = submission.resources.cpus, f"{submission.name}.sh"
+        if cpus > self.most_cpus:
+            raise UserError(f"it asks for {cpus} cpus, and no host under [ssh] has so many slots")
+        self.poll(set(self._alive))
+        shares = self._shares(submission.count, cpus)
+        if not shares:
+            raise Full("")
         with open(os.path.join(submission.folder, name), "w", errors="surrogateescape") as file:
             file.write(f'#!/bin/bash\nGREENPIPE_JOB=${{1:-$(hostname)}}:$$:{cpus}\nexec >"$GREENPIPE_JOB.log" 2>&1\n')
             file.write(submission.body)
-        if all(slots < cpus or host in self._silent_since for host, slots in self._slots.items()):
-            raise Unreachable(f"no host with {cpus} slots answers")
-        free = dict(self._slots)
-        for host, _, slots in map(_parts, self._alive):
-            free[host] = free.get(host, 0) - slots
-        counts = dict.fromkeys(free, 0)
-        for _ in range(submission.count):
-            host = max(free, key=lambda host: (host not in self._silent_since, free[host]))
-            if free[host] >= cpus:
-                free[host], counts[host] = free[host] - cpus, counts[host] + 1
         started: list[JobId] = []
-        for host, count in counts.items():
-            if not count:
-                continue
+        for host, count in shares.items():
             start = f"setsid bash {name} {host} </dev/null >/dev/null 2>&1 & echo $!\n"
             try:
-                pids = self._shell(host).script(f"cd {shlex.quote(submission.folder)} || exit\n{start * count}").output
+                pids = self._shell(host).script(_entering(submission.folder) + start * count).output
             except Unreachable:
                 self._silent_since.setdefault(host, time.monotonic())
                 if len(self._silent_since) == len(self._slots):

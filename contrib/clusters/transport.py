@@ -90,6 +90,8 @@ class Here:
             )
         except subprocess.TimeoutExpired:
             raise Unreachable(f"no answer within {_COMMAND_SECONDS} s") from None
+        except BlockingIOError:
+            raise Unreachable("no further process can be started here: see `ulimit -u`") from None
         return Ran(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
 
 

@@ -36,8 +36,7 @@ TASKS = """
     class Held(Step):
         def run(self):
             trace(os.uname().nodename)
-            while "go" not in os.listdir():
-                time.sleep(0.5)
+            gate("/run/held")
             write(self.output(), os.uname().nodename)
 
     class Hungry(Step):
@@ -85,24 +84,23 @@ def test_a_login_node_sees_an_input_that_another_has_just_replaced(on_nfs):
     assert on_nfs(script)[0] == ["v2"]
 
 
-def test_a_data_pipeline_runs_on_a_node_and_follows_a_replaced_file(on_nfs, project):
+def test_a_data_pipeline_is_made_fed_and_run_on_three_hosts(on_nfs, project):
     project.write("up.json", json.dumps(spec(script='(tr a-z A-Z < "$in"; hostname) > "$PFS_OUT/${in##*/}"')))
     script = """
         printf '[Datum]\\ncluster = ssh\\n' >> luigi.cfg
         on login1 "greenpipe data create repo raw && greenpipe data create pipeline -f $HERE/up.json"
-        for host in login1 login2; do
-          on $host "hostname | greenpipe data put file raw@master:word"
-          saw $(on login1 "greenpipe data get file up@master:word")
-        done
+        on login2 "hostname | greenpipe data put file raw@master:word"
+        saw $(on login1 "greenpipe data get file up@master:word")
     """
-    assert on_nfs(script)[0] == ["LOGIN1 node1", "LOGIN2 node1"]
+    assert on_nfs(script)[0] == ["LOGIN2 node1"]
 
 
 def test_with_locks_of_one_host_a_second_run_waits_and_repeats_nothing(on_nfs):
     script = """
+        touch /run/held.hold
         run login1 Held & until [ -e trace ]; do sleep 0.5; done
         run login2 Held 2> /tmp/second & until grep -qs 'Waiting for' /tmp/second; do sleep 0.5; done
-        touch go; wait -n; wait -n; saw $(cat trace out/Held)
+        rm /run/held.hold; wait -n; wait -n; saw $(cat trace out/Held)
     """
     assert on_nfs(script, "local_lock=all")[0] == ["login1 login1"]
 

@@ -70,3 +70,16 @@ def test_a_host_that_is_down_at_the_start_is_left_out(on, service):
     (flow.project / "out/Two").unlink()
     said = flow.run("Two", "--ssh-config-file", "config", "--ssh-hosts", "node1:2", ok=False).stderr
     assert "node1: Unable to connect" in said
+
+
+def test_a_job_takes_its_modules_from_the_bundle_only_if_its_python_is_the_drivers(on):
+    flow = on("ssh")
+    flow.define("""
+        class Loader(Step):
+            def run(self):
+                write(self.output(), type(luigi.__loader__).__name__)
+    """)
+    flow.run("Loader")
+    assert flow.project.read("out/Loader") == "_Loader"
+    flow.run("Loader", "--ssh-setup", "export PYTHONPATH=$PYTHONPATH:/another/stack")
+    assert flow.project.read("out/Loader") == "SourceFileLoader"

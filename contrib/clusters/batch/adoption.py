@@ -48,7 +48,7 @@ def open_spool(cluster: str, context: RunContext, folder: str | None) -> Spool:
     return spool
 
 
-def _remove_ended(spools: str) -> None:
+def remove_ended(spools: str) -> None:
     """Remove every ended spool. On NFS one can outlast its own run, while a job still has a file in it open."""
     for name in listed(spools):
         if name.endswith(_ENDED):
@@ -61,7 +61,7 @@ def leave(spool: Spool, context: RunContext, *, remove: bool) -> None:
     if remove:
         with contextlib.suppress(OSError):  # in one step, so that a job sees all of it or none
             os.rename(spool.folder, spool.folder + _ENDED)
-        _remove_ended(os.path.dirname(spool.folder))
+        remove_ended(os.path.dirname(spool.folder))
         users = runs_in(context.lock.state)
     spool.disown()
     for run in users:

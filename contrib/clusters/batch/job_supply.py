@@ -168,6 +168,8 @@ class JobSupply(JobKeeper):
                 self._cluster.cancel(ids)
         except Unreachable as error:
             self._note(f"{len(ids)} jobs could not be cancelled, and will end by themselves. {error}")
+        if hasattr(self._cluster, "close"):
+            self._cluster.close()
         for job in self._ever:
             log = os.path.join(self.logs, f"{job}.log")
             with contextlib.suppress(OSError):

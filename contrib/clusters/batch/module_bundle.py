@@ -19,28 +19,28 @@ _PACKAGES |= {"requests", "urllib3", "idna", "certifi", "charset_normalizer"}
 """What greenpipe and Luigi import as they start, besides the standard library."""
 
 
-def _python(folders: list[str]) -> list[object]:
-    """Describe this Python. Installing or upgrading a package changes the time of the folder that it lies in."""
-    times = [os.stat(folder).st_mtime_ns for folder in folders]
+def _python(watched: list[str]) -> list[object]:
+    """Describe this Python, with the times of the files and folders that change when its modules do."""
+    times = [os.stat(path).st_mtime_ns for path in watched]
     return [sys.version, sys.prefix, sys.flags.optimize, os.environ.get("PYTHONPATH"), times]
 
 
 def packed() -> bytes:
-    """Return a bundle of the installed modules that this process has imported."""
+    """Return a bundle of the modules that a job needs to start, as far as this process has imported them."""
     import sysconfig
 
-    folders = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]
-    folders = [folder + os.sep for folder in folders if os.path.isdir(folder)]
     wanted = _PACKAGES | sys.stdlib_module_names
     modules = {}
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] not in wanted:
             continue
         loader = getattr(module, "__loader__", None)
-        is_source = type(loader) is importlib.machinery.SourceFileLoader
-        if is_source and loader and loader.name == name and loader.path.startswith(tuple(folders)):
+        if type(loader) is importlib.machinery.SourceFileLoader and loader.name == name:
             modules[name] = loader.path, marshal.dumps(loader.get_code(name))
-    return marshal.dumps((folders, _python(folders), modules))
+    # Installing a package changes the time of the folder that it lies in. A file that lies elsewhere may be edited.
+    installed = tuple(filter(os.path.isdir, (sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib"))))
+    watched = [*installed, *(path for path, _ in modules.values() if not path.startswith(installed))]
+    return marshal.dumps((watched, _python(watched), modules))
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
@@ -56,8 +56,8 @@ class _Finder:
         self._modules: dict[str, tuple[str, bytes]] = {}
         try:
             with open(bundle, "rb") as file:
-                folders, python, modules = marshal.loads(file.read())
-            if python == _python(folders):
+                watched, python, modules = marshal.loads(file.read())
+            if python == _python(watched):
                 self._modules = modules
         except (OSError, ValueError, EOFError):
             pass
