@@ -51,7 +51,7 @@ def _run(entry: Entry, lock: int, log: logging.Logger, last: collections.deque[s
         errors="replace",
     )
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: process.terminate())
+        signal.signal(number, lambda received, _: process.send_signal(received))
     assert process.stdout
     for line in iter(functools.partial(process.stdout.readline, _LONGEST_LINE), ""):
         if line := line.rstrip():
