@@ -75,6 +75,8 @@ class Datum(Task):
     assignment: Any = _Carried()
     matches: Any = _Carried()
 
+    observe = False
+    """Its id covers its inputs and its code, and the store keeps its result."""
     _on_made: Callable[["Datum"], None] | None = None
 
     @property
@@ -110,7 +112,7 @@ class Datum(Task):
     def _perform(self, command: list[str], lines: list[str]) -> tuple[str, dict[str, Entry]]:
         """Return the folder that stood for /pfs, and the stored file that each empty input stood for."""
         assignment, root = self.assignment, f"{self.scratch()}/pfs"
-        if attempt.current:  # its scripts are in its id, and the sandbox's arguments are no scripts
+        if attempt.current:
             attempt.current.ignore("/")
         self._check_wanted()
         os.makedirs(f"{root}/out")

@@ -27,6 +27,7 @@ _arrived: dict[str, list["RepoArtifact"]] = {}
 
 class RepoTarget(RemoteTarget):
     def __init__(self, url: str) -> None:
+        views.hide_store()  # a pool that the task starts later cannot do it
         address = Address.of_file(url)
         super().__init__("/".join((f"repo://{address.repo}@{address.ref}", *address.parts)))
 

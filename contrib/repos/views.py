@@ -90,7 +90,14 @@ def store() -> str:
     return pin.store if (pin := _pin()) else store_folder()
 
 
+def hide_store() -> None:
+    """A task's repo:// files count by their digests. The store's own files change with every commit, and must not."""
+    if attempt.current:
+        attempt.current.ignore(store())
+
+
 def database() -> Database:
+    hide_store()
     key = os.getpid(), threading.get_ident(), store()
     if key not in _connections:
         pin = _pin()

@@ -164,6 +164,7 @@ def test_a_bucket_that_takes_no_checksums_and_allows_only_get_and_put(project, s
     bucket.may_put = True
     project.luigi("Copy", module="flow")
     assert bucket.files["/lab/out"] == b"data"
+    project.env |= {"AWS_ACCESS_KEY_ID": "renewed", "AWS_SECRET_ACCESS_KEY": "renewed", "UNRELATED": "1"}
     assert "Nothing to do" in project.luigi("Copy", module="flow").text
 
 
