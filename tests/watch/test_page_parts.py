@@ -3,11 +3,15 @@
 import configparser
 import json
 import random
+import time
 
+import luigi
 import pytest
 
 from contrib.engine.base.resources import parse_duration, parse_memory
+from contrib.engine.display.tally import Tally
 from contrib.engine.display.verdict import Problems, stage_order
+from contrib.engine.planning.graph import Graph, State
 from contrib.engine.state import run_history, secret_digests
 from contrib.engine.state.journal import Failure, Record, Usage
 from contrib.engine.state.run_history import Outcome, Program, Request, RunState
@@ -141,3 +145,24 @@ def test_quiet_nights_do_not_push_the_work_or_its_request_out_of_the_history(tmp
     run_history.prune(state)
     assert [run.id for run in run_history.read_all(state)] == [*map(str, range(449, 349, -1)), "1", "0"]
     assert run_history.read_request(state, requests[0]).arguments == ["Fit"]
+
+
+def test_the_time_left_follows_from_the_rate_so_far(monkeypatch):
+    class Even(luigi.Task):
+        index = luigi.IntParameter()
+
+    graph, tally, now = Graph(), Tally(), 1000.0
+    monkeypatch.setattr(time, "time", lambda: now)
+    nodes = [graph.node(Even(index)) for index in range(40)]
+    for node in nodes:
+        node.set(State.STALE, ["never run"])
+    tally.count(nodes)
+    assert tally.seconds_left() is None
+    for turn in range(3):  # four at a time, which take a minute each
+        for node in nodes[4 * turn : 4 * turn + 4]:
+            tally.started(node, queued=False)
+        now += 60
+        for node in nodes[4 * turn : 4 * turn + 4]:
+            node.set(State.DONE)
+            tally.ended(node)
+        assert tally.seconds_left() == pytest.approx(60 * (9 - turn))

@@ -70,6 +70,7 @@ class Tally:
         self._explained: set[Node] = set()
         self._problems = Problems()
         self._first_start = 0.0
+        self._queue_seconds: collections.deque[float] = collections.deque(maxlen=100)
 
     def count(self, nodes: Iterable[Node]) -> None:
         """Take in nodes as they stand."""
@@ -113,7 +114,7 @@ class Tally:
         reasons = self._families[node.family].reasons
         if node not in self._explained:  # it may be tried again, or go on after a `yield`
             self._explained.add(node)
-            reason = reasons_of(node)[0]
+            reason = _main_reason(node)
             is_listed = reason in reasons or len(reasons) < _REASONS_COUNTED
             reasons[reason if is_listed else ""] += 1
         step = Step.QUEUED if queued else Step.RUNNING
@@ -127,6 +128,7 @@ class Tally:
         if active is None:
             return
         if kind == "job":
+            self._queue_seconds.append(time.time() - active.since)
             active.job, active.state, active.since = str(value), Step.RUNNING, time.time()
             self._move(node, Step.RUNNING)
         elif kind == "status_message":
@@ -189,7 +191,27 @@ class Tally:
                 work -= min(now - task.since, self._families[node.family].mean_seconds())
         if spent <= 0 or work <= 0.001:
             return None
-        return work * (now - self._first_start) / spent
+        return max(work * (now - self._first_start) / spent, self._longest_chain())
+
+    def _longest_chain(self) -> float:
+        """Return the least time that the stages which have not begun take, one after the other."""
+        queueing = sum(self._queue_seconds) / max(1, len(self._queue_seconds))
+        ends: dict[str, float] = {}
+        for name, needs in (self._order or {}).items():
+            family = self._families[name]
+            ends[name] = max((ends.get(other, 0) for other in needs), default=0)
+            if family.counts[Step.WAITING] and not family.counts[Step.RUNNING]:
+                ends[name] += queueing + family.mean_seconds()
+        return max(ends.values(), default=0)
+
+
+def _main_reason(node: Node) -> str:
+    """The tasks that only follow another's rerun are counted together, so that the first cause stands out."""
+    reason = reasons_of(node)[0]
+    is_changed_input = reason.startswith("input ") and reason.endswith(" changed")
+    if is_changed_input and any(other.state is State.DONE for other in node.upstream):
+        return "a task that it needs gave something new"
+    return reason
 
 
 def _commonest(reasons: collections.Counter[str]) -> list[tuple[str, int]]:

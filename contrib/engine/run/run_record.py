@@ -122,7 +122,7 @@ def record_failed_start(command: str, request: Request | None, cause: str, secre
 def _grouped(jobs: JobStates) -> list[Jobs]:
     groups = collections.defaultdict(list)
     for cluster, states in jobs.items():
-        for job, (state, reason) in states.items():
+        for job, (state, reason) in sorted(states.items()):
             groups[cluster, state, reason].append(job)
     return [Jobs(*group, ids[:_JOBS_LISTED], len(ids)) for group, ids in sorted(groups.items())]
 

@@ -81,7 +81,7 @@ function jobsCard(jobs) {
   return card("Cluster jobs", table("rows", null, jobs.map((group) => [
     h("td.short", badge(group.state)),
     h("td.short", `${count(group.count, "job")} on ${group.cluster}`),
-    queueReason(group.reason),
+    group.state === "queued" && queueReason(group.reason),
     h("td.faint", group.ids.join(", "), group.count > group.ids.length && ", …"),
   ])));
 }
