@@ -4,13 +4,17 @@ import contextlib
 import itertools
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from contrib import Config, UserError, current_run, folder, load_config
 from tasks.hep import reading, validation
+from tasks.hep.fitter.building import layout_of
+from tasks.hep.fitter.layout import Layout
 from tasks.hep.recipe import STAGES, Recipe, check_texts, varying_keys
-from tasks.hep.samples import SAMPLES, Listing, Matched, check_keys, values_of
+from tasks.hep.samples import ALL_YEARS, SAMPLES, Listing, Matched, check_keys, choose, values_of
 from tasks.hep.schema import TOY, Document
+from tasks.hep.user_code import Function, is_reference
 
 NOMINAL = ""
 
@@ -28,11 +32,13 @@ class Analysis:
         text = reading.spelled_out(self._text)
         self.nominal = self._checked(text, NOMINAL)
         self.documents = {NOMINAL: self.nominal}
-        base = {key: value for key, value in text.items() if key != "variations"}
+        base = {key: value for key, value in text.items() if key not in ("variations", "systematics")}
         for name, changes in self.nominal.variations.items():
             self.documents[name] = varied = self._checked(reading.laid_over(base, changes), name)
             if varied.is_toy != self.nominal.is_toy:
                 raise UserError(f"{self.place(name)}: samples: toy and real samples cannot be mixed.")
+            for fault in validation.unblinding(self.nominal, varied):
+                raise UserError(f"{self.place(name)}: {fault}")
         stem = os.path.splitext(os.path.basename(config.file))[0]
         self.home = "" if built_in else os.path.join("hep", self.nominal.name or stem)
         """Its folder in scratch. The built-in toy has the top."""
@@ -66,24 +72,65 @@ class Analysis:
         categories = {
             (variation, sample): self.listing(variation, sample).categories()
             for variation, document in self.documents.items()
-            for sample in document.sample_names()
+            for sample in document.samples
         }
-        known = {*SAMPLES, "default"}
+        known = {*SAMPLES, "default", *(sample for _, sample in categories)}
         known.update(value for names in categories.values() for name in names for value in values_of(name).values())
         for variation, document in self.documents.items():
             listed = {value for values in [document.years or [], *document.wildcards.values()] for value in values}
             for key, value, _ in varying_keys(document):
                 check_keys(value, known | listed, f"{self.place(variation)}: {key}")
+            self._check_functions(variation)
+            self.layout(variation, categories[variation, "data"])
         for (variation, sample), names in categories.items():
             for name in names:
                 recipe = self.recipe(variation, sample, name)
-                if self.nominal.blind and sample == "data":
-                    self._check_same_observable(variation, recipe.names_in_observable())
+                if self.documents[variation].hidden_in(sample) and sample in self.nominal.samples:
+                    self._check_same_observable(variation, sample, recipe.names_in_observable())
+                if recipe.is_simulated:
+                    self._check_counts(variation, sample, values_of(name))
 
-    def _check_same_observable(self, variation: str, names: set[str]) -> None:
+    def _check_counts(self, variation: str, sample: str, values: dict[str, str]) -> None:
+        document, place = self.documents[variation], self.place(variation)
+        choose(document.samples[sample].generated, sample, values, f"{place}: samples.{sample}.generated")
+        if values["year"] != ALL_YEARS:
+            choose(document.luminosity, sample, values, f"{place}: luminosity")
+
+    def _check_functions(self, variation: str) -> None:
+        document = self.documents[variation]
+        references = {f"columns.{name}": column.python for name, column in document.columns.items()}
+        if document.network and is_reference(document.network.model):
+            references["network.model"] = document.network.model
+        for key, reference in references.items():
+            try:
+                self.function(reference).source()
+            except UserError as error:
+                raise UserError(f"{self.place(variation)}: {key}: {error}") from None
+
+    def function(self, reference: str) -> Function:
+        return Function.named(reference, self._config.resolve, self.code_folder)
+
+    @property
+    def code_folder(self) -> str:
+        return self.scratch(NOMINAL, "python")
+
+    def layout(self, variation: str, categories: Iterable[str], *, from_copies: bool = False) -> Layout:
+        """The fit's model, for data in these categories. A running stage reads the copies of the user's functions."""
+
+        def density(reference: str) -> tuple[Function, dict[str, float | None]]:
+            function = self.function(reference)
+            return function, function.arguments(function.copy if from_copies else function.file)
+
+        try:
+            return layout_of(self.documents[variation], [values_of(name) for name in categories], density)
+        except UserError as error:
+            raise UserError(f"{self.place(variation)}: {error}") from None
+
+    def _check_same_observable(self, variation: str, sample: str, names: set[str]) -> None:
         def origin(document: Document) -> object:
-            renamed = {new: old for old, new in document.samples.data.rename.items()}
-            return document.fit.observable, [(document.define.get(name), renamed.get(name)) for name in sorted(names)]
+            renamed = {new: old for old, new in document.samples[sample].rename.items()}
+            sources = (document.define, document.columns, renamed)
+            return document.fit.observable, [source.get(name) for name in sorted(names) for source in sources]
 
         if origin(self.documents[variation]) != origin(self.nominal):
             raise UserError(
@@ -96,7 +143,8 @@ class Analysis:
 
     def recipe(self, variation: str, sample: str, category: str) -> Recipe:
         if (key := (variation, sample, category)) not in self._recipes:
-            self._recipes[key] = Recipe(self.documents[variation], sample, category, self.place(variation))
+            document, place = self.documents[variation], self.place(variation)
+            self._recipes[key] = Recipe(document, sample, category, place, self.function)
         return self._recipes[key]
 
     def kindred(self, variation: str, sample: str, category: str) -> list[Recipe]:
@@ -107,7 +155,7 @@ class Analysis:
         if (sample, category) not in self._kindred:
             groups: dict[object, dict[object, Recipe]] = {}
             wants = {}
-            for name in (name for name, document in self.documents.items() if sample in document.sample_names()):
+            for name in (name for name, document in self.documents.items() if sample in document.samples):
                 with contextlib.suppress(UserError):  # it has no such year
                     recipe, patterns = (
                         self.recipe(name, sample, category),

@@ -8,16 +8,16 @@ from contrib import UserError
 from tasks.hep.physics.tally import Row, Tally
 from tasks.hep.records import read_json, write_json
 from tasks.hep.scan import BestNetwork
-from tasks.hep.schema import EVENT, SCORE, Best
+from tasks.hep.schema import EVENT, MATCHED, SCORE, Best
 from tasks.hep.selection import MergeFiles, SampleStage, Targets
-from tasks.hep.training import NetworkStage, TrainNetwork
+from tasks.hep.training import NetworkStage, TrainingSet, TrainNetwork
 
 
 class ChooseCut(NetworkStage):
     """Try the network on simulation and sidebands, settle its cut, and test that it is flat in mass."""
 
     def requires(self) -> dict[str, luigi.Task]:
-        return self.samples() | {"model": self.model()}
+        return self.samples() | {"model": self.model(), "examples": self.stage(TrainingSet)}
 
     def model(self) -> luigi.Task:
         return self.stage(BestNetwork if self.network.model == "scan" else TrainNetwork)
@@ -29,14 +29,14 @@ class ChooseCut(NetworkStage):
         return self.file("nn", "working_point.json")
 
     def run(self) -> None:
-        from tasks.hep.physics.network import Classifier
-        from tasks.hep.physics.working_point import working_point
+        from tasks.hep.physics.working_point import overtraining, working_point
 
-        classifier = Classifier.load(self.input()["model"]["network"].path)
+        classifier = self.classifier(self.input()["model"]["network"].path)
         paths = {sample: self.input()[sample]["candidates"].path for sample in ("data", "mc")}
         window, sidebands = self.regions()
         found = working_point(classifier, paths, self.document.fit.observable, window, sidebands, self.network.cut)
         found |= {"signal_window": window, "sidebands": sidebands}
+        found["training"] = overtraining(classifier, self.input()["examples"].path)
         found["lipschitz"] = [member.lipschitz for member in classifier.folds]
         write_json(self.output().path, found)
 
@@ -61,10 +61,11 @@ class Classify(YearStage):
     def run(self) -> None:
         from tasks.hep import trees
         from tasks.hep.physics.events import count_by_category
-        from tasks.hep.physics.network import Classifier, score
+        from tasks.hep.physics.network import score
 
         given = self.input()
-        classifier, cut = Classifier.load(given["model"]["network"].path), read_json(given["cut"].path)["cut"]
+        classifier = self.stage(ChooseCut).classifier(given["model"]["network"].path)
+        cut = read_json(given["cut"].path)["cut"]
         tally = Tally.load(given["selected"]["tally"].path)
         rows = {category: Row("network", f"{SCORE} >= {cut:g}") for category in tally.rows}
 
@@ -92,7 +93,7 @@ class ChooseCandidates(YearStage):
 
     def run(self) -> None:
         from tasks.hep import trees
-        from tasks.hep.physics.events import count_by_category, is_among
+        from tasks.hep.physics.events import count_by_category, is_among, without_fakes
         from tasks.hep.physics.multiples import count, surplus
 
         source, tally = self.input()["candidates"].path, Tally.load(self.input()["tally"].path)
@@ -108,7 +109,7 @@ class ChooseCandidates(YearStage):
         def chosen(chunk: Any) -> Any:
             chunk = chunk if dropped is None else chunk.where(~is_among(chunk.entries, dropped))
             count_by_category(rows, chunk)
-            return chunk
+            return without_fakes(chunk)
 
-        trees.rewrite(source, self.output()["candidates"].path, chosen)
+        trees.rewrite(source, self.output()["candidates"].path, chosen, removed=MATCHED)
         tally.extended(rows).save(self.output()["tally"].path)

@@ -1,6 +1,6 @@
-"""sWeights for each year, the full luminosity, and the mass fit."""
+"""The mass fit, sWeights for each year, and the full luminosity."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import luigi
 import msgspec
@@ -8,26 +8,127 @@ import msgspec
 from contrib import UserError
 from tasks.hep.classification import ChooseCandidates, YearStage
 from tasks.hep.physics.tally import Tally
-from tasks.hep.records import write_json
-from tasks.hep.schema import SWEIGHT
-from tasks.hep.selection import Merge, Targets
-from tasks.hep.stage import Stage
+from tasks.hep.records import read_json, write_json
+from tasks.hep.schema import SCORE, SWEIGHT
+from tasks.hep.selection import Merge, MergeFiles, Targets, whole_sample
+from tasks.hep.stage import CopyFunction, Stage
+from tasks.hep.user_code import is_reference
+
+if TYPE_CHECKING:
+    from tasks.hep.fitter.layout import Layout
+    from tasks.hep.fitter.toys import Truth
+
+
+def densities(stage: Stage) -> list[CopyFunction]:
+    """The user's own shapes, which every stage that evaluates the model requires."""
+    shapes = dict.fromkeys(component.shape for component in stage.document.components.values())
+    return stage.copies(stage.analysis.function(shape) for shape in shapes if is_reference(shape))
+
+
+def stored_model(path: str, key: str = "model") -> "Truth":
+    from tasks.hep.fitter.toys import Truth
+
+    return msgspec.convert(read_json(path)[key], Truth)
+
+
+class FitMass(Stage):
+    """Fit the observable. While blind, fit only the background, outside the signal window."""
+
+    def _years(self, sample: str) -> list[str]:
+        return self.analysis.listing(self.variation, sample).years()
+
+    def requires(self) -> dict[str, Any]:
+        samples = {
+            sample: [self.stage(ChooseCandidates, sample=sample, year=year) for year in self._years(sample)]
+            for sample in self.document.samples
+        }
+        return {"samples": samples, "functions": densities(self)}
+
+    def derived_settings(self) -> dict[str, Any]:
+        document = self.document
+        fit = msgspec.structs.replace(document.fit, toys=None, log_scale=False)
+        return {
+            "fit": fit,
+            "toys while blind": document.blind and document.fit.toys is not None,
+            "blind": {sample: document.hidden_in(sample) for sample in document.samples},
+            "generated": {name: sample.generated for name, sample in document.samples.items()},
+            "luminosity": document.luminosity,
+        }
+
+    def output(self) -> luigi.LocalTarget:
+        return self.file("fit", "fit.json")
+
+    def check(self) -> None:
+        """Try the user's densities and the categories' cuts now, so that a mistake costs no processing."""
+        super().check()
+        if not (self.document.fit.categories or densities(self)):
+            return
+        layout = self.analysis.layout(self.variation, self.analysis.listing(self.variation, "data").categories())
+        try:
+            self._check_densities(layout)
+            for sample in dict.fromkeys(channel.sample for channel in layout.channels):
+                self._check_overlap(layout, sample)
+        except UserError as error:
+            raise UserError(f"{self.place}: {error}") from None
+
+    def _check_densities(self, layout: "Layout") -> None:
+        from tasks.hep.fitter.shapes import OwnDensity
+
+        centres = {name: each.centres[0] for each in layout.constraints for name in each.names}
+        for channel in layout.channels:
+            for term in channel.terms:
+                given = {name: layout.parameters[name] for name in term.parameters}
+                choices = [(each.value, each.start, centres.get(name)) for name, each in given.items()]
+                values = [number for numbers in choices for number in [n for n in numbers if n is not None][:1]]
+                if term.function and len(values) == len(given):
+                    if fault := OwnDensity(*channel.range, term.function, term.function.file).fault(values):
+                        raise UserError(f"fit: {term.component}: at its start values, {fault}.")
+
+    def _check_overlap(self, layout: "Layout", sample: str) -> None:
+        """Look at the first candidates of the first file. The fit itself looks at all."""
+        from tasks.hep.physics import categories, skim
+
+        own = [channel for channel in layout.channels if channel.sample == sample]
+        channels = [channel for channel in own if channel.wildcards == own[0].wildcards]
+        observable = self.document.fit.observable
+        names = categories.columns_for(channels, observable)
+        if len(channels) < 2 or SCORE in names or self.generated or self.document.samples[sample].task:
+            return
+        first = self.stage(MergeFiles, sample=sample, year=self._years(sample)[0]).requires()[0]
+        if chunk := skim.selected_sample(first.path, first.recipe, names):
+            categories.refuse_overlap(channels, [categories.in_cut(chunk, each, observable) for each in channels])
+
+    def run(self) -> None:
+        from tasks.hep.fitter.minimising import FitFailed
+        from tasks.hep.physics import consistency
+        from tasks.hep.physics.categories import Selected
+        from tasks.hep.physics.measuring import Measurement
+
+        observable, samples = self.document.fit.observable, {}
+        for sample, parts in self.input()["samples"].items():
+            tally, paths = whole_sample(self, sample, parts), [part["candidates"].path for part in parts]
+            samples[sample] = Selected(paths, tally, observable)
+            if not self.document.is_simulated(sample):
+                years = {f"the files of {year}": path for year, path in zip(self._years(sample), paths, strict=True)}
+                has_event_id = None not in tally.multiples.values()
+                consistency.refuse_shared(years, observable, f"{self.place}: samples.{sample}", has_event_id=has_event_id)
+        layout = self.analysis.layout(self.variation, samples["data"].tally.rows, from_copies=True)
+        try:
+            write_json(self.output().path, Measurement(self.document, layout, samples).run())
+        except FitFailed as error:
+            raise UserError(f"{self.place}: fit: {error}") from None
+        except UserError as error:
+            raise UserError(f"{self.place}: {error}") from None
 
 
 class SWeight(YearStage):
-    """Weight one year's data so that the background under the peak cancels."""
+    """Weight one year's data so that all components but one cancel. The shapes are those of the fit to all years."""
 
     def requires(self) -> dict[str, Any]:
-        simulated = self.analysis.listing(self.variation, "mc").years() if self.document.samples.mc else []
-        years = [self.year] if self.year in simulated else simulated
-        return {
-            "data": self.earlier(ChooseCandidates),
-            "mc": [self.stage(ChooseCandidates, sample="mc", year=year) for year in years],
-        }
+        return {"data": self.earlier(ChooseCandidates), "fit": self.stage(FitMass), "functions": densities(self)}
 
     def derived_settings(self) -> dict[str, Any]:
-        fit = self.document.fit
-        return {"fit": (fit.observable, fit.range, fit.signal, fit.background)}
+        return {"fit.observable": self.document.fit.observable, "signal": self.document.signal}
 
     def output(self) -> Targets:
         return self.pair(self.year, "sweighted", self.stem)
@@ -36,73 +137,43 @@ class SWeight(YearStage):
         import numpy as np
 
         from tasks.hep import trees
-        from tasks.hep.physics.fitting import FitFailed
-        from tasks.hep.physics.measuring import fit_files
-        from tasks.hep.physics.splot import signal_weights
+        from tasks.hep.fitter.model import Model
+        from tasks.hep.fitter.splot import SWeights
+        from tasks.hep.physics.categories import Selected
 
-        given, fit, weigh = self.input(), self.document.fit, None
-        data, tally = given["data"]["candidates"].path, Tally.load(given["data"]["tally"].path)
-        try:
-            weigh = signal_weights(fit_files(fit, data, [year["candidates"].path for year in given["mc"]]))
-        except FitFailed as error:
-            # The mass fit does not use sWeights, and may well succeed where one thin year cannot.
-            tally.warnings.append(f"{self.year} has no sWeights and is left out of the spectra: {error}")
+        given, observable = self.input(), self.document.fit.observable
+        truth, tally = stored_model(given["fit"].path), Tally.load(given["data"]["tally"].path)
+        model, selected = Model(truth.layout), Selected([], tally, observable)
+        mixtures = [mixture for mixture in model.mixtures if mixture.channel.sample == self.sample]
+        weighers = [SWeights(mixture, model.everything(truth.values.values())) for mixture in mixtures]
+        columns = {f"{term.component}_sweight": term.component for each in mixtures for term in each.channel.terms}
+        columns[SWEIGHT] = self.document.signal
 
         def weighed(chunk: Any) -> Any:
-            chunk[SWEIGHT] = weigh(chunk[fit.observable]) if weigh else np.full(chunk.rows, np.nan)
+            masks = selected.masks(chunk, [mixture.channel for mixture in mixtures])
+            for column, component in columns.items():
+                chunk[column] = np.zeros(chunk.rows)
+                for weigh, mask in zip(weighers, masks, strict=True):
+                    chunk[column][mask] = weigh.of(component, chunk[observable][mask].astype(float))
             return chunk
 
-        trees.rewrite(data, self.output()["candidates"].path, weighed, [SWEIGHT])
+        trees.rewrite(given["data"]["candidates"].path, self.output()["candidates"].path, weighed, list(columns))
         tally.save(self.output()["tally"].path)
 
 
 class FullLuminosity(Merge):
-    """Join the years for the fit. While blind, nothing has fitted the signal, so there are no sWeights."""
+    """Join the years. While anything is blind, there are no sWeights, because they add up to the signal."""
 
     def requires(self) -> list[YearStage]:
-        cls = SWeight if self.sample == "data" and not self.document.blind else ChooseCandidates
+        document = self.document
+        is_fitted = any(self.sample in document.samples_with(name) for name in document.components)
+        is_open = not document.blind and not document.fit.blind_offset
+        cls = SWeight if is_fitted and is_open else ChooseCandidates
         return [self.stage(cls, sample=self.sample, year=year) for year in self.years()]
 
     def output(self) -> Targets:
         return self.pair("full_lumi", self.stem)
 
     def run(self) -> None:
-        self.whole_sample().save(self.output()["tally"].path)
+        whole_sample(self, self.sample, self.input()).save(self.output()["tally"].path)
         self.merge()
-
-
-class FullSampleStage(Stage):
-    def requires(self) -> dict[str, FullLuminosity]:
-        return {sample: self.stage(FullLuminosity, sample=sample) for sample in self.document.sample_names()}
-
-    def paths(self) -> dict[str, str]:
-        return {sample: targets["candidates"].path for sample, targets in self.input().items()}
-
-
-class FitMass(FullSampleStage):
-    """Fit the observable. While blind, fit only the background, outside the signal window."""
-
-    def derived_settings(self) -> dict[str, Any]:
-        return {"fit": self.document.fit, "blind": self.document.hidden}
-
-    def output(self) -> luigi.LocalTarget:
-        return self.file("fit", "fit.json")
-
-    def run(self) -> None:
-        from tasks.hep.physics import measuring
-        from tasks.hep.physics.fitting import FitFailed
-
-        fit, paths = self.document.fit, self.paths()
-        counted = {
-            sample: measuring.in_range(path, fit, Tally.load(self.input()[sample]["tally"].path).rows)
-            for sample, path in paths.items()
-        }
-        data = paths.pop("data")
-        try:
-            fitted = measuring.fit_files(fit, data, list(paths.values()), self.document.hidden)
-        except FitFailed as error:
-            raise UserError(f"{self.place}: fit: {error}") from None
-        found, picture = measuring.summary(fitted, fit)
-        if self.generated:
-            found["toy_truth"] = measuring.toy_truth(data, fit, blind=self.document.blind)
-        write_json(self.output().path, {"fit": found, "picture": picture, "in_range": msgspec.to_builtins(counted)})

@@ -3,13 +3,14 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from contrib import UserError
 from contrib.query.expression import Expression, parse
 from tasks.hep.samples import choose, leaves, values_of
 from tasks.hep.schema import SCORE, TOY_SIGNAL, Document, Interval, Varying
+from tasks.hep.user_code import Function
 
 STAGES = ("truth_match", "preselection", "selection", "post_processing")
 _THRESHOLD = re.compile(r"(?<=[<>])=?\s*-?[0-9.]+(?:[eE][-+]?[0-9]+)?")
@@ -19,6 +20,30 @@ _LOOKS_INSIDE = re.compile(r"""\.\s*[^\W\d]|["']""")
 @functools.lru_cache(maxsize=4096)
 def expression(text: str, place: str) -> Expression:
     return parse(text, place)
+
+
+def _looks_inside(text: str) -> bool:
+    """Whether it may read one item of a list, or a field of a collection."""
+    return bool(_LOOKS_INSIDE.search(text)) or "[" in text
+
+
+class OwnColumn(NamedTuple):
+    """A definition that a function of the user's computes from its inputs."""
+
+    function: Function
+    inputs: tuple[str, ...]
+    place: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.function}({', '.join(self.inputs)})"
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.inputs)
+
+
+Definition = Expression | OwnColumn
 
 
 class Formula(NamedTuple):
@@ -31,9 +56,9 @@ def varying_keys(document: Document) -> Iterator[tuple[str, Varying, bool]]:
     for key in ("truth_match", "preselection", "selection", "weight", "tree", "keep"):
         yield key, getattr(document, key), key not in ("tree", "keep")
     yield from ((f"define.{name}", value, True) for name, value in document.define.items())
-    for name in document.sample_names():
-        for key in ("files", "tree", "truth_match", "weight"):
-            yield f"samples.{name}.{key}", getattr(document.sample(name), key), key in ("truth_match", "weight")
+    for name, sample in document.samples.items():
+        for key in ("files", "tree", "truth_match", "weight", "efficiency_weight"):
+            yield f"samples.{name}.{key}", getattr(sample, key), key not in ("files", "tree")
 
 
 def check_texts(document: Document, place: str) -> None:
@@ -46,14 +71,17 @@ def check_texts(document: Document, place: str) -> None:
 
 
 class Recipe:
-    def __init__(self, document: Document, sample: str, category: str, place: str) -> None:
-        own, values = document.sample(sample), values_of(category)
+    def __init__(
+        self, document: Document, sample: str, category: str, place: str, function: Callable[[str], Function]
+    ) -> None:
+        """`function` gives the user's function that a `file.py:name` means."""
+        own, values = document.samples[sample], values_of(category)
 
         def pick(key: str, value: Varying) -> tuple[str, list[str]]:
             if getattr(own, key, None) is not None:
                 key, value = f"samples.{sample}.{key}", getattr(own, key)
             where = f"{place}: {key}"
-            return where, [str(leaf) for _, leaf in leaves(choose(value, sample, values, where))]
+            return where, [str(leaf) for _, leaf in leaves(choose(value, sample, values, where, document.samples))]
 
         def several(key: str, value: Varying) -> list[Expression]:
             where, texts = pick(key, value)
@@ -67,15 +95,23 @@ class Recipe:
 
         self.place, self.sample, self.category = place, sample, category
         self.tree, self.rename = single("tree", document.tree)[1], own.rename
-        self.cuts = {
-            stage: several(stage, getattr(document, stage)) if sample == "mc" or stage != STAGES[0] else []
-            for stage in STAGES[:-1]
-        }
+        self.is_simulated = document.is_simulated(sample)
+        self.cuts = {stage: several(stage, getattr(document, stage)) for stage in STAGES[1:-1]}
+        self.cuts["truth_match"] = several("truth_match", document.truth_match) if self.is_simulated else []
+        self.needs_fakes = bool(self.cuts["truth_match"]) and document.candidates != "all"
+        """Data lose the decays whose fake candidate is chosen. Simulation must keep its fakes to lose them too."""
         where, weight = single("weight", document.weight)
         weighted = own.weight is not None or document.weight is not None
         self.weight = expression(weight or "1", where) if weighted else None
+        where, weight = single("efficiency_weight", None)
+        self.efficiency_weight = None if own.efficiency_weight is None else expression(weight or "1", where)
         defined = {name: single(f"define.{name}", value) for name, value in document.define.items()}
-        self.definitions = {name: expression(text, where) for name, (where, text) in defined.items() if text}
+        self.definitions: dict[str, Definition] = {
+            name: expression(text, where) for name, (where, text) in defined.items() if text
+        }
+        for name, column in document.columns.items():
+            where = f"{place}: columns.{name}"
+            self.definitions[name] = OwnColumn(function(column.python), tuple(column.inputs), where)
         self.keep = pick("keep", document.keep)[1] + [TOY_SIGNAL] * (document.is_toy and sample == "data")
         self.event_id = document.event_id
 
@@ -83,32 +119,45 @@ class Recipe:
         self.finite = sorted([document.fit.observable, *features])
         """A candidate for which one of these is not a number is dropped."""
         wanted = {name: "keep" for name in self.definitions if self.keeps(name)}
-        wanted |= dict.fromkeys(document.spectra or [], "spectra") | dict.fromkeys(self.event_id or [], "event_id")
+        spectra = set(document.spectra or ()) if sample in document.plotted_samples else set()
+        wanted |= dict.fromkeys(spectra, "spectra") | dict.fromkeys(self.event_id or [], "event_id")
+        for name, cut in document.category_cuts(sample).items():
+            key = f"fit.categories.{name}"
+            wanted |= dict.fromkeys(expression(cut, f"{place}: {key}").names, key)
         wanted |= {document.ranked_by: "candidates"} if document.ranked_by else {}
         wanted |= dict.fromkeys(features, "network.features") | {document.fit.observable: "fit.observable"}
         self.columns = {name: expression(name, f"{place}: {wanted[name]}") for name in sorted(wanted.keys() - {SCORE})}
         self.observable = self.columns[document.fit.observable]
-        self._hidden = document.hidden if sample == "data" else None
+        self._hidden = document.hidden_in(sample)
+        if self._hidden and any(_looks_inside(each.text) for each in self.needed_by([self.observable]).values()):
+            # Such an observable may exist only for the candidates that pass the selection.
+            self.cuts["preselection"] += self.cuts["selection"]
         self._refuse_the_observable(features, "network.features", "the network would sculpt a peak")
-        self._refuse_the_observable(set(document.spectra or []) - {SCORE}, "spectra", "sWeights are not valid for it")
+        self._refuse_the_observable(spectra - {SCORE}, "spectra", "sWeights are not valid for it")
         self._used = {stage: self.needed_by(formula.expression for formula in self.formulas(stage)) for stage in STAGES}
 
     def keeps(self, name: str) -> bool:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.keep)
 
     def hidden_by(self, stage: str) -> Interval | None:
-        """While blind, the selection drops the data in the signal window, so that no later file can show it."""
-        return self._hidden if stage == "selection" else None
+        """While blind, the first stage drops the data in the signal window, so that no file can show it."""
+        return self._hidden if stage == "preselection" else None
+
+    def functions(self, stage: str) -> list[Function]:
+        return list(dict.fromkeys(each.function for each in self._used[stage].values() if isinstance(each, OwnColumn)))
 
     def formulas(self, stage: str) -> list[Formula]:
         own = [Formula(cut, True) for cut in self.cuts.get(stage, [])]
-        own += [Formula(column) for column in self.columns.values()] if stage == STAGES[-1] else []
-        own += [Formula(self.observable)] if self.hidden_by(stage) else []
-        return [*own, Formula(self.weight)] if self.weight else own
+        values = [self.weight]
+        if stage == STAGES[-1]:
+            values += [*self.columns.values(), self.efficiency_weight]
+        if self.hidden_by(stage):
+            values.append(self.observable)
+        return own + [Formula(value) for value in values if value]
 
-    def needed_by(self, expressions: Iterable[Expression]) -> dict[str, Expression]:
+    def needed_by(self, expressions: Iterable[Expression]) -> dict[str, Definition]:
         """The definitions that these use, each after those that it uses. One that names itself means the branch."""
-        ordered: dict[str, Expression] = {}
+        ordered: dict[str, Definition] = {}
 
         def visit(name: str, above: tuple[str, ...]) -> None:
             if name in above or len(above) > 100:
@@ -125,7 +174,8 @@ class Recipe:
 
     def _branches(self, expressions: list[Expression]) -> set[str]:
         used = self.needed_by(expressions)
-        names = {name for each in [*expressions, *used.values()] for name in each.names}
+        definitions: list[Definition] = [*expressions, *used.values()]
+        names = {name for each in definitions for name in each.names}
         return names - {name for name, definition in used.items() if name not in definition.names}
 
     def names_in_observable(self) -> set[str]:
@@ -137,7 +187,7 @@ class Recipe:
             both = [self.observable, self.columns[name]]
             origin, texts = self._branches(both), [each.text for each in self.needed_by(both).values()]
             is_rescaled = len(origin) == 1 and all(self._branches([each]) for each in both)
-            if is_rescaled and not any(_LOOKS_INSIDE.search(text) or "[" in text for text in texts):
+            if is_rescaled and not any(map(_looks_inside, texts)):
                 raise UserError(
                     f"{self.place}: {key}: {name} and the fit's observable both come from {min(origin)} alone; {harm}."
                 )
@@ -151,7 +201,8 @@ class Recipe:
             found["blind"] = self.observable.text, hidden
         if stage == STAGES[-1]:
             found |= {"columns": list(self.columns), "finite": self.finite}
-            found |= {"keep": self.keep, "event_id": self.event_id}
+            found |= {"keep": self.keep, "event_id": self.event_id, "simulation": self.is_simulated}
+            found["efficiency_weight"] = self.efficiency_weight and self.efficiency_weight.text
         return found
 
     def later(self, stage: str) -> list[Formula]:
@@ -162,7 +213,9 @@ class Recipe:
         """All that decides which branches later stages read. Their thresholds do not."""
         expressions = [formula.expression for formula in self.later(stage)]
         # Which fields of a collection are read cannot be told without the file, so there the text stands in.
-        texts = [each.text for each in [*expressions, *self.needed_by(expressions).values()]]
+        texts = [each.text for each in expressions] + [each.text for each in self.needed_by(expressions).values()]
         outlines = {_THRESHOLD.sub("", text) for text in texts if _LOOKS_INSIDE.search(text)}
         extras = {f"keep {pattern}" for pattern in self.keep} | {f"event_id {self.event_id}"}
+        if self.needs_fakes:
+            extras.add("fake candidates")
         return frozenset(self._branches(expressions) | outlines | extras)

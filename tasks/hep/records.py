@@ -13,6 +13,11 @@ TOY_MARK = f"{MARK} from toy samples"
 """Near the start of every file of a toy's, which is how a toy knows what it may replace."""
 
 
+def in_all_formats(stem: str) -> list[str]:
+    """The paths of a plot and of its copy for a paper."""
+    return [f"{stem}.png", f"{stem}.pdf"]
+
+
 def write_json(path: str, content: dict[str, Any], mark: str = MARK) -> None:
     with open(path, "w", encoding="utf-8") as file:
         json.dump({"format": FORMAT, "origin": mark, **content}, file)

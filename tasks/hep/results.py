@@ -1,4 +1,4 @@
-"""The plots, and the task that publishes the measurement."""
+"""The task that publishes the measurement."""
 
 import importlib.metadata
 import os
@@ -7,85 +7,21 @@ from typing import Any
 
 import luigi
 import msgspec
+from luigi.task import flatten
 
 from contrib import digest_of, directory
-from tasks.hep import report
+from tasks.hep import report, tables
 from tasks.hep.analysis import NOMINAL
 from tasks.hep.classification import ChooseCut
-from tasks.hep.measurement import FitMass, FullLuminosity, FullSampleStage
+from tasks.hep.measurement import FitMass, FullLuminosity
 from tasks.hep.physics.tally import Row, Tally
-from tasks.hep.records import read_json, write_json, write_yaml
+from tasks.hep.plotting import PlotFit, PlotNetwork, PlotSimulation, PlotSpectra
+from tasks.hep.records import in_all_formats, read_json, write_json, write_yaml
 from tasks.hep.samples import leaves
-from tasks.hep.stage import Stage, Step
+from tasks.hep.stage import Step
+from tasks.hep.toy_studies import PlotPulls
 
-_MOST_SPECTRA = 40
-
-
-class Plot(Stage):
-    def axis(self, name: str) -> str:
-        return self.document.axes.get(name, name)
-
-    def derived_settings(self) -> dict[str, Any]:
-        return {"label": self.label, "axes": self.axis(self.document.fit.observable)}
-
-
-class PlotFit(Plot):
-    """Draw the fit with its components and pulls."""
-
-    def requires(self) -> FitMass:
-        return self.stage(FitMass)
-
-    def derived_settings(self) -> dict[str, Any]:
-        return super().derived_settings() | {"blind": self.document.hidden}
-
-    def output(self) -> luigi.LocalTarget:
-        return self.file("plots", "fit.png")
-
-    def run(self) -> None:
-        from tasks.hep.plots import draw_fit
-
-        found, axis = read_json(self.input().path), self.axis(self.document.fit.observable)
-        draw_fit(found, self.document.hidden, axis, self.label, self.output().path, self.mark)
-
-
-class PlotNetwork(Plot):
-    """Draw the network's response, its ROC curve and its background efficiency against mass."""
-
-    def requires(self) -> ChooseCut:
-        return self.stage(ChooseCut)
-
-    def output(self) -> luigi.LocalTarget:
-        return self.file("plots", "network.png")
-
-    def run(self) -> None:
-        from tasks.hep.plots import draw_network
-
-        found, axis = read_json(self.input().path), self.axis(self.document.fit.observable)
-        draw_network(found, axis, self.label, self.output().path, self.mark)
-
-
-class PlotSpectra(Plot, FullSampleStage):
-    """Draw other variables in sWeighted data, against simulation."""
-
-    def derived_settings(self) -> dict[str, Any]:
-        document = self.document
-        spectra, fit = [(name, self.axis(name)) for name in document.plotted], document.fit
-        return {"label": self.label, "spectra": spectra, "fit": (fit.observable, fit.range), "blind": document.blind}
-
-    def output(self) -> luigi.LocalTarget:
-        return self.file("plots", "spectra.png")
-
-    def run(self) -> None:
-        from tasks.hep.physics.measuring import spectrum
-        from tasks.hep.plots import draw_spectra
-
-        document, paths = self.document, self.paths()
-        spectra = [
-            (self.axis(name), spectrum(name, paths["data"], paths.get("mc"), document.fit, document.blind))
-            for name in document.plotted[:_MOST_SPECTRA]
-        ]
-        data_name = "Data sidebands" if document.blind else "sWeighted data"
-        draw_spectra(spectra, data_name, self.label, self.output().path, self.mark)
+_LIBRARIES = ("iminuit", "numpy", "scikit-learn", "scipy", "uproot")
 
 
 class FitResults(Step):
@@ -96,26 +32,38 @@ class FitResults(Step):
 
     def _parts(self, variation: str) -> dict[str, Any]:
         document = self.analysis.documents[variation]
-        parts: dict[str, Any] = {name: self.stage(cls, variation=variation) for name, cls in _ALWAYS.items()}
-        parts["samples"] = {
-            sample: self.stage(FullLuminosity, variation=variation, sample=sample) for sample in document.sample_names()
-        }
+        parts: dict[str, Any] = {"fit": self.stage(FitMass, variation=variation)}
+        parts["fit plot"] = self.stage(PlotFit, variation=variation)
+        parts["samples"] = {name: self.stage(FullLuminosity, variation=variation, sample=name) for name in document.samples}
         if document.has_network:
             parts["cut"] = self.stage(ChooseCut, variation=variation)
-        if document.has_network and variation == NOMINAL:
-            parts |= {"network.png": self.stage(PlotNetwork), "model": parts["cut"].model()}
-        if document.plotted and variation == NOMINAL:
-            parts["spectra.png"] = self.stage(PlotSpectra)
+        return parts
+
+    def _details(self) -> dict[str, Any]:
+        """What only the nominal analysis gets."""
+        document, parts = self.document, dict[str, Any]()
+        if document.has_network:
+            parts["network plot"] = self.stage(PlotNetwork)
+        if document.network and document.has_network and document.network.model in ("mlp", "scan"):
+            parts["model"] = self.stage(ChooseCut).model()
+        if any(shape.sample for shape in document.components.values()):
+            parts["simulation plots"] = self.stage(PlotSimulation)
+        if document.plotted and not document.fit.blind_offset:
+            parts["spectra"] = self.stage(PlotSpectra)
+        if document.fit.toys:
+            parts["toys"] = self.stage(PlotPulls)
         return parts
 
     def requires(self) -> dict[str, dict[str, Any]]:
         self.analysis.check_against_files()
-        return {variation: self._parts(variation) for variation in self.analysis.documents}
+        parts = {variation: self._parts(variation) for variation in self.analysis.documents}
+        parts[NOMINAL] |= self._details()
+        return parts
 
     def _commits(self) -> dict[str, str]:
         from contrib.repos import commits_of
 
-        samples = [each.sample(name) for each in self.analysis.documents.values() for name in each.sample_names()]
+        samples = [sample for document in self.analysis.documents.values() for sample in document.samples.values()]
         return commits_of(pattern for sample in samples for _, pattern in leaves(sample.files))
 
     def derived_settings(self) -> dict[str, Any]:
@@ -131,7 +79,12 @@ class FitResults(Step):
         for sample, rows in fit["in_range"].items():
             tallies[sample] = tallies[sample].extended(msgspec.convert(rows, dict[str, Row]))
         point = read_json(given["cut"].path) if "cut" in given else None
-        found = report.results(self.analysis.documents[variation], fit["fit"], tallies, point)
+        found = report.results(self.analysis.documents[variation], fit, tallies, point)
+        if "spectra" in given:
+            found["warnings"] += report.spectra_warnings(read_json(given["spectra"]["numbers"].path)["spectra"])
+        if "toys" in given:
+            found["toys"] = read_json(given["toys"]["numbers"].path)["studies"]
+            found["warnings"] += report.toy_warnings(found["toys"])
         commits = self._commits()
         found["provenance"] = {
             "greenpipe": importlib.metadata.version("greenpipe"),
@@ -143,34 +96,50 @@ class FitResults(Step):
         }
         return found
 
+    def _copy_details(self, nominal: dict[str, Any], details: str) -> None:
+        plots = flatten([nominal["fit plot"], nominal.get("network plot"), nominal.get("spectra", {}).get("plots")])
+        paths = [target.path for target in plots if target is not nominal["fit plot"][0]]
+        for folder in flatten([nominal.get("simulation plots"), nominal.get("toys", {}).get("plots")]):
+            paths += [os.path.join(folder.path, name) for name in os.listdir(folder.path)]
+        for path in paths:
+            shutil.copyfile(path, os.path.join(details, os.path.basename(path)))
+        if "model" in nominal:
+            write_json(f"{details}/network.json", read_json(nominal["model"]["network"].path), self.mark)
+        if "spectra" in nominal:
+            write_yaml(f"{details}/spectra.yml", read_json(nominal["spectra"]["numbers"].path), self.mark)
+
+    def _write_text(self, path: str, lines: list[str]) -> None:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write("\n".join([*lines, ""]))
+
+    def _compare(self, everything: dict[str, dict[str, Any]], names: list[str], details: str) -> dict[str, Any]:
+        """Write the table of variations. Give it, and the systematic errors."""
+        rows = report.comparison(everything, names)
+        self._write_text(f"{details}/variations.md", [f"Variations, {self.mark}.", "", *tables.markdown(rows)])
+        self.announce("\n".join(tables.markdown(rows)))
+        return {"variations": rows, "systematics": report.systematics(self.document, everything, names)}
+
     def run(self) -> None:
         given, made = self.input(), {name: target.path for name, target in self.output().items()}
         everything = {variation or "nominal": self._results(variation, parts) for variation, parts in given.items()}
-        found, nominal = everything["nominal"], given.pop(NOMINAL)
-        self.announce(report.headline(found))
-        shutil.copyfile(nominal["fit.png"].path, made["fit.png"])
-        for name in nominal.keys() & {"network.png", "spectra.png"}:
-            shutil.copyfile(nominal[name].path, os.path.join(made["details"], name))
-        if "model" in nominal:
-            write_json(f"{made['details']}/network.json", read_json(nominal["model"]["network"].path), self.mark)
-        for name, parts in given.items():
-            shutil.copyfile(parts["fit.png"].path, f"{made['details']}/variation-{name}.png")
-            write_yaml(f"{made['details']}/variation-{name}.yml", everything[name], self.mark)
+        found, nominal, details = everything["nominal"], given.pop(NOMINAL), made["details"]
+        names = report.main_results(self.document, read_json(nominal["fit"].path))
+        for line in report.headline(found, names):
+            self.announce(line)
+        shutil.copyfile(nominal["fit plot"][0].path, made["fit.png"])
+        self._copy_details(nominal, details)
         warnings = [f"Warning: {text}" for text in found["warnings"]]
-        for name in given:
+        for name, parts in given.items():
+            for target, path in zip(parts["fit plot"], in_all_formats(f"{details}/variation-{name}"), strict=True):
+                shutil.copyfile(target.path, path)
+            write_yaml(f"{details}/variation-{name}.yml", everything[name], self.mark)
             own = [text for text in everything[name]["warnings"] if text not in found["warnings"]]
-            own += ["it changes nothing in the fit."] * (given[name]["fit"].path == nominal["fit"].path)
+            if parts["fit"].path == nominal["fit"].path:
+                own.append("it changes nothing in the fit.")
             warnings += [f"Warning: {name}: {text}" for text in own]
         if given:
-            rows = report.comparison(everything)
-            found |= {"variations": rows, "provenance": found.pop("provenance")}
-            with open(f"{made['details']}/variations.md", "w", encoding="utf-8") as file:
-                file.write("\n".join([f"Variations, {self.mark}.", "", *report.table(rows), ""]))
-            self.announce("\n".join(report.table(rows)))
+            found |= self._compare(everything, names, details) | {"provenance": found.pop("provenance")}
+        self._write_text(f"{details}/results.tex", [f"% {self.mark}", *tables.latex(found)])
         write_yaml(made["fit_results.yml"], found, self.mark)
         for line in [*warnings, f"Results: {self.analysis.results('fit_results.yml')}, fit.png and fit_details/"]:
             self.announce(line)
-
-
-_ALWAYS: dict[str, type[Stage]] = {"fit": FitMass, "fit.png": PlotFit}
-_LIBRARIES = ("iminuit", "numpy", "scikit-learn", "scipy", "uproot")

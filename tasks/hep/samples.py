@@ -3,11 +3,17 @@
 import glob
 import itertools
 import os
+import pkgutil
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import luigi
+from luigi.task import flatten
+from luigi.task_register import Register, TaskClassException
+
 from contrib import Config, UserError, did_you_mean, folder, natural_order
+from tasks.hep import user_code
 from tasks.hep.schema import Document, Varying
 
 ALL_YEARS = "all"
@@ -34,19 +40,30 @@ def category_of(values: Mapping[str, str]) -> str:
     return "/".join([f"year={values.get('year', ALL_YEARS)}", *(f"{name}={values[name]}" for name in others)])
 
 
-def choose(value: Varying, sample: str, values: Mapping[str, str], place: str) -> Any:
-    """Follow mappings down to the value for one file. One that names only the other sample gives None."""
+def followed(
+    value: Varying, sample: str, values: Mapping[str, str], place: str, samples: Collection[str] = ()
+) -> tuple[tuple[str, ...], Any]:
+    """Follow mappings down to the value for one file, and give the keys that led there too.
+
+    A mapping that names only other `samples` gives None.
+    """
+    path: tuple[str, ...] = ()
     while isinstance(value, dict):
         keys = [key for key in dict.fromkeys([sample, *values.values()]) if key in value]
         if len(keys) > 1:
             raise UserError(f"{place}: both {keys[0]} and {keys[1]} apply to some files. Put one inside the other.")
         if not keys and "default" not in value:
-            if value.keys() <= set(SAMPLES):
-                return None
+            if value.keys() <= {*SAMPLES, *samples}:
+                return path, None
             which = " ".join([sample, *(text for text in values.values() if text != ALL_YEARS)])
             raise UserError(f"{place}: nothing is given for {which}. Add it, or add `default`.")
-        value = value[keys[0] if keys else "default"]
-    return value
+        path += (keys[0] if keys else "default",)
+        value = value[path[-1]]
+    return path, value
+
+
+def choose(value: Varying, sample: str, values: Mapping[str, str], place: str, samples: Collection[str] = ()) -> Any:
+    return followed(value, sample, values, place, samples)[1]
 
 
 def leaves(value: Varying, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -92,12 +109,57 @@ class Listing:
         self._document, self._sample, self._config, self._scratch = document, sample, config, scratch
         self._place, self._matched = f"{place}: samples.{sample}", matched
 
+    def _task_class(self) -> Any:
+        """The class of the user's task that makes this sample."""
+        text = self._document.samples[self._sample].task or ""
+        try:
+            if not user_code.is_reference(text):
+                return Register.get_task_cls(text)
+            named = user_code.Function.named(text, self._config.resolve, "")
+            named.make_neighbours_importable()
+            module = os.path.basename(named.file).removesuffix(".py")
+            with named.blamed():
+                found = pkgutil.resolve_name(f"{module}:{named.name}")
+        except (TaskClassException, UserError) as error:
+            raise UserError(f"{self._place}.task: {error}") from None
+        if not (isinstance(found, type) and issubclass(found, luigi.Task)):
+            raise UserError(f"{self._place}.task: {text} is not a task.")
+        return found
+
+    def maker(self, category: str) -> luigi.Task:
+        """The user's task for one category. It gets the wildcards that it has parameters for."""
+        cls, given = self._task_class(), self._document.samples[self._sample].parameters
+        known = cls.get_param_names(include_significant=True)
+        for name in given.keys() - set(known):
+            raise UserError(f"{self._place}.parameters: its task has no {name!r}.{did_you_mean(name, known)}")
+        values = {name: value for name, value in values_of(category).items() if value != ALL_YEARS}
+        try:
+            made: luigi.Task = cls.from_str_params(values | {name: str(value) for name, value in given.items()})
+        except (luigi.parameter.ParameterException, ValueError) as error:
+            raise UserError(f"{self._place}.task: {error}") from None
+        return made
+
+    def _listed(self) -> dict[str, list[str]]:
+        """The years and wildcard values that are listed. A further sample need not be split into years."""
+        document, own = self._document, self._document.samples[self._sample]
+        keyed = sorted({key for keys, _ in leaves(own.files) for key in keys if key.isdigit()})
+        has_years = self._sample in SAMPLES or keyed or "year" in self._named_in_files()
+        years = (document.years or keyed) if has_years else []
+        return document.wildcards | ({"year": years} if years else {})
+
+    def _named_in_files(self) -> set[str]:
+        own = self._document.samples[self._sample]
+        if own.task:
+            return set(self._task_class().get_param_names(include_significant=True)) - own.parameters.keys()
+        return {name for _, pattern in leaves(own.files) for name in _WILDCARD.findall(pattern)}
+
     def patterns(self, year: str | None = None) -> list[tuple[dict[str, str], str]]:
         """Each glob with the listed values that are filled in. Wildcards whose values are not listed are left."""
-        document, files = self._document, self._document.sample(self._sample).files
+        document, own, listed = self._document, self._document.samples[self._sample], self._listed()
+        files = own.files
+        if own.task:
+            files = " ".join([own.task, str(own.parameters), *(f"{{{name}}}" for name in sorted(self._named_in_files()))])
         keyed = {key for keys, _ in leaves(files) for key in keys}
-        years = document.years or sorted(filter(str.isdigit, keyed))
-        listed = document.wildcards | ({"year": years} if years else {})
         found: dict[tuple[str, str], dict[str, str]] = {}
         for chosen in itertools.product(*listed.values()):
             values = dict(zip(listed, chosen, strict=True))
@@ -123,6 +185,10 @@ class Listing:
             home = folder("scratch", self._scratch, self._sample, *parts)
             for index in range(self._document.toy.files):
                 yield Source(category_of(values), os.path.join(home, f"beauty2darkmatter_{index}.root"))
+            return
+        if self._document.samples[self._sample].task:
+            outputs = flatten(self.maker(category_of(values)).output())
+            yield from (Source(category_of(values), str(target.path)) for target in outputs)
             return
         from contrib.storage import access
 
@@ -173,7 +239,9 @@ class Listing:
         return sorted({source.category for source in self.sources()}, key=natural_order)
 
     def years(self) -> list[str]:
-        return self._document.years or list(dict.fromkeys(values_of(name)["year"] for name in self.categories()))
+        if self._document.years and "year" in self._listed():
+            return self._document.years
+        return list(dict.fromkeys(values_of(name)["year"] for name in self.categories()))
 
 
 def check_keys(value: Varying, known: set[str], place: str) -> None:

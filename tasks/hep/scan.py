@@ -154,11 +154,11 @@ class PlotResponse(Point):
     def run(self) -> None:
         from tasks.hep.physics.examples import scores_in
         from tasks.hep.physics.performance import separation
-        from tasks.hep.plots import draw_network
+        from tasks.hep.network_plots import draw_network
 
         found = read_json(self.input()["folds"].path) | separation(*scores_in(self.input()["scores"].path))
         label = f"{self.label}, " * bool(self.label) + f"λ = {found['lipschitz']:g}"
-        draw_network(found, "", label, self.output()["plot"].path, self.mark)
+        draw_network(found, "", label, [self.output()["plot"].path], self.mark)
         # The network goes along, or whoever needed it would have the temporary scores beside it made again.
         found["network"] = self.result("network.json").path
         write_json(self.output()["summary"].path, found | {"model": read_json(self.input()["network"].path)})
@@ -214,7 +214,7 @@ class NetworkScan(Step):
         return {key: luigi.LocalTarget(self.analysis.results(name)) for key, name in names.items()}
 
     def run(self) -> None:
-        from tasks.hep.plots import draw_scan
+        from tasks.hep.network_plots import draw_scan
 
         found, scan, made = read_json(self.input()["points"].path), self.document.scan, self.output()
         points = [{key: point[key] for key in ("lipschitz", "auc", "network", "folds")} for point in found["points"]]
@@ -223,7 +223,7 @@ class NetworkScan(Step):
         table["monotonic"] = scan.monotonic and {"increasing": scan.increasing, "decreasing": scan.decreasing}
         write_yaml(made["table"].path, table | {"best": best, "points": points}, self.mark)
         write_json(made["best"].path, read_json(self.input()["network"].path), self.mark)
-        draw_scan(found["points"], self.label, made["plot"].path, self.mark)
+        draw_scan(found["points"], self.label, [made["plot"].path], self.mark)
         areas = ", ".join(f"{point['auc']:.4f} at {point['lipschitz']:g}" for point in points)
         chosen = ", ".join(f"{each['lipschitz']:g}" for each in best)
         self.announce(f"{'Toy samples. ' * self.generated}AUC by Lipschitz constant: {areas}. Best by fold: {chosen}.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 Interval = tuple[float, float]
 Count = Annotated[int, Meta(ge=1)]
@@ -11,20 +11,22 @@ Seed = Annotated[int, Meta(ge=0, lt=2**31)]
 Varying = Any
 """A value, or a mapping that chooses one by sample, year or wildcard value."""
 
-SIGNAL_SHAPES = {
-    "gaussian": ("mean", "sigma"),
-    "voigtian": ("mean", "sigma", "width"),
-    "crystal_ball": ("mean", "sigma", "alpha", "n"),
-    "double_crystal_ball": ("mean", "sigma", "alpha_left", "n_left", "alpha_right", "n_right"),
-}
-BACKGROUND_SHAPES = ("exponential", "chebyshev")
+Choice = float | str | dict[str, Any]
+"""What is said of a parameter: a number, an expression, the keys of `Free`, or one of these for each category."""
+
 DEFAULT_SHAPES = {"signal": "gaussian", "background": "exponential"}
 TOY = "toy"
 """In place of a sample's files: generate them."""
 TOY_SIGNAL = "toy_is_signal"
-ENTRY, CATEGORY, EVENT, WEIGHT, SCORE, SWEIGHT = RESERVED = (
-    *("source_entry", "source_category", "event_key", "event_weight", "network_score", "signal_sweight"),
-)
+ENTRY = "source_entry"
+CATEGORY = "source_category"
+EVENT = "event_key"
+WEIGHT = "event_weight"
+CUT_WEIGHT = "event_efficiency_weight"
+MATCHED = "is_truth_matched"
+SCORE = "network_score"
+SWEIGHT = "signal_sweight"
+RESERVED = (ENTRY, CATEGORY, EVENT, WEIGHT, CUT_WEIGHT, MATCHED, SCORE, SWEIGHT)
 """The columns that the stages add."""
 
 
@@ -37,28 +39,77 @@ class Free(Section):
 
     start: float | None = None
     limits: Interval | None = None
+    constraint: tuple[float, Positive] | None = None
 
 
 class Shape(Section):
-    """In the file, `given` stands beside `shape`: a number fixes a parameter."""
+    """One component of the fit. In the file, what is `given` for its parameters stands beside `shape`."""
 
-    shape: str
+    shape: str = ""
     order: Annotated[int, Meta(ge=0, le=8)] = 2
-    given: dict[str, float | Free] = {}
+    given: dict[str, Choice] = {}
+    source: str | None = field(default=None, name="from")
+    template: str | None = None
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        if self.shape == "chebyshev":
-            return tuple(f"c{power + 1}" for power in range(self.order))
-        return SIGNAL_SHAPES.get(self.shape, ("slope",))
+    def sample(self) -> str | None:
+        """The sample that its shape comes from."""
+        return self.template or self.source
+
+
+class Category(Section):
+    cut: str | None = None
+    sample: str = "data"
+    range: Interval | None = None
+    components: Annotated[list[str], Meta(min_length=1)] | None = None
+
+
+class Limit(Section):
+    parameter: str
+    level: Annotated[float, Meta(ge=0.6, le=0.9999)] = 0.95
+
+
+class Toys(Section):
+    number: Annotated[int, Meta(ge=10, le=1_000_000)] = 1000
+    seed: Seed = 1
+    inject: dict[str, Annotated[list[float], Meta(min_length=1, max_length=100)]] = {}
+    per_task: Count = 250
+
+
+class BlindOffset(Section):
+    parameter: str
+    seed: str
+    scale: Positive
 
 
 class Fit(Section):
     observable: str
     range: Interval
-    signal: Shape = field(default_factory=lambda: Shape(DEFAULT_SHAPES["signal"]))
-    background: Shape = field(default_factory=lambda: Shape(DEFAULT_SHAPES["background"]))
-    bins: Annotated[int, Meta(ge=5, le=1000)] = 60
+    signal: Shape | None = None
+    background: Shape | None = None
+    components: Annotated[dict[str, Shape], Meta(max_length=100)] = {}
+    signal_component: str | None = None
+    categories: Annotated[dict[str, Category], Meta(max_length=200)] = {}
+    by: list[str] = []
+    parameters: dict[str, Choice] = {}
+    split: list[str] = []
+    derived: dict[str, str | float] = {}
+    limit: Limit | None = None
+    toys: Toys | None = None
+    blind_offset: BlindOffset | None = None
+    bins: Annotated[int, Meta(ge=5, le=1000)] | None = None
+    log_scale: bool = False
+
+
+class Spectrum(Section):
+    range: Interval | None = None
+    bins: Annotated[int, Meta(ge=1, le=1000)] | Annotated[list[float], Meta(min_length=2, max_length=1001)] | None = None
+    log_scale: bool = False
+
+
+class PythonColumn(Section):
+    python: str
+    inputs: Annotated[list[str], Meta(min_length=1)]
 
 
 class Optimised(Section):
@@ -75,7 +126,7 @@ class Network(Section):
     epochs: Count = 20
     max_events: Annotated[int, Meta(ge=100)] = 200_000
     seed: Seed = 1
-    model: Literal["mlp", "scan"] = "mlp"
+    model: str = "mlp"
     cut: Annotated[float, Meta(ge=0, lt=1)] | Optimised = field(default_factory=Optimised)
 
 
@@ -96,16 +147,18 @@ class Best(Section):
 
 
 class Sample(Section):
-    files: Varying
+    files: Varying = None
+    task: str | None = None
+    parameters: dict[str, str | int | float | bool] = {}
     tree: Varying = None
     rename: dict[str, str] = {}
+    simulation: bool = False
     truth_match: Varying = None
     weight: Varying = None
-
-
-class Samples(Section):
-    data: Sample
-    mc: Sample | None = None
+    efficiency_weight: Varying = None
+    generated: Varying = None
+    mixture: bool = False
+    blind: bool = True
 
 
 class Toy(Section):
@@ -119,11 +172,13 @@ class Toy(Section):
 
 
 class Document(Section):
-    samples: Samples
+    samples: Annotated[dict[str, Sample], Meta(max_length=100)]
     fit: Fit
     name: str | None = None
     label: str | None = None
     axes: dict[str, str] = {}
+    units: dict[str, str] = {}
+    luminosity: Varying = None
     tree: Varying = None
     years: Annotated[list[str], Meta(min_length=1)] | None = None
     wildcards: dict[str, Annotated[list[str], Meta(min_length=1)]] = {}
@@ -132,38 +187,88 @@ class Document(Section):
     selection: Varying = None
     weight: Varying = None
     define: dict[str, Varying] = {}
+    columns: dict[str, PythonColumn] = {}
     keep: Varying = None
     event_id: Annotated[list[str], Meta(min_length=1)] | None = None
     candidates: Literal["all", "random"] | Best = "all"
     signal_window: Interval | None = None
     blind: bool = False
     network: Network | None = None
-    spectra: list[str] | None = None
+    spectra: dict[str, Spectrum] | None = None
     scan: Scan = field(default_factory=Scan)
     toy: Toy = field(default_factory=Toy)
     variations: Annotated[dict[str, dict[str, Any]], Meta(max_length=1000)] = {}
+    systematics: dict[str, list[str]] | None = None
 
-    def sample_names(self) -> tuple[str, ...]:
-        return ("data", "mc") if self.samples.mc else ("data",)
+    def is_simulated(self, sample: str) -> bool:
+        return sample == "mc" or self.samples[sample].simulation
 
-    def sample(self, name: str) -> Sample:
-        return self.samples.mc if name == "mc" and self.samples.mc else self.samples.data
+    def hidden_in(self, sample: str) -> Interval | None:
+        """While blind, the window is hidden in every sample of data that does not say otherwise."""
+        if self.is_simulated(sample) or not self.samples[sample].blind:
+            return None
+        return self.hidden
+
+    @property
+    def components(self) -> dict[str, Shape]:
+        """The fit's components. `signal` and `background` are the short form of two."""
+        if self.fit.components:
+            return self.fit.components
+        signal = self.fit.signal or Shape(DEFAULT_SHAPES["signal"])
+        if "mc" in self.samples and not signal.sample:
+            signal = structs.replace(signal, source="mc")
+        return {"signal": signal, "background": self.fit.background or Shape(DEFAULT_SHAPES["background"])}
+
+    @property
+    def signal(self) -> str:
+        """The component that gets sWeights and a corrected yield."""
+        simulated = [name for name, shape in self.components.items() if shape.sample == "mc"]
+        choices = [self.fit.signal_component, "signal", *simulated, *self.components]
+        return next(name for name in choices if name in self.components)
+
+    def components_of(self, sample: str) -> list[str]:
+        """The components that a sample describes."""
+        named = [name for name, shape in self.components.items() if shape.sample == sample]
+        if sample == "mc" and not named:
+            return [self.signal]
+        return named
+
+    def category_cuts(self, sample: str) -> dict[str, str]:
+        """The cuts of the categories in which a sample takes part, as their data or as a component's simulation."""
+        described = set(self.components_of(sample))
+        cuts = {}
+        for name, category in self.fit.categories.items():
+            takes_part = category.sample == sample or described & set(category.components or self.components)
+            if category.cut and takes_part:
+                cuts[name] = category.cut
+        return cuts
 
     @property
     def is_toy(self) -> bool:
-        return bool(self.samples.data.files == TOY)
+        return bool(self.samples["data"].files == TOY)
 
     @property
     def hidden(self) -> Interval | None:
         return self.signal_window if self.blind else None
 
     @property
-    def plotted(self) -> list[str]:
-        return self.features if self.spectra is None else self.spectra
+    def plotted(self) -> dict[str, Spectrum]:
+        return dict.fromkeys(self.features, Spectrum()) if self.spectra is None else self.spectra
+
+    def samples_with(self, component: str) -> list[str]:
+        """The samples in whose categories a component is fitted."""
+        categories = self.fit.categories.values() or [Category()]
+        return list(dict.fromkeys(each.sample for each in categories if component in (each.components or [component])))
+
+    @property
+    def plotted_samples(self) -> list[str]:
+        """The samples that the spectra show: the signal's data and its simulation."""
+        simulation = self.components[self.signal].sample or "mc"
+        return [name for name in [*self.samples_with(self.signal), simulation] if name in self.samples]
 
     @property
     def has_network(self) -> bool:
-        return bool(self.network and self.samples.mc)
+        return bool(self.network and "mc" in self.samples)
 
     @property
     def features(self) -> list[str]:

@@ -13,6 +13,8 @@ from tasks.hep.samples import values_of
 from tasks.hep.stage import Stage, Step
 
 Targets = dict[str, Any]
+_NEGLIGIBLE = 1e-3
+"""The share of a sample that may be lost to weights or observables that are not finite."""
 
 
 class GenerateToy(Step):
@@ -72,6 +74,12 @@ class FileStage(SampleStage):
     def kindred(self) -> list[Recipe]:
         return self.analysis.kindred(self.variation, self.sample, self.category)
 
+    def source(self) -> luigi.Task:
+        raise NotImplementedError
+
+    def requires(self) -> dict[str, Any]:
+        return {"source": self.source(), "functions": self.copies(self.recipe.functions(self.key))}
+
     def before(self, cls: type["FileStage"]) -> "FileStage":
         return self.stage(cls, sample=self.sample, category=self.category, path=self.path)
 
@@ -89,11 +97,13 @@ class FileStage(SampleStage):
 class Skim(FileStage):
     @property
     def is_first(self) -> bool:
-        return self.key == ("truth_match" if self.sample == "mc" else "preselection")
+        return self.key == ("truth_match" if self.recipe.is_simulated else "preselection")
 
-    def source(self) -> luigi.Task:
+    def ntuple(self) -> luigi.Task:
         if self.generated:
             return self.make(GenerateToy, sample=self.sample, category=self.category, path=self.path)
+        if self.document.samples[self.sample].task:
+            return self.analysis.listing(self.variation, self.sample).maker(self.category)
         return File(path=self.path)
 
     def derived_settings(self) -> dict[str, Any]:
@@ -104,10 +114,15 @@ class Skim(FileStage):
     def run(self) -> None:
         from tasks.hep.physics.skim import skim
 
+        given = self.input()["source"]
         if self.is_first:
-            source, tally = self.input().path, Tally({self.category: []}, self.provenance().get("inputs", {}))
+            is_made = self.document.samples[self.sample].task
+            source = self.path if is_made else given.path
+            copies = {file_name(target.path) for target in self.input()["functions"]}
+            stamps = {name: stamp for name, stamp in self.provenance().get("inputs", {}).items() if name not in copies}
+            tally = Tally({self.category: []}, stamps)
         else:
-            source, tally = self.input()["candidates"].path, Tally.load(self.input()["tally"].path)
+            source, tally = given["candidates"].path, Tally.load(given["tally"].path)
         rows = skim(source, self.output()["candidates"].path, self.key, self.recipe, self.kindred, self.is_first)
         tally.rows[self.category] += rows
         if self.is_first and not rows[0].candidates:
@@ -120,8 +135,8 @@ class TruthMatch(Skim):
 
     key, folder = "truth_match", "truthmatched_mc"
 
-    def requires(self) -> luigi.Task:
-        return self.source()
+    def source(self) -> luigi.Task:
+        return self.ntuple()
 
 
 class Preselect(Skim):
@@ -129,8 +144,8 @@ class Preselect(Skim):
 
     key, folder = "preselection", "preselected"
 
-    def requires(self) -> luigi.Task:
-        return self.source() if self.is_first else self.before(TruthMatch)
+    def source(self) -> luigi.Task:
+        return self.ntuple() if self.is_first else self.before(TruthMatch)
 
 
 class Select(Skim):
@@ -138,7 +153,7 @@ class Select(Skim):
 
     key, folder = "selection", "full_sel"
 
-    def requires(self) -> luigi.Task:
+    def source(self) -> luigi.Task:
         return self.before(Preselect)
 
 
@@ -147,7 +162,7 @@ class PostProcess(FileStage):
 
     key, folder = "post_processing", "post_processed"
 
-    def requires(self) -> luigi.Task:
+    def source(self) -> luigi.Task:
         return self.before(Select)
 
     def derived_settings(self) -> dict[str, Any]:
@@ -156,30 +171,38 @@ class PostProcess(FileStage):
     def run(self) -> None:
         from tasks.hep.physics.skim import post_process
 
-        source, destination = self.input()["candidates"].path, self.output()["candidates"].path
-        tally, origin = Tally.load(self.input()["tally"].path), self.base_name
-        row, has_event_id = post_process(source, destination, self.recipe, origin)
-        tally.rows[self.category].append(row)
+        given = self.input()["source"]
+        source, destination = given["candidates"].path, self.output()["candidates"].path
+        tally = Tally.load(given["tally"].path)
+        rows, has_event_id = post_process(source, destination, self.recipe, self.base_name)
+        tally.rows[self.category] += rows
         if has_event_id is False:
             tally.multiples[values_of(self.category)["year"]] = None
         tally.save(self.output()["tally"].path)
 
 
+def whole_sample(stage: Stage, sample: str, parts: list[Targets]) -> Tally:
+    """The counts of all years. One at least must have candidates, and next to none may have been lost."""
+    tally = Tally.total(Tally.load(part["tally"].path) for part in parts)
+    lost, total = tally.not_finite(is_simulated=stage.document.is_simulated(sample))
+    what = f"{lost:,} of the {total:,} candidates of {sample} have a weight or an observable that is NaN or infinite"
+    if lost > _NEGLIGIBLE * total:
+        raise UserError(
+            f"{stage.place}: {what}. Leaving them out would bias the result. Correct the values, or cut on them."
+        )
+    if cause := tally.why_empty():
+        raise UserError(f"{stage.place}: nothing is left of the {sample} sample: {cause}.")
+    if lost:
+        tally.warnings.append(f"{what}, and were left out.")
+    return tally
+
+
 class Merge(SampleStage):
-    def tallies(self) -> list[Tally]:
-        return [Tally.load(part["tally"].path) for part in self.input()]
-
-    def whole_sample(self) -> Tally:
-        """The counts of all years, of which one at least must have candidates."""
-        tally = Tally.total(self.tallies())
-        if cause := tally.why_empty():
-            raise UserError(f"{self.place}: nothing is left of the {self.sample} sample: {cause}.")
-        return tally
-
-    def merge(self) -> None:
+    def merge(self, *, keep_fakes: bool = True) -> None:
         from tasks.hep import trees
 
-        trees.merge([part["candidates"].path for part in self.input()], self.output()["candidates"].path)
+        paths = [part["candidates"].path for part in self.input()]
+        trees.merge(paths, self.output()["candidates"].path, keep_fakes=keep_fakes)
 
     def years(self) -> list[str]:
         return self.analysis.listing(self.variation, self.sample).years()
@@ -197,29 +220,39 @@ class MergeFiles(Merge):
     def output(self) -> Targets:
         return self.pair(self.year, "subjob_merged", self.stem)
 
+    def derived_settings(self) -> dict[str, Any]:
+        return {"fit.observable": self.document.fit.observable, "one decay": self._is_one_decay}
+
+    @property
+    def _is_one_decay(self) -> bool:
+        """Whether it is the simulation of a component with one shape, so that all its files must agree."""
+        document = self.document
+        has_template = any(shape.template == self.sample for shape in document.components.values())
+        is_signal = self.sample == "mc" or (document.components_of(self.sample) and not has_template)
+        return bool(is_signal) and document.is_simulated(self.sample) and not document.samples[self.sample].mixture
+
     def check(self) -> None:
         """A mistyped branch or tree is said once, before any job is sent, and not once for each file."""
         super().check()
-        if not self.generated:
+        if not self.generated and not self.document.samples[self.sample].task:
             from tasks.hep.physics import skim
 
-            stage = "truth_match" if self.sample == "mc" else "preselection"
             for task in self.requires()[:10]:
+                stage = "truth_match" if task.recipe.is_simulated else "preselection"
                 if skim.check(task.path, stage, task.recipe, task.kindred):
                     break
 
     def run(self) -> None:
-        tallies, stamps = self.tallies(), self.provenance()["inputs"]
-        makers: dict[str, str] = {}
-        for task, part, tally in zip(self.requires(), self.input(), tallies, strict=True):
-            first = makers.setdefault(stamps[file_name(part["candidates"].path)], task.path)
-            if first != task.path and not tally.why_empty():
-                raise UserError(
-                    f"{self.place}: samples.{self.sample}: {first} and {task.path} hold the same candidates, "
-                    "which would count twice."
-                )
+        from tasks.hep.physics import consistency
+
+        tally = Tally.total(Tally.load(part["tally"].path) for part in self.input())
+        files = {task.path: part["candidates"].path for task, part in zip(self.requires(), self.input(), strict=True)}
+        observable, place = self.document.fit.observable, f"{self.place}: samples.{self.sample}"
+        consistency.refuse_shared(files, observable, place, has_event_id=self.year not in tally.multiples)
+        if self._is_one_decay:
+            consistency.refuse_other_decays(files, observable, place)
         self.merge()
-        Tally.total(tallies).save(self.output()["tally"].path)
+        tally.save(self.output()["tally"].path)
 
 
 class MergeYears(Merge):
@@ -232,5 +265,5 @@ class MergeYears(Merge):
         return {"candidates": self.pair("aggregated_pre_nn", self.stem)["candidates"]}
 
     def run(self) -> None:
-        self.whole_sample()
-        self.merge()
+        whole_sample(self, self.sample, self.input())
+        self.merge(keep_fakes=False)

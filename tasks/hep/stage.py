@@ -1,16 +1,17 @@
 """What every stage has: its analysis, its variation, its place on disk, and care for other people's files."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import luigi
 from luigi.task import flatten
 
-from contrib import Task, UserError, file_name, made_by
+from contrib import File, Task, UserError, file_name, made_by
 from tasks.hep import records
 from tasks.hep.analysis import NOMINAL, Analysis, load
 from tasks.hep.schema import TOY, Document
+from tasks.hep.user_code import Function
 
 S = TypeVar("S", bound="Step")
 
@@ -74,6 +75,15 @@ class Step(Task):
     def make(self, cls: Callable[..., S], **values: Any) -> S:
         return cls(config=self.config, **values)
 
+    def copies(self, functions: Iterable[Function]) -> list["CopyFunction"]:
+        """The tasks that a stage requires before it calls functions of the user's."""
+        return [self.make(CopyFunction, path=each.file, function=each.name) for each in functions]
+
+    @property
+    def withheld_settings(self) -> tuple[str, ...]:
+        """The report leaves these out. A toy's settings hold the size of its signal."""
+        return ("toy",) if self.document.blind else ()
+
     def is_precious(self, path: str) -> bool:
         return self.is_final
 
@@ -96,9 +106,32 @@ class Stage(Step):
     variation = luigi.Parameter(default=NOMINAL)
 
 
+class CopyFunction(Step):
+    """Copy one of the user's functions, with what it needs. An edit elsewhere in its file stops here."""
+
+    path = luigi.Parameter()
+    function = luigi.Parameter()
+    cluster = "local"
+
+    @property
+    def _own(self) -> Function:
+        return Function(self.path, self.function, self.analysis.code_folder)
+
+    def requires(self) -> File:
+        return File(path=self.path)
+
+    def output(self) -> luigi.LocalTarget:
+        return luigi.LocalTarget(self._own.copy)
+
+    def run(self) -> None:
+        with open(self.output().path, "w", encoding="utf-8") as file:
+            file.write(f"# {records.MARK} from {self._own}. Edit it there.\n{self._own.source()}")
+
+
 def has_mark(path: str, mark: str) -> bool:
+    """A PDF says who made it at its end, and every other file near its start."""
     with open(path, "rb") as file:
-        return mark.encode() in file.read(4096)
+        return mark.encode() in file.read(-1 if path.endswith(".pdf") else 4096)
 
 
 def _existing_files(outputs: Any) -> Iterator[str]:

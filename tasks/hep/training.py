@@ -1,6 +1,6 @@
 """The network's training, on simulated signal against the data's sidebands."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import luigi
 
@@ -8,14 +8,29 @@ from contrib import UserError
 from tasks.hep.schema import Interval, Network
 from tasks.hep.selection import MergeYears
 from tasks.hep.stage import Stage
+from tasks.hep.user_code import Function, is_reference
+
+if TYPE_CHECKING:
+    from tasks.hep.physics.network import Classifier
 
 
 class NetworkStage(Stage):
     @property
     def network(self) -> Network:
-        if not (self.document.network and self.document.samples.mc):
+        if not (self.document.network and self.document.has_network):
             raise UserError(f"{self.place}: a network needs samples.mc and network.features.")
         return self.document.network
+
+    @property
+    def own_model(self) -> Function | None:
+        """The function of the user's that makes the classifier."""
+        return self.analysis.function(self.network.model) if is_reference(self.network.model) else None
+
+    def classifier(self, path: str) -> "Classifier":
+        from tasks.hep.physics import own_classifier
+        from tasks.hep.physics.network import Classifier
+
+        return own_classifier.load(path, self.own_model) if self.own_model else Classifier.load(path)
 
     def samples(self) -> dict[str, luigi.Task]:
         return {sample: self.stage(MergeYears, sample=sample) for sample in ("data", "mc")}
@@ -63,24 +78,29 @@ class TrainingSet(NetworkStage):
 
 
 class TrainNetwork(NetworkStage):
-    """Train one perceptron for each fold, on the other folds."""
+    """Train one perceptron, or one classifier of the user's, for each fold, on the other folds."""
 
-    def requires(self) -> TrainingSet:
-        return self.stage(TrainingSet)
+    def requires(self) -> dict[str, Any]:
+        return {"examples": self.stage(TrainingSet), "functions": self.copies(filter(None, [self.own_model]))}
 
     def derived_settings(self) -> dict[str, Any]:
-        names = ("features", "folds", "hidden_layers", "epochs", "seed")
+        names = ["features", "folds", "seed"]
+        if not self.own_model:
+            names += ["hidden_layers", "epochs"]
         return {f"network.{name}": getattr(self.network, name) for name in names}
 
     def output(self) -> dict[str, luigi.LocalTarget]:
-        return {"network": self.file("nn", "network.json")}
+        return {"network": self.file("nn", "classifier.pickle" if self.own_model else "network.json")}
 
     def run(self) -> None:
+        from tasks.hep.physics import own_classifier
         from tasks.hep.physics.examples import Examples
         from tasks.hep.physics.network import Classifier
         from tasks.hep.physics.perceptron import train
 
-        network = self.network
-        examples = Examples.load(self.input().path, network.features)
-        members = [train(examples, network, fold) for fold in range(network.folds)]
-        Classifier(network.features, members).save(self.output()["network"].path)
+        network, path = self.network, self.output()["network"].path
+        examples = Examples.load(self.input()["examples"].path, network.features)
+        if self.own_model:
+            own_classifier.train(self.own_model, examples, network, path)
+        else:
+            Classifier(network.features, [train(examples, network, fold) for fold in range(network.folds)]).save(path)

@@ -10,7 +10,7 @@ from contrib import UserError
 from contrib.query import root_writer
 from contrib.query.tables import Array, Chunk, Column, open_table
 from tasks.hep.records import FORMAT, MARK
-from tasks.hep.schema import ENTRY, WEIGHT
+from tasks.hep.schema import ENTRY, MATCHED, WEIGHT
 
 TREE = "DecayTree"
 NOTHING = {ENTRY: Column("int64")}
@@ -85,14 +85,17 @@ def weights_of(path: str) -> Array | None:
     return None if weights is None or (weights == 1).all() else weights
 
 
-def rewrite(source: str, destination: str, change: Callable[[Chunk], Chunk], added: Sequence[str] = ()) -> None:
+def rewrite(
+    source: str, destination: str, change: Callable[[Chunk], Chunk], added: Sequence[str] = (), removed: str = ""
+) -> None:
     """Copy a file through `change`, which may drop rows and must fill the `added` columns."""
     columns = columns_of(source)
-    made = columns | dict.fromkeys(added, Column("float64")) if columns else NOTHING
+    kept = {name: column for name, column in columns.items() if name != removed}
+    made = kept | dict.fromkeys(added, Column("float64")) if columns else NOTHING
     write(destination, made, map(change, chunks_of(source, columns)))
 
 
-def merge(paths: Sequence[str], destination: str) -> None:
+def merge(paths: Sequence[str], destination: str, *, keep_fakes: bool = True) -> None:
     """The branches that all files with candidates have, each in a type that holds them all."""
     described = [columns for columns in map(columns_of, paths) if columns]
     merged = {}
@@ -100,4 +103,8 @@ def merge(paths: Sequence[str], destination: str) -> None:
         versions = [columns.get(name) for columns in described]
         if all(column and column.dims == first.dims for column in versions):
             merged[name] = first._replace(dtype=np.result_type(*{column.dtype for column in versions if column}).name)
-    write(destination, merged or NOTHING, (chunk for path in paths for chunk in chunks_of(path, merged)))
+    chunks = (chunk for path in paths for chunk in chunks_of(path, merged))
+    if MATCHED in merged and not keep_fakes:
+        chunks = (chunk.where(chunk[MATCHED]) for chunk in chunks)
+    columns = {name: column for name, column in merged.items() if keep_fakes or name != MATCHED}
+    write(destination, columns or NOTHING, chunks)

@@ -7,7 +7,7 @@ import numpy as np
 
 from contrib.query.tables import Array, Chunk
 from tasks.hep.physics.tally import Row
-from tasks.hep.schema import CATEGORY, WEIGHT, Interval
+from tasks.hep.schema import CATEGORY, CUT_WEIGHT, MATCHED, WEIGHT, Interval
 
 _USUAL_NAMES = (
     ("runNumber", "eventNumber"),
@@ -27,10 +27,31 @@ def code_of(text: str) -> int:
     return zlib.crc32(text.encode()) >> 1
 
 
+def count(row: Row, chunk: Chunk, chosen: Array | None = None) -> None:
+    """Add candidates to a row of the cut flow. The fake ones that simulation still carries do not count."""
+    if MATCHED in chunk:
+        chosen = chunk[MATCHED] if chosen is None else chosen & chunk[MATCHED]
+    rows = chunk.rows if chosen is None else int(np.count_nonzero(chosen))
+    if WEIGHT not in chunk:
+        row.count(rows)
+        return
+    which = slice(None) if chosen is None else chosen
+    weights, plain = chunk[WEIGHT][which], None
+    row.not_finite += int(np.count_nonzero(~np.isfinite(weights)))
+    weights = np.nan_to_num(weights, posinf=0, neginf=0)
+    if CUT_WEIGHT in chunk:
+        shares = chunk[CUT_WEIGHT][which]
+        plain = np.divide(weights, shares, out=np.zeros(rows), where=shares != 0)
+    row.count(rows, weights, plain)
+
+
 def count_by_category(rows: dict[str, Row], chunk: Chunk) -> None:
     for category, row in rows.items():
-        own = chunk[CATEGORY] == code_of(category)
-        row.count(int(own.sum()), chunk[WEIGHT][own] if WEIGHT in chunk else None)
+        count(row, chunk, chunk[CATEGORY] == code_of(category))
+
+
+def without_fakes(chunk: Chunk) -> Chunk:
+    return chunk.where(chunk[MATCHED]) if MATCHED in chunk else chunk
 
 
 def hashed(*columns: Array | int) -> Array:

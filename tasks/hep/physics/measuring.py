@@ -1,95 +1,248 @@
-"""Fits and spectra of whole files of candidates."""
+"""The whole fit of an analysis, from its selected candidates to what is stored of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from tasks.hep import trees
-from tasks.hep.physics import goodness, toy
-from tasks.hep.physics.events import count_by_category, is_inside
-from tasks.hep.physics.fitting import Fitted, fit_data, fit_sidebands, fit_simulation
-from tasks.hep.physics.likelihood import Events
+from tasks.hep.fitter import catalogue, goodness, procedure, profiles, simulation
+from tasks.hep.fitter.events import Events
+from tasks.hep.fitter.layout import EFFICIENCY, YIELD, Channel, Constraint, Layout, Parameter
+from tasks.hep.fitter.minimising import FitFailed, Fitted, fit
+from tasks.hep.fitter.model import Model
+from tasks.hep.fitter.splot import SWeights
+from tasks.hep.fitter.start_values import Start, start_values
+from tasks.hep.fitter.toys import Truth
+from tasks.hep.physics import summary, toy
+from tasks.hep.physics.categories import Selected
+from tasks.hep.physics.efficiency import Efficiency, Measured, Share
+from tasks.hep.physics.events import code_of
 from tasks.hep.physics.tally import Row
-from tasks.hep.schema import CATEGORY, SWEIGHT, TOY_SIGNAL, WEIGHT, Fit, Interval
+from tasks.hep.schema import CATEGORY, TOY_SIGNAL, WEIGHT, Document
 
-_SPECTRUM_BINS = 30
-
-
-def events_in(paths: Sequence[str], observable: str) -> Events:
-    parts = [Events(trees.column(path, observable), trees.weights_of(path)) for path in paths]
-    if len(parts) == 1:
-        return parts[0]
-    weights = [np.ones(len(part.x)) if part.weights is None else part.weights for part in parts]
-    return Events(np.concatenate([part.x for part in parts]), np.concatenate(weights))
+_FEWEST_EVENTS = 10
 
 
-def in_range(path: str, spec: Fit, categories: Iterable[str]) -> dict[str, Row]:
-    """The last row of the cut flow."""
-    cut = f"{spec.range[0]:g} <= {spec.observable} <= {spec.range[1]:g}"
-    rows = {category: Row("fit_range", cut) for category in categories}
-    for chunk in trees.chunks_of(path, {spec.observable, CATEGORY, WEIGHT} & trees.columns_of(path).keys()):
-        count_by_category(rows, chunk.where(is_inside(chunk[spec.observable], spec.range)))
-    return rows
+class Measurement:
+    def __init__(self, document: Document, layout: Layout, samples: Mapping[str, Selected]) -> None:
+        self.document, self.layout, self.samples = document, layout, samples
+        self.loose: list[str] = []
+        self.templates: dict[tuple[str, str], simulation.Smoother] = {}
+        self.simulated: dict[str, dict[str, Any]] = {}
+        """For each component whose shape comes from a sample, how well it describes that sample."""
+        self.entering = {name: self._entering(name) for name in samples}
+        self.data = self._data()
+        for component, shape in document.components.items():
+            if shape.template:
+                self._make_template(component, shape.template)
+            elif shape.source:
+                self._learn_shape(component, shape.source)
+        heights = {key: smoother.heights() for key, smoother in self.templates.items()}
+        self.layout = procedure.with_templates(self.layout, heights)
 
+    def _channels_of(self, sample: str) -> list[Channel]:
+        """The categories that a sample is the data of, or else those in which it describes a component."""
+        channels, components = self.layout.channels, self.document.components_of(sample)
+        own = [channel for channel in channels if channel.sample == sample]
+        described = [channel for channel in channels if any(map(channel.term, components))]
+        return own or described or [Channel("", sample, self.document.fit.range, [])]
 
-def fit_files(spec: Fit, data: str, simulation: Sequence[str], hidden: Interval | None = None) -> Fitted:
-    if hidden:
-        return fit_sidebands(spec, events_in([data], spec.observable), hidden)
-    simulated = fit_simulation(spec, events_in(simulation, spec.observable)).values if simulation else None
-    return fit_data(spec, events_in([data], spec.observable), simulated)
+    def _entering(self, sample: str) -> dict[str, Row]:
+        channels = self._channels_of(sample)
+        return self.samples[sample].entering(channels, may_overlap=channels[0].sample != sample)
 
+    def _enough(self, sample: str, channel: Channel, events: Events, fewest: int) -> Events:
+        what = "simulated" if self.document.is_simulated(sample) else "data"
+        where = f"the range {channel.range[0]:g} to {channel.range[1]:g}"
+        if channel.name or sample not in ("data", "mc"):
+            where = f"category {channel.name}" if channel.name else where
+            what = sample
+        if not len(events.x) and channel.name:
+            raise FitFailed(f"{where} is empty: no candidate of {sample} passes its cut and lies in its range.")
+        if len(events.x) < fewest:
+            raise FitFailed(f"only {len(events.x)} {what} candidates lie in {where}.{self.samples[sample].span()}")
+        if events.total <= 0:
+            raise FitFailed(f"the weights of the {what} candidates in {where} add up to {events.total:.4g}.")
+        return events
 
-def summary(fitted: Fitted, spec: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What is published of a fit, and what its plot needs."""
-    test, picture = goodness.compare(fitted, spec.bins)
-    warnings = list(fitted.warnings)
-    if test["poor"]:
-        warnings.append(f"The fit is poor: chi2/ndf = {test['chi2']:.1f}/{test['ndf']}, p = {test['p_value']:.2g}.")
-    found = {
-        "converged": True,
-        "events": len(fitted.events.x),
-        **({} if fitted.events.weights is None else {"sum_of_weights": fitted.events.total}),
-        "parameters": {
-            name: {"value": value, "error": fitted.errors.get(name, 0.0)} for name, value in fitted.values.items()
-        },
-        "fixed": [name for name in fitted.values if name not in fitted.errors],
-        "goodness_of_fit": test,
-        "warnings": warnings,
-    }
-    return found, picture
+    def _data(self) -> list[Events]:
+        channels, found = self.layout.channels, {}
+        for sample in dict.fromkeys(channel.sample for channel in channels):
+            own = self._channels_of(sample)
+            for channel, events in zip(own, self.samples[sample].events(own), strict=True):
+                found[channel.name] = self._enough(sample, channel, events, 1 if channel.name else _FEWEST_EVENTS)
+        return [found[channel.name] for channel in channels]
 
+    def _simulation(self, component: str, sample: str, *, split: bool) -> tuple[list[Channel], list[Events]]:
+        """A component's simulated events: for each of its categories, or for all as one."""
+        channels, selected = [each for each in self.layout.channels if each.term(component)], self.samples[sample]
+        if not split:
+            bounds = min(each.range[0] for each in channels), max(each.range[1] for each in channels)
+            whole = replace(channels[0], name="", range=bounds)
+            return [whole], [self._enough(sample, whole, selected.events(channels, pooled=True)[0], _FEWEST_EVENTS)]
+        pairs = zip(channels, selected.events(channels), strict=True)
+        return channels, [self._enough(sample, channel, events, _FEWEST_EVENTS) for channel, events in pairs]
 
-def toy_truth(data: str, spec: Fit, *, blind: bool) -> dict[str, float]:
-    """The generated values. The yields are of the candidates that were really selected."""
-    if blind:
-        return dict(toy.TRUTH)
-    events, is_signal = events_in([data], spec.observable), trees.column(data, TOY_SIGNAL, bool)
-    inside = is_inside(events.x, spec.range)
-    signal, background = events.where(inside & is_signal).total, events.where(inside & ~is_signal).total
-    return {"signal_yield": signal, "background_yield": background, **toy.TRUTH}
+    def _note_simulated(self, component: str, sample: str, fitted: Fitted) -> None:
+        test, panels = goodness.compare(fitted, self.document.fit.bins)
+        found = {"sample": sample, "parameters": summary.parameters(fitted), "goodness_of_fit": test}
+        self.simulated[component] = found | {"panels": panels}
 
+    def _learn_shape(self, component: str, sample: str) -> None:
+        channels, events = self._simulation(component, sample, split=simulation.is_split(self.layout, component))
+        fitted = simulation.fit_shape(self.layout, component, channels, events)
+        self.layout, loose = simulation.constrained(self.layout, component, fitted)
+        self.loose += loose
+        self._note_simulated(component, sample, fitted)
 
-def spectrum(name: str, data: str, simulation: str | None, spec: Fit, blind: bool) -> dict[str, Any] | None:
-    """One variable in sWeighted data, or while blind in the sidebands, and in simulation scaled to the same area."""
+    def _make_template(self, component: str, sample: str) -> None:
+        channels, events = self._simulation(component, sample, split=True)
+        alone, parameters = [], {}
+        for channel, own in zip(channels, events, strict=True):
+            smoother = self.templates[channel.name, component] = simulation.Smoother(own, channel.range)
+            term = next(term for term in channel.terms if term.component == component)
+            alone.append(replace(channel, hidden=None, terms=[replace(term, template=smoother.heights())]))
+            parameters[term.yield_name] = Parameter(YIELD, component, channel.name)
+        self._note_simulated(component, sample, fit(Layout(alone, parameters), events))
 
-    def weighed(path: str, *, is_data: bool) -> Events:
-        masses, values = events_in([path], spec.observable), trees.column(path, name)
-        weights = np.where(is_inside(masses.x, spec.range), 1.0 if masses.weights is None else masses.weights, 0)
-        if is_data and not blind:
-            weights *= trees.column(path, SWEIGHT)
-        return Events(values, weights).where(np.isfinite(values) & np.isfinite(weights) & (weights != 0)).in_order()
+    def _shares(self, sample: str, fitted: Fitted | None) -> dict[str, Share]:
+        """What each year and polarity of the data holds of the component that a simulated sample describes."""
+        component = next(iter(self.document.components_of(sample)), self.document.signal)
+        shares: dict[str, Share] = {}
+        for index, channel in enumerate(self.layout.channels):
+            if not channel.term(component):
+                continue
+            selected = self.samples[channel.sample]
+            weigh = SWeights(fitted.model.mixtures[index], fitted.values) if fitted and not channel.hidden else None
+            for chunk, (mask,) in selected.chunks([channel]):
+                own = chunk.where(mask)
+                weights = own.get(WEIGHT, np.ones(own.rows))
+                signal = weights * (weigh.of(component, own[selected.observable].astype(float)) if weigh else 0)
+                for category in selected.tally.rows:
+                    inside = own[CATEGORY] == code_of(category)
+                    share = Share(float(weights[inside].sum()), float(signal[inside].sum()), float((signal[inside] ** 2).sum()))
+                    shares.setdefault(category, Share()).add(share)
+        return shares
 
-    samples = {"data": weighed(data, is_data=True)} | ({"mc": weighed(simulation, is_data=False)} if simulation else {})
-    if not all(len(events.x) for events in samples.values()):
-        return None
-    limits = np.array([np.quantile(events.x, [0.002, 0.995]) for events in samples.values()])
-    edges = np.histogram_bin_edges([limits.min(), limits.max()], _SPECTRUM_BINS)
-    if all((events.x == np.round(events.x)).all() for events in samples.values()):
-        step = np.ceil(edges[1] - edges[0])
-        edges = np.arange(np.floor(limits.min()) - 0.5, limits.max() + step, step)
-    found = {"edges": edges, "data": samples["data"].binned(edges), "errors": np.sqrt(samples["data"].binned(edges, 2))}
-    if simulation:
-        simulated = samples["mc"].binned(edges)
-        found["mc"] = simulated * (max(found["data"].sum(), 0) / (simulated.sum() or 1))
-    return found
+    def _efficiencies(self, fitted: Fitted | None) -> dict[str, Efficiency]:
+        document, found = self.document, {}
+        in_expressions = {each.owner for each in self.layout.parameters.values() if each.role == EFFICIENCY}
+        for sample in filter(document.is_simulated, self.samples):
+            if sample in in_expressions or (fitted and document.components_of(sample)):
+                tally, generated = self.samples[sample].tally.extended(self.entering[sample]), document.samples[sample].generated
+                found[sample] = Efficiency(sample, tally, generated, document.luminosity, self._shares(sample, fitted))
+        return found
+
+    def _with_efficiencies(self, efficiencies: Mapping[str, Efficiency]) -> Layout:
+        """An efficiency that an expression names is a parameter, constrained to the simulation's."""
+        named = {name: each.owner for name, each in self.layout.parameters.items() if each.role == EFFICIENCY}
+        constraints = [Constraint.on(name, *efficiencies[sample].overall()) for name, sample in named.items()]
+        return replace(self.layout, constraints=[*self.layout.constraints, *constraints])
+
+    def _fit(self, layout: Layout) -> Fitted:
+        if self.document.blind:
+            limit = self.document.fit.limit
+            layout = procedure.sidebands_only(layout, self.document.signal, limit.parameter if limit else None)
+            if not all(channel.terms for channel in layout.channels):
+                raise FitFailed("while blind, the model needs a component that does not depend on the signal.")
+        return procedure.fit_data(layout, self.data, self.loose)
+
+    def _unhidden(self, layout: Layout, fitted: Fitted) -> tuple[Layout, dict[str, Start]]:
+        """The model for the whole range, from a blind fit: its background, and no signal."""
+        whole = replace(layout, channels=[replace(channel, hidden=None) for channel in layout.channels])
+        starts = start_values(Model(whole), self.data)
+        sizes = whole.unconstrained(term.yield_name for term in whole.terms)
+        for name in starts.keys() - fitted.starts.keys() - whole.constrained:
+            if name in sizes:
+                starts[name] = starts[name]._replace(value=0.0)
+            elif whole.parameters[name].start is None:
+                raise FitFailed(f"while blind, a limit or toys need the signal's shape. Fix or constrain {name}.")
+        return whole, starts | fitted.starts
+
+    def _limit(self, fitted: Fitted, layout: Layout) -> dict[str, Any]:
+        wanted = self.document.fit.limit
+        assert wanted is not None
+        loose = sorted(profiles.undetermined_at_zero(layout if self.document.blind else fitted.layout, wanted.parameter))
+        if loose:
+            fitted.warnings.append(f"Without signal nothing determines {', '.join(loose)}, so the limit holds them still.")
+        if not self.document.blind:
+            return profiles.limit(fitted, wanted.parameter, wanted.level)
+        whole, starts = self._unhidden(layout, fitted)
+        model = Model(whole.fixing({name: starts[name].value for name in loose}))
+        return profiles.blind_limit(model, {name: starts[name] for name in model.free}, fitted, wanted.parameter, wanted.level)
+
+    def _significance(self, fitted: Fitted) -> dict[str, Any]:
+        limit, layout = self.document.fit.limit, fitted.layout
+        components = profiles.searched(layout, limit.parameter) if limit else [self.document.signal]
+        sigmas = profiles.significance(fitted, components)
+        if sigmas is None:
+            return {}
+        terms = [term for term in layout.terms if term.component in components]
+        own = layout.used_by(terms) - layout.used_by(term for term in layout.terms if term.component not in components)
+        is_searched = any(layout.parameters[name].role in catalogue.CORE for name in layout.unconstrained(own) & own)
+        if is_searched and sigmas < procedure.CLEAR_ABOVE:
+            fitted.warnings.append("There is no clear peak: with a free mean or sigma, the signal may be a fluctuation.")
+        return {"significance": sigmas, "significance_of": components}
+
+    def _corrections(self, fitted: Fitted, efficiencies: Mapping[str, Efficiency]) -> dict[str, Any]:
+        """The efficiency and the corrected yield of the signal, and of each component that has simulation."""
+        by_component: dict[str, dict[str, Any]] = {}
+        for sample, efficiency in efficiencies.items():
+            fitted.warnings += efficiency.warnings
+            for component in self.document.components_of(sample)[:1]:
+                own = by_component[component] = {"efficiency": efficiency.overall()._asdict()}
+                name = f"{component}_yield"
+                if name in fitted.values and not any(each.hidden for each in self._channels_of(sample)):
+                    own["corrected_yield"] = efficiency.corrected(Measured(fitted.values[name], fitted.error(name)))._asdict()
+        found = dict(by_component.get(self.document.signal) or next(iter(by_component.values()), {}))
+        return found | ({"corrections": by_component} if len(by_component) > 1 else {})
+
+    def _toy_truth(self) -> dict[str, float]:
+        """The generated values. The yields are of the candidates that were really selected."""
+        if self.document.blind or self.document.fit.blind_offset:
+            return {}
+        (columns,) = self.samples["data"].columns(self.layout.channels, TOY_SIGNAL, pooled=True)
+        weights = columns.get(WEIGHT, np.ones(len(columns[TOY_SIGNAL])))
+        signal = float(weights @ columns[TOY_SIGNAL])
+        return {"signal_yield": signal, "background_yield": float(weights.sum()) - signal, **toy.TRUTH}
+
+    def run(self) -> dict[str, Any]:
+        document = self.document
+        layout = self._with_efficiencies(self._efficiencies(None))
+        fitted = self._fit(layout)
+        efficiencies = self._efficiencies(fitted)
+        if len(layout.constraints) > len(self.layout.constraints):
+            # The first fit has told how the signal is shared among the years.
+            layout = self._with_efficiencies(efficiencies)
+            fitted = self._fit(layout)
+        if self.templates:
+            procedure.add_template_errors(fitted, self.templates)
+        more: dict[str, Any] = {"intervals": {name: list(ends) for name, ends in procedure.intervals(fitted).items()}}
+        more |= self._corrections(fitted, efficiencies)
+        if not document.blind:
+            more |= self._significance(fitted)
+        if document.fit.limit:
+            more["limit"] = self._limit(fitted, layout)
+        if document.is_toy:
+            more["toy_truth"] = self._toy_truth() or dict(toy.TRUTH)
+        test, panels = goodness.compare(fitted, document.fit.bins)
+        found = summary.published(fitted, test, panels) | more
+        if document.fit.blind_offset:
+            found = summary.offset(found, fitted.layout, document.fit.blind_offset)
+        return {
+            "fit": found,
+            "panels": panels,
+            "simulated": self.simulated,
+            "in_range": msgspec.to_builtins(self.entering),
+            **msgspec.to_builtins(self._models(fitted, layout)),
+        }
+
+    def _models(self, fitted: Fitted, layout: Layout) -> dict[str, Any]:
+        """What sWeights, spectra and toys are made from."""
+        found: dict[str, Any] = {"model": Truth.of(fitted.layout, fitted.starts, self.data)}
+        if self.document.blind and self.document.fit.toys:
+            found["whole_model"] = Truth.of(*self._unhidden(layout, fitted), self.data)
+        dropped: Sequence[Constraint] = [each for each in layout.constraints if each not in fitted.layout.constraints]
+        return found | {"dropped_constraints": [] if self.document.blind else dropped}

@@ -54,6 +54,9 @@ class Member(msgspec.Struct):
             values = values @ np.array(layer.weights) + layer.biases
         return np.asarray(values[:, 0] + (0 if self.shortcut is None else scaled @ self.shortcut))
 
+    def scores(self, features: Array) -> Array:
+        return sigmoid(self.logits(features))
+
 
 class Classifier(msgspec.Struct):
     features: list[str]
@@ -82,7 +85,8 @@ def sigmoid(logits: Array) -> Array:
 def score(classifier: Classifier, columns: Mapping[str, Any], event_keys: Array) -> Array:
     """From 0 to 1 for each candidate, by the network that did not see its event."""
     features, folds = matrix(columns, classifier.features), fold_of(event_keys, len(classifier.folds))
-    logits = np.zeros(len(features))
+    scores = np.zeros(len(features))
     for fold, member in enumerate(classifier.folds):
-        logits[folds == fold] = member.logits(features[folds == fold])
-    return sigmoid(logits)
+        if (own := folds == fold).any():
+            scores[own] = member.scores(features[own])
+    return scores

@@ -1,19 +1,21 @@
 """One stage's pass over one file: its cuts, a chunk at a time, carrying on the branches that later stages read."""
 
 import contextlib
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from contrib import UserError
 from contrib.query.expression import Expression
 from contrib.query.tables import Array, Chunk, Column, NoTable, Schema, Table, open_table
+from contrib.storage import access
 from tasks.hep import trees
 from tasks.hep.physics import events
 from tasks.hep.physics.tally import Row
-from tasks.hep.recipe import STAGES, Formula, Recipe
-from tasks.hep.schema import CATEGORY, ENTRY, EVENT, RESERVED, WEIGHT
+from tasks.hep.recipe import STAGES, Formula, OwnColumn, Recipe
+from tasks.hep.schema import CATEGORY, CUT_WEIGHT, ENTRY, EVENT, MATCHED, RESERVED, WEIGHT
 
 _FINITE = "finite values"
 
@@ -40,13 +42,48 @@ class View:
 
 @contextlib.contextmanager
 def opened(path: str, recipe: Recipe, *, is_source: bool) -> Iterator[View | None]:
-    """None for a file with nothing in it: no bytes, no tree or no entries."""
+    """None for a file with no tree or no entries, as a job leaves that selected nothing."""
     with contextlib.ExitStack() as closing:
         try:
             table = closing.enter_context(open_table(path, recipe.tree if is_source else None))
         except NoTable:
+            if not closing.enter_context(access.open_binary(path)).read(1):
+                raise UserError(
+                    f"{path}: the file has no bytes, so the job that made it has failed and its candidates are "
+                    "missing. Make it again, or remove it and correct the luminosity."
+                ) from None
             table = None
         yield View(table, recipe, is_source=is_source) if table and table.entries else None
+
+
+class _Called:
+    """A column of the user's, with the methods that an expression has."""
+
+    def __init__(self, column: OwnColumn) -> None:
+        self._own = column
+
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        return self._own.function.load()
+
+    def columns(self, schema: Schema) -> list[str]:
+        for name in self._own.inputs:
+            schema.require(name, self._own.place)
+        return list(self._own.inputs)
+
+    def column(self, schema: Schema) -> Column:
+        return Column("float64")
+
+    def evaluate(self, chunk: Chunk) -> Array:
+        if not chunk.rows:
+            return np.zeros(0)
+        # The function gets copies, in case it changes them.
+        inputs = [np.copy(chunk[name]) for name in self._own.inputs]
+        with self._own.function.blamed():
+            values = np.asarray(self._function(*inputs), float)
+        if values.shape != (chunk.rows,):
+            raise UserError(f"{self._own.place}: {self._own.function} must return one number for each candidate.")
+        return values
 
 
 class Bound:
@@ -54,9 +91,10 @@ class Bound:
 
     def __init__(self, formula: Formula, recipe: Recipe, schema: Schema) -> None:
         self.expression = formula.expression
-        self._steps: list[tuple[str, Expression, list[str]]] = []
+        self._steps: list[tuple[str, Expression | _Called, list[str]]] = []
         self.branches: set[str] = set()
-        for name, definition in recipe.needed_by([self.expression]).items():
+        for name, given in recipe.needed_by([self.expression]).items():
+            definition = _Called(given) if isinstance(given, OwnColumn) else given
             self._steps.append((name, definition, self._note(definition.columns(schema))))
             schema = schema.with_column(name, definition.column(schema))
         if any(name not in schema for name in self.expression.names):  # so that a definition can be suggested too
@@ -79,12 +117,12 @@ class Bound:
         return self.expression.evaluate(self.inputs(chunk))
 
 
-def _with_nan(columns: Iterable[Array], rows: int) -> int:
-    found = np.zeros(rows, bool)
+def _with_nan(columns: Iterable[Array], chunk: Chunk) -> int:
+    found = np.zeros(chunk.rows, bool)
     for array in columns:
         if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.ndim == 1:
             found |= np.isnan(array)
-    return int(np.count_nonzero(found))
+    return int(np.count_nonzero(found & chunk.get(MATCHED, True)))
 
 
 def _kept(view: View, recipe: Recipe) -> set[str]:
@@ -98,6 +136,8 @@ def _kept(view: View, recipe: Recipe) -> set[str]:
 def carried(view: View, stage: str, kindred: Sequence[Recipe]) -> set[str]:
     """The branches that later stages read, in any variation. This checks all their expressions against the file."""
     names = set(events.usual_event_id(view.schema))
+    if MATCHED in view.schema:
+        names.add(MATCHED)
     for recipe in kindred:
         names.update(_kept(view, recipe), *(Bound(each, recipe, view.schema).branches for each in recipe.later(stage)))
     return names
@@ -113,18 +153,35 @@ def check(path: str, stage: str, recipe: Recipe, kindred: Sequence[Recipe]) -> b
         return view is not None
 
 
-class _Counter:
-    def __init__(self, recipe: Recipe, schema: Schema) -> None:
-        self.weight = recipe.weight and Bound(Formula(recipe.weight), recipe, schema)
-        self.branches = self.weight.branches if self.weight else set()
+def selected_sample(path: str, recipe: Recipe, names: Iterable[str]) -> Chunk | None:
+    """Some columns of the first candidates that pass the cuts. None if that would run a function of the user's."""
+    if any(map(recipe.functions, STAGES)):
+        return None
+    with opened(path, recipe, is_source=True) as view:
+        if view is None:
+            return None
+        cuts = [Bound(Formula(cut, True), recipe, view.schema) for stage in STAGES[:-1] for cut in recipe.cuts[stage]]
+        columns = {name: Bound(Formula(recipe.columns[name]), recipe, view.schema) for name in names}
+        chunk = next(view.chunks(sorted({name for each in [*cuts, *columns.values()] for name in each.branches})))
+        for cut in cuts:
+            chunk = chunk.where(cut.expression.mask(cut.inputs(chunk)))
+        return Chunk({name: column.values(chunk) for name, column in columns.items()}, chunk.entries, chunk.file)
 
-    def weighed(self, chunk: Chunk) -> Chunk:
-        if self.weight:
-            chunk[WEIGHT] = self.weight.values(chunk).astype(float)
-        return chunk
 
-    def count(self, row: Row, chunk: Chunk) -> None:
-        row.count(chunk.rows, np.nan_to_num(chunk[WEIGHT], posinf=0, neginf=0) if self.weight else None)
+def _bound(value: Expression | None, recipe: Recipe, view: View) -> Bound | None:
+    return Bound(Formula(value), recipe, view.schema) if value else None
+
+
+def _branches(*formulas: Bound | None) -> set[str]:
+    return {name for formula in formulas if formula for name in formula.branches}
+
+
+def _veiled(rows: Sequence[Row]) -> list[Row]:
+    """Give every row the count of the last, because a difference between them would hold the hidden window's."""
+    last = rows[-1]
+    return [
+        Row(row.stage, row.cut, max(last.candidates, min(row.candidates, 1)), last.weight, last.squares) for row in rows
+    ]
 
 
 def skim(
@@ -132,66 +189,95 @@ def skim(
 ) -> list[Row]:
     """Gives the rows of the cut flow. The `first` stage reads the user's own file."""
     start, rows = Row("input"), [Row(stage, cut.text) for cut in recipe.cuts[stage]] or [Row(stage)]
+    flow = [start, *rows] if first else rows
     with opened(source, recipe, is_source=first) as view:
         if view is None:
             trees.write(destination, trees.NOTHING, [])
-            return [start] * first + rows
+            return flow
         cuts = [Bound(Formula(cut, True), recipe, view.schema) for cut in recipe.cuts[stage]]
-        counter, onward = _Counter(recipe, view.schema), carried(view, stage, kindred)
-        hidden, observable = recipe.hidden_by(stage), Bound(Formula(recipe.observable), recipe, view.schema)
+        weight, onward = _bound(recipe.weight, recipe, view), carried(view, stage, kindred)
+        hidden = recipe.hidden_by(stage)
+        observable = _bound(recipe.observable if hidden else None, recipe, view)
+        marks_fakes = stage == "truth_match" and any(each.needs_fakes for each in kindred)
 
-        def passing(chunk: Chunk) -> Chunk:
-            counter.count(start, counter.weighed(chunk))
-            for cut, row in itertools.zip_longest(cuts, rows):
-                if cut:
-                    inputs = cut.inputs(chunk)
-                    row.nan += _with_nan(inputs.values(), chunk.rows)
-                    chunk = chunk.where(cut.expression.mask(inputs))
-                # Not before the cuts, which the observable may need, and not after the count, which would tell.
-                if hidden and row is rows[-1]:
-                    chunk = chunk.where(events.is_outside(observable.values(chunk), hidden))
-                counter.count(row, chunk)
+        def passing(whole: Chunk) -> Chunk:
+            if weight:
+                whole[WEIGHT] = weight.values(whole).astype(float)
+            events.count(start, whole)
+            chunk = whole
+            for cut, row in zip(cuts, rows, strict=False):
+                inputs = cut.inputs(chunk)
+                row.nan += _with_nan(inputs.values(), chunk)
+                chunk = chunk.where(cut.expression.mask(inputs))
+                if row is not rows[-1]:
+                    events.count(row, chunk)
+            # Not before the cuts, which the observable may need, and not after the count, which would tell.
+            if hidden and observable:
+                chunk = chunk.where(events.is_outside(observable.values(chunk), hidden))
+            events.count(rows[-1], chunk)
+            if marks_fakes:
+                whole[MATCHED] = events.is_among(whole.entries, chunk.entries)
+                return whole
             return chunk
 
-        names = onward.union(counter.branches, *(cut.branches for cut in cuts), [] if first else [ENTRY])
+        names = onward | _branches(weight, observable, *cuts) | (set() if first else {ENTRY})
         columns = {name: view.schema.require(name) for name in onward} | trees.NOTHING
+        if marks_fakes:
+            columns[MATCHED] = Column("bool")
         trees.write(destination, columns, map(passing, view.chunks(sorted(names))))
-    return [start] * first + rows
+    return _veiled(flow) if hidden else flow
 
 
-def post_process(source: str, destination: str, recipe: Recipe, origin: str) -> tuple[Row, bool | None]:
+def _finite(chunk: Chunk, recipe: Recipe, row: Row) -> Chunk:
+    """Drop the candidates with a value that is not finite, and count those whose loss would bias the fit."""
+    is_real = chunk.get(MATCHED, np.True_)
+    weights = [chunk[name] for name in (WEIGHT, CUT_WEIGHT) if name in chunk]
+    row.nan += _with_nan([*weights, *(chunk[name] for name in recipe.finite)], chunk)
+    can_be_fitted = np.isfinite(chunk[recipe.observable.text])
+    for values in weights:
+        can_be_fitted &= np.isfinite(values) | ~is_real
+    row.not_finite += int(np.count_nonzero(~can_be_fitted & is_real))
+    return chunk.where(np.logical_and.reduce([can_be_fitted, *(np.isfinite(chunk[name]) for name in recipe.finite)]))
+
+
+def post_process(source: str, destination: str, recipe: Recipe, origin: str) -> tuple[list[Row], bool | None]:
     """Compute the final columns and prune the rest. Also tells whether events could be told apart, if there were any.
 
     Without run and event numbers, each candidate is taken for an event, known by its entry in the file `origin`.
     """
-    row = Row(STAGES[-1], _FINITE)
+    finite = Row(STAGES[-1], _FINITE)
+    weighed = Row("efficiency_weight", recipe.efficiency_weight.text if recipe.efficiency_weight else "")
     with opened(source, recipe, is_source=False) as view:
         if view is None:
             trees.write(destination, trees.NOTHING, [])
-            return row, None
+            return [finite, weighed], None
         bound = {name: Bound(Formula(column), recipe, view.schema) for name, column in recipe.columns.items()}
-        counter, event_id = _Counter(recipe, view.schema), recipe.event_id or events.usual_event_id(view.schema)
-        plain = _kept(view, recipe).union(event_id, [ENTRY]) - bound.keys()
+        given = {WEIGHT: recipe.weight, CUT_WEIGHT: recipe.efficiency_weight}
+        weights = {name: Bound(Formula(value), recipe, view.schema) for name, value in given.items() if value}
+        event_id = recipe.event_id or events.usual_event_id(view.schema)
+        plain = _kept(view, recipe).union(event_id, [ENTRY], {MATCHED} & view.schema.keys()) - bound.keys()
 
         def finished(chunk: Chunk) -> Chunk:
-            counter.weighed(chunk).update({name: formula.values(chunk) for name, formula in bound.items()})
+            computed = {name: formula.values(chunk) for name, formula in bound.items()}
+            chunk.update(computed | {name: formula.values(chunk).astype(float) for name, formula in weights.items()})
             identity = [chunk[name] for name in event_id] or [events.code_of(origin), chunk[ENTRY]]
             # Simulations of different years or polarities often reuse their event numbers.
-            apart = [events.code_of(recipe.category)] if recipe.sample == "mc" else []
+            apart = [events.code_of(recipe.category)] if recipe.is_simulated else []
             chunk[EVENT] = events.hashed(*apart, *identity)
             chunk[CATEGORY] = np.full(chunk.rows, events.code_of(recipe.category), np.int32)
-            needed = [chunk[name] for name in [*recipe.finite, *[WEIGHT] * bool(counter.weight)]]
-            row.nan += _with_nan(needed, chunk.rows)
-            chunk = chunk.where(np.logical_and.reduce([np.isfinite(array) for array in needed]))
-            counter.count(row, chunk)
+            chunk = _finite(chunk, recipe, finite)
+            shares = chunk.pop(CUT_WEIGHT, None)
+            events.count(finite, chunk)
+            if shares is not None:
+                chunk[CUT_WEIGHT], chunk[WEIGHT] = shares, chunk.get(WEIGHT, 1.0) * shares
+            events.count(weighed, chunk)
             return chunk
 
-        columns: Mapping[str, Column] = (
-            {name: view.schema.require(name) for name in plain}
-            | {name: formula.column for name, formula in bound.items() if formula.column}
-            | {EVENT: Column("uint64"), CATEGORY: Column("int32")}
-            | ({WEIGHT: Column("float64")} if counter.weight else {})
-        )
-        names = plain.union(counter.branches, *(formula.branches for formula in bound.values()))
+        columns = {name: view.schema.require(name) for name in plain}
+        columns |= {name: formula.column for name, formula in bound.items() if formula.column}
+        columns |= {EVENT: Column("uint64"), CATEGORY: Column("int32")}
+        if weights:
+            columns |= dict.fromkeys([WEIGHT, *weights], Column("float64"))
+        names = plain | _branches(*weights.values(), *bound.values())
         trees.write(destination, columns, map(finished, view.chunks(sorted(names))))
-    return row, bool(event_id)
+    return [finite, weighed], bool(event_id)

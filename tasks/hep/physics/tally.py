@@ -21,14 +21,22 @@ class Row(msgspec.Struct):
     squares: float = 0.0
     nan: int = 0
     """The candidates that came to this cut with a NaN in something that it reads."""
+    not_finite: int = 0
+    """The candidates whose weight is not finite. In post-processing, also those whose observable is not."""
+    cross: float = 0.0
+    """The sum of each weight times the same weight without its efficiency_weight."""
 
-    def count(self, rows: int, weights: Any = None) -> None:
+    def count(self, rows: int, weights: Any = None, plain_weights: Any = None) -> None:
         self.candidates += rows
-        self.weight += rows if weights is None else float(weights.sum())
-        self.squares += rows if weights is None else float(weights @ weights)
+        if weights is None:
+            self.weight, self.squares, self.cross = self.weight + rows, self.squares + rows, self.cross + rows
+            return
+        self.weight += float(weights.sum())
+        self.squares += float(weights @ weights)
+        self.cross += float(weights @ (weights if plain_weights is None else plain_weights))
 
 
-def _added(rows: Sequence[Row]) -> Row:
+def added(rows: Sequence[Row]) -> Row:
     cuts = dict.fromkeys(row.cut for row in rows)
     return Row(
         rows[0].stage,
@@ -37,6 +45,8 @@ def _added(rows: Sequence[Row]) -> Row:
         math.fsum(row.weight for row in rows),
         math.fsum(row.squares for row in rows),
         sum(row.nan for row in rows),
+        sum(row.not_finite for row in rows),
+        math.fsum(row.cross for row in rows),
     )
 
 
@@ -70,7 +80,7 @@ class Tally(msgspec.Struct):
             total.warnings += tally.warnings
             for category, own in tally.rows.items():
                 rows.setdefault(category, []).append(own)
-        total.rows = {category: [_added(same) for same in zip(*lists, strict=True)] for category, lists in rows.items()}
+        total.rows = {category: [added(same) for same in zip(*lists, strict=True)] for category, lists in rows.items()}
         return total
 
     def flow(self, categories: Iterable[str] | None = None) -> list[Row]:
@@ -81,7 +91,7 @@ class Tally(msgspec.Struct):
             parts = [[row for row in rows if row.stage == stage] for rows in lists]
             if len(set(map(len, parts))) > 1:
                 parts = [[_as_one(rows)] for rows in parts]
-            found += [_added(same) for same in zip(*parts, strict=True)]
+            found += [added(same) for same in zip(*parts, strict=True)]
         return [row for row in found if row.cut or row.stage == "input"]
 
     def why_empty(self) -> str | None:
@@ -90,6 +100,20 @@ class Tally(msgspec.Struct):
         if last is None:
             return None
         return "every file is empty" if last.stage == "input" else f"no candidate passes {last.stage} ({last.cut})"
+
+    def start(self, category: str) -> Row:
+        """The row that efficiencies are relative to: the truth-matched candidates."""
+        rows = self.rows[category]
+        return [row for row in rows if row.stage in ("input", "truth_match")][-1]
+
+    def not_finite(self, *, is_simulated: bool) -> tuple[int, int]:
+        """How many candidates had a weight or observable that is not finite, and out of how many."""
+        last = added([row for rows in self.rows.values() for row in rows if row.stage == "post_processing"])
+        found = [(last.not_finite, last.not_finite + last.candidates)]
+        if is_simulated:  # an efficiency needs the weights of the candidates that fail the cuts too
+            first = added([self.start(category) for category in self.rows])
+            found.append((first.not_finite, first.candidates))
+        return max(found, key=lambda pair: pair[0] / max(pair[1], 1))
 
     def groups(self) -> dict[str, list[str]]:
         """All categories; those that share one wildcard's value; and each by itself."""
@@ -110,9 +134,11 @@ def efficiency(passed: Row, tried: Row) -> dict[str, float] | None:
     """With its binomial error for weighted candidates. Where all or none pass, the error is Wilson's interval."""
     if tried.weight <= 0:
         return None
-    value, failed = passed.weight / tried.weight, max(tried.squares - passed.squares, 0)
-    error = math.sqrt(passed.squares * (1 - value) ** 2 + failed * value**2) / tried.weight
-    if passed.candidates in (0, tried.candidates):
+    value = passed.weight / tried.weight
+    # An efficiency_weight that has come between the two rows stands in the numerator alone.
+    cross = passed.cross if tried.cross == tried.squares else passed.squares
+    error = math.sqrt(max(passed.squares - 2 * value * cross + value**2 * tried.squares, 0)) / tried.weight
+    if not passed.candidates or (passed.candidates, passed.weight) == (tried.candidates, tried.weight):
         error = 1 / (tried.weight**2 / tried.squares + 1)
     return {"value": value, "error": error}
 
@@ -135,6 +161,6 @@ def efficiencies(tally: Tally) -> dict[str, dict[str, Any]]:
     for group, categories in tally.groups().items():
         ends = list({row.stage: row for row in tally.flow(categories)}.values())
         found[group] = {row.stage: efficiency(row, before) for before, row in itertools.pairwise(ends)}
-        start = next((row for row in ends if row.stage == "truth_match"), ends[0])
+        start = added([tally.start(category) for category in categories])
         found[group]["total"] = efficiency(ends[-1], start)
     return found

@@ -8,8 +8,8 @@ import numpy as np
 from contrib.query.tables import Array
 from tasks.hep import trees
 from tasks.hep.physics import performance
-from tasks.hep.physics.examples import within
-from tasks.hep.physics.likelihood import Events
+from tasks.hep.physics.examples import Examples, within
+from tasks.hep.fitter.events import Events
 from tasks.hep.physics.network import Classifier, score
 from tasks.hep.schema import EVENT, WEIGHT, Interval, Optimised
 
@@ -42,3 +42,16 @@ def working_point(
         "background_efficiency": performance.passing(weights, scores >= cut),
         "flatness": performance.flatness(masses, weights, scores >= cut, sidebands),
     }
+
+
+def overtraining(classifier: Classifier, examples_file: str) -> dict[str, Any]:
+    """Score the training examples with a model that has seen them, and with the one that has not."""
+    examples = Examples.load(examples_file, classifier.features)
+    columns = dict(zip(classifier.features, examples.features.T, strict=True))
+    found = {}
+    for name, keys in (("tested", examples.keys), ("trained", examples.keys % np.uint64(len(classifier.folds)) + 1)):
+        scores = Events(score(classifier, columns, keys), examples.weights)
+        signal, background = (scores.where(examples.is_signal == side).in_order() for side in (True, False))
+        separated = performance.separation(signal, background)
+        found[name] = {"auc": separated["auc"], "response": separated["response"]}
+    return found
