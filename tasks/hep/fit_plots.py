@@ -76,10 +76,14 @@ def _make_room(axes: Axes, panel: Mapping[str, Any], total: Array, lines: int, l
     legend.set_loc("upper left" if left < right else "upper right")
     free = max(1 - 0.062 * min(lines, 10) - 0.005 * lines, 0.25)
     if log_scale:
-        bottom = 0.4 * max(min(observed[observed > 0].min(), np.nanmin(total)), 1e-5 * tops.max(), 0.5 * observed[observed > 0].min())
+        bottom = 0.4 * max(
+            min(observed[observed > 0].min(), np.nanmin(total)), 1e-5 * tops.max(), 0.5 * observed[observed > 0].min()
+        )
         axes.set(yscale="log", ylim=(bottom, max(2 * tops.max(), bottom * (min(left, right) / bottom) ** (1 / free))))
     else:
-        lowest = min(0, (observed - errors).min() if panel["variances"] else 0, *(min(each) for each in panel["curves"].values()))
+        lowest = min(
+            0, (observed - errors).min() if panel["variances"] else 0, *(min(each) for each in panel["curves"].values())
+        )
         axes.set_ylim(lowest, max(1.1 * tops.max(), min(left, right) / free))
 
 
@@ -137,7 +141,9 @@ def _spectrum(axes: Axes, found: Mapping[str, Any], axis: str, log_scale: bool) 
     axes.errorbar(edges[:-1] + widths / 2, values, errors, widths / 2, label=name[found["method"]], **POINTS)
     if "simulation" in found:
         axes.stairs(found["simulation"], edges, fill=True, color=SIGNAL, alpha=0.3, label="Simulation, scaled")
-    axes.set(xlim=(edges[0], edges[-1]), ylabel=per_bin(axis, widths[0]) if np.allclose(widths, widths[0]) else "Candidates")
+    axes.set(
+        xlim=(edges[0], edges[-1]), ylabel=per_bin(axis, widths[0]) if np.allclose(widths, widths[0]) else "Candidates"
+    )
     highest = max((values + errors).max(), *found.get("simulation", [0]))
     if log_scale and highest > 0:
         axes.set_yscale("log")
@@ -164,7 +170,10 @@ def draw_spectra(spectra: Sequence[tuple[str, Any, bool]], label: str, paths: Se
 def draw_pulls(
     pulls: Mapping[str, Array], found: Mapping[str, Mapping[str, Any]], label: str, paths: Sequence[str], mark: str
 ) -> None:
-    names = list(pulls)[:_MOST_PULLS]
+    distinct: dict[bytes, str] = {}
+    for name, values in pulls.items():  # a parameter that only repeats another has the same pulls
+        distinct.setdefault(values.round(3).tobytes(), name)
+    names = list(distinct.values())[:_MOST_PULLS]
     down, across = grid_for(len(names))
     figure, edges, grid = new_figure(5 * across, 4.2 * down + 0.4), np.linspace(-5, 5, 41), np.linspace(-5, 5, 200)
     for place, name in enumerate(names):
@@ -176,7 +185,10 @@ def draw_pulls(
         own = found[name]
         error = own["pull_width"] / math.sqrt(own["fits"])
         lines = [f"mean ${in_mathematics(own['pull_mean'], error)}$"]
-        lines += [f"width ${in_mathematics(own['pull_width'], error / math.sqrt(2))}$", f"coverage {own['coverage']:.1%}"]
+        lines += [
+            f"width ${in_mathematics(own['pull_width'], error / math.sqrt(2))}$",
+            f"coverage {own['coverage']:.1%}",
+        ]
         axes.text(0.06, 0.94, "\n".join(lines), va="top", fontsize=15, transform=axes.transAxes)
         axes.set_ylim(0, 1.6 * max(counts.max(), normal.max()))
         axes.xaxis.label.set_fontsize(18)

@@ -74,15 +74,16 @@ class FitMass(Stage):
     def _check_densities(self, layout: "Layout") -> None:
         from tasks.hep.fitter.shapes import OwnDensity
 
-        centres = {name: each.centres[0] for each in layout.constraints for name in each.names}
+        known = {name: each.centres[0] for each in layout.constraints for name in each.names}
+        known |= {name: each.start for name, each in layout.parameters.items() if each.start is not None}
+        known |= {name: each.value for name, each in layout.parameters.items() if each.value is not None}
         for channel in layout.channels:
             for term in channel.terms:
-                given = {name: layout.parameters[name] for name in term.parameters}
-                choices = [(each.value, each.start, centres.get(name)) for name, each in given.items()]
-                values = [number for numbers in choices for number in [n for n in numbers if n is not None][:1]]
-                if term.function and len(values) == len(given):
-                    if fault := OwnDensity(*channel.range, term.function, term.function.file).fault(values):
-                        raise UserError(f"fit: {term.component}: at its start values, {fault}.")
+                if not term.function or not known.keys() >= set(term.parameters):
+                    continue
+                density = OwnDensity(*channel.range, term.function, term.function.file)
+                if fault := density.fault([known[name] for name in term.parameters]):
+                    raise UserError(f"fit: {term.component}: at its start values, {fault}.")
 
     def _check_overlap(self, layout: "Layout", sample: str) -> None:
         """Look at the first candidates of the first file. The fit itself looks at all."""
@@ -111,7 +112,9 @@ class FitMass(Stage):
             if not self.document.is_simulated(sample):
                 years = {f"the files of {year}": path for year, path in zip(self._years(sample), paths, strict=True)}
                 has_event_id = None not in tally.multiples.values()
-                consistency.refuse_shared(years, observable, f"{self.place}: samples.{sample}", has_event_id=has_event_id)
+                consistency.refuse_shared(
+                    years, observable, f"{self.place}: samples.{sample}", has_event_id=has_event_id
+                )
         layout = self.analysis.layout(self.variation, samples["data"].tally.rows, from_copies=True)
         try:
             write_json(self.output().path, Measurement(self.document, layout, samples).run())

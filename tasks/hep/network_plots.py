@@ -28,7 +28,7 @@ def _training(axes: Axes, training: Mapping[str, Any]) -> None:
     response = training["trained"]["response"]
     centres = (np.array(response["edges"][1:]) + response["edges"][:-1]) / 2
     for name, text, colour in _CLASSES:
-        style = POINTS | {"color": colour, "label": f"{text}, trained on"}
+        style: dict[str, Any] = POINTS | {"color": colour, "label": f"{text}, trained on"}
         axes.errorbar(centres, response[name]["values"], np.array(response[name]["errors"]), **style)
 
 

@@ -40,8 +40,8 @@ def typeset(text: str) -> str:
 def per_bin(axis: str, width: float) -> str:
     """The title of the vertical axis. The unit is what the other axis has in square brackets."""
     if axis.endswith("]"):
-        return typeset(f"Candidates / ({width:.3g} {axis.rpartition('[')[2].removesuffix(']')})")
-    return f"Candidates / {width:.3g}"
+        return typeset(f"Candidates / ({width:.4g} {axis.rpartition('[')[2].removesuffix(']')})")
+    return f"Candidates / {width:.4g}"
 
 
 def save(figure: Figure, paths: Sequence[str], mark: str) -> None:

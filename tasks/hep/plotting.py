@@ -54,12 +54,16 @@ class PlotFit(Plot):
     def _results(self, stored: Mapping[str, Any], category: str) -> list[tuple[str, Any]]:
         """A category's own version of each of the main results."""
         measured = stored["fit"]["derived"] | stored["fit"]["parameters"]
-        found = []
+        known, found = stored["model"]["layout"]["parameters"], []
         for name in report.main_results(self.document, stored):
-            own = f"{name}_{category}" if f"{name}_{category}" in measured else name
-            is_elsewhere = own == name and any(f"{name}_{panel['category']}" in measured for panel in stored["panels"])
-            if measured[own]["error"] > 0 and not is_elsewhere:
-                found.append((f"{name} + offset" if name == stored["fit"].get("blind_offset") else name, measured[own]))
+            # A total is replaced by its part in this category, and left out if it has none here.
+            parts = [
+                part for part in known[name]["meanings"] if part == f"{name}_{known.get(part, {}).get('category')}"
+            ]
+            own = f"{name}_{category}" if parts else name
+            if (not parts or own in parts) and own in measured and measured[own]["error"] > 0:
+                label = f"{name} + offset" if name == stored["fit"].get("blind_offset") else name
+                found.append((label, measured[own]))
         return found[:_MOST_RESULTS]
 
     def run(self) -> None:

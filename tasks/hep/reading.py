@@ -114,7 +114,7 @@ def _section_at(path: tuple[str, ...]) -> type[schema.Section] | None:
 
 def _prepared_shape(given: dict[str, Any], default: str) -> dict[str, Any]:
     """Set a shape's parameters apart from its other keys."""
-    own = {key: given.pop(key) for key in ("shape", "from", "template") if key in given}
+    own: dict[str, Any] = {key: given.pop(key) for key in ("shape", "from", "template") if key in given}
     if "template" not in own:
         own.setdefault("shape", default)
     if "order" in given and re.search(r"\b(chebyshev|bernstein)$", str(own.get("shape"))):

@@ -90,7 +90,7 @@ def results(
         return document.is_simulated(sample) or not (document.hidden_in(sample) or document.fit.blind_offset)
 
     shown = {sample: tally for sample, tally in tallies.items() if is_shown(sample)}
-    found = {"toy": document.is_toy, "blind": document.blind} | stored["fit"]
+    found: dict[str, Any] = {"toy": document.is_toy, "blind": document.blind} | stored["fit"]
     found["warnings"] = found["warnings"] + _warnings(document, tallies, point)
     found["model"] = _model(document)
     for component, simulated in stored["simulated"].items():
@@ -120,7 +120,7 @@ def main_results(document: Document, stored: Mapping[str, Any]) -> list[str]:
 
 def _measured(found: Mapping[str, Any]) -> dict[str, Any]:
     overall = {key: found[key] for key in ("efficiency", "corrected_yield") if key in found}
-    return overall | found["parameters"] | found["derived"]
+    return {**overall, **found["parameters"], **found["derived"]}
 
 
 def comparison(by_name: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -34,7 +34,9 @@ class FitResults(Step):
         document = self.analysis.documents[variation]
         parts: dict[str, Any] = {"fit": self.stage(FitMass, variation=variation)}
         parts["fit plot"] = self.stage(PlotFit, variation=variation)
-        parts["samples"] = {name: self.stage(FullLuminosity, variation=variation, sample=name) for name in document.samples}
+        parts["samples"] = {
+            name: self.stage(FullLuminosity, variation=variation, sample=name) for name in document.samples
+        }
         if document.has_network:
             parts["cut"] = self.stage(ChooseCut, variation=variation)
         return parts

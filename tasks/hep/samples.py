@@ -158,7 +158,9 @@ class Listing:
         document, own, listed = self._document, self._document.samples[self._sample], self._listed()
         files = own.files
         if own.task:
-            files = " ".join([own.task, str(own.parameters), *(f"{{{name}}}" for name in sorted(self._named_in_files()))])
+            files = " ".join(
+                [own.task, str(own.parameters), *(f"{{{name}}}" for name in sorted(self._named_in_files()))]
+            )
         keyed = {key for keys, _ in leaves(files) for key in keys}
         found: dict[tuple[str, str], dict[str, str]] = {}
         for chosen in itertools.product(*listed.values()):

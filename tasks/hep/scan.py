@@ -152,9 +152,9 @@ class PlotResponse(Point):
         return {"plot": self.result("response.png"), "summary": self.file("scan", self.experiment, "summary.json")}
 
     def run(self) -> None:
+        from tasks.hep.network_plots import draw_network
         from tasks.hep.physics.examples import scores_in
         from tasks.hep.physics.performance import separation
-        from tasks.hep.network_plots import draw_network
 
         found = read_json(self.input()["folds"].path) | separation(*scores_in(self.input()["scores"].path))
         label = f"{self.label}, " * bool(self.label) + f"λ = {found['lipschitz']:g}"

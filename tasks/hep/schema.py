@@ -103,7 +103,9 @@ class Fit(Section):
 
 class Spectrum(Section):
     range: Interval | None = None
-    bins: Annotated[int, Meta(ge=1, le=1000)] | Annotated[list[float], Meta(min_length=2, max_length=1001)] | None = None
+    bins: Annotated[int, Meta(ge=1, le=1000)] | Annotated[list[float], Meta(min_length=2, max_length=1001)] | None = (
+        None
+    )
     log_scale: bool = False
 
 

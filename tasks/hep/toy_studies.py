@@ -108,7 +108,9 @@ class PlotPulls(ToyStage):
             found[study]["parameters"] = parameters
             if pulls:
                 name = "pulls" if study == AS_FITTED else f"pulls-{study}"
-                title = ", ".join(filter(None, [self.label, f"{self.toys.number:,} toys", study.replace(AS_FITTED, "")]))
+                title = ", ".join(
+                    filter(None, [self.label, f"{self.toys.number:,} toys", study.replace(AS_FITTED, "")])
+                )
                 paths = in_all_formats(os.path.join(self.output()["plots"].path, name))
                 draw_pulls(pulls, parameters, title, paths, self.mark)
         write_json(self.output()["numbers"].path, {"studies": found})

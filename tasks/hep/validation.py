@@ -122,7 +122,12 @@ def _sample(document: Document, name: str, sample: Sample) -> Faults:
 def _samples(document: Document) -> Faults:
     yield from _plain_names("samples", document.samples, _NOT_FOR_SAMPLES)
     categories = document.fit.categories.values()
-    used = {"data", "mc", *(each.sample for each in categories), *(each.sample for each in document.components.values())}
+    used = {
+        "data",
+        "mc",
+        *(each.sample for each in categories),
+        *(each.sample for each in document.components.values()),
+    }
     for name, sample in document.samples.items():
         yield from _sample(document, name, sample)
         if name not in used and not sample.simulation:
@@ -204,8 +209,8 @@ def faults(document: Document) -> Faults:
     """Each starts with the key at fault."""
     if "data" not in document.samples:
         yield "samples: the key 'data' is missing."
-    for source, names in (document.systematics or {}).items():
-        for name in names:
+    for source, variations in (document.systematics or {}).items():
+        for name in variations:
             yield from _unknown(f"systematics.{source}", "variation", name, document.variations)
     for key, names in (("name", [document.name] if document.name else []), ("variations", document.variations)):
         for name in names:

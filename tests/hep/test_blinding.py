@@ -1,5 +1,6 @@
 """Nothing that a blind run shows may depend on what lies in the signal window."""
 
+import json
 import re
 
 import numpy as np
@@ -12,8 +13,12 @@ def shown(project):
     found = hep.results(project)
     del found["provenance"]["inputs"]
     files = [*project.path.glob("results/**/*.*"), *project.path.glob("logs/**/*.log")]
-    files += [*project.path.glob("scratch/**/nn/*"), *project.path.glob("scratch/**/plots/*")]
+    files += [*project.path.glob("scratch/**/nn/*"), *project.path.glob("scratch/**/plots/*.*")]
+    files += project.path.glob("scratch/**/fit.json")
     others = {path: path.read_bytes() for path in files if path.suffix != ".yml"}
+    for path in project.path.glob("scratch/hep/analysis/data/**/*.json"):
+        if path.parent.name != "sweighted":  # the open run left that
+            others[path] = json.loads(path.read_text())["rows"]
     return others | {
         "results": found,
         "variation": hep.results(project, "results/fit_details/variation-flat.yml")["parameters"],
@@ -31,10 +36,11 @@ def test_a_blind_run_holds_no_signal_yield(project):
     signal = hep.results(project)["parameters"]["signal_yield"]["value"]
     assert signal > 1000
 
-    assert not {"Preselect", "TrainNetwork", "SWeight"} & hep.families(hep.run(project, text | {"blind": True}))
-    for stage in ("full_sel", "post_processed", "subjob_merged", "aggregated_pre_nn", "post_nn", "chosen", "full_lumi"):
+    assert not {"TruthMatch", "TrainNetwork", "SWeight"} & hep.families(hep.run(project, text | {"blind": True}))
+    skims = ("preselected", "full_sel")
+    for stage in (*skims, "post_processed", "subjob_merged", "aggregated_pre_nn", "post_nn", "chosen", "full_lumi"):
         (path,) = project.path.glob(f"scratch/hep/analysis/data/**/{stage}/*.root")
-        masses = hep.read_tree(path)["B_M" if stage == "full_sel" else "mass"]
+        masses = hep.read_tree(path)["B_M" if stage in skims else "mass"]
         assert len(masses) > 100
         assert not ((masses >= 5180) & (masses <= 5360)).any()
     project.greenpipe("report", "--logs")
@@ -63,3 +69,24 @@ def test_a_blind_run_holds_no_signal_yield(project):
     hep.write_tree(project / "data.root", {name: values[kept] for name, values in data.items()})
     assert "FitMass" in hep.families(hep.run(project))
     assert shown(project) == before
+
+
+@pytest.mark.slow
+def test_a_blind_offset_shifts_its_result_and_withholds_what_would_undo_it(project):
+    hep.write_tree(project / "ntuples/a.root", hep.candidates(signal=1500))
+    fit = hep.PLAIN["fit"] | {"categories": {"few": "nTracks < 150", "many": "nTracks >= 150"}}
+    fit["derived"] = {"A": "(signal_yield_few - signal_yield_many) / signal_yield"}
+    text = hep.PLAIN | {"fit": fit, "variations": {"flat": {"fit": {"background": "chebyshev"}}}}
+    hep.run(project, text)
+    opened = hep.results(project)
+    fit["blind_offset"] = {"parameter": "A", "seed": "a phrase", "scale": 0.5}
+    hep.run(project, text)
+    found = hep.results(project)
+    assert 0.01 < abs(found["derived"]["A"]["value"] - opened["derived"]["A"]["value"]) < 0.5
+    assert found["derived"]["A"]["error"] == opened["derived"]["A"]["error"]
+    assert found["systematics"]["A"]["error"] == pytest.approx(opened["systematics"]["A"]["error"])
+    assert found["parameters"]["mean"] == opened["parameters"]["mean"]
+    assert not [name for name in found["parameters"] if name.startswith("signal_yield")]
+    assert not {"events", "categories", "significance", "intervals"} & found.keys()
+    assert found["cut_flow"] == {}
+    assert "signal_yield" not in project.last.text + project.read("results/fit_details/results.tex")

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from tasks.hep.fitter.events import Events
 from tasks.hep.physics import perceptron, performance
 from tasks.hep.physics.events import hashed
 from tasks.hep.physics.examples import Examples
-from tasks.hep.physics.likelihood import Events
 from tasks.hep.physics.network import Classifier, Scaling, score, sigmoid
 from tasks.hep.schema import Network, Optimised
 

@@ -32,7 +32,7 @@ def test_the_lhcb_z_fit(project, reference_data):
 
 
 def test_polarities_modes_weights_and_variations(project):
-    """Simulation has its own tree and names; one polarity has its own cut; three files are empty in three ways."""
+    """Simulation has its own tree and names; one polarity has its own cut; two files are empty in two ways."""
     expected = {}
     for seed, side in enumerate(("Up", "Down")):
         hep.write_tree(project / f"data/2016/{side}/a.root", hep.candidates(seed=seed))
@@ -43,7 +43,6 @@ def test_polarities_modes_weights_and_variations(project):
             weights, matched = given["pid_weight"].astype(float), given["B_BKGCAT"] == 0
             passed = matched & (given["B_PT"] > {"Up": 3000, "Down": 5000}[side])
             expected[f"year=2016 mode={mode} polarity={side}"] = weights[passed].sum() / weights[matched].sum()
-    project.write("data/2016/Up/no_bytes.root", "")
     uproot.recreate(project / "data/2016/Up/no_tree.root").close()
     hep.write_tree(project / "data/2016/Up/no_entries.root", {"B_M": np.zeros(0)})
     mc = {"files": "mc/{mode}_{year}_{polarity}.root", "tree": "Sim/Tree", "rename": {"Bplus_M": "B_M"}}
@@ -63,7 +62,7 @@ def test_polarities_modes_weights_and_variations(project):
     efficiencies = found["efficiencies"]["mc"]
     assert {name: efficiencies[name]["selection"]["value"] for name in expected} == pytest.approx(expected)
     assert efficiencies["polarity=Up"]["total"]["value"] > efficiencies["polarity=Down"]["total"]["value"] + 0.1
-    assert sum("is empty" in warning for warning in found["warnings"]) == 3
+    assert sum("is empty" in warning for warning in found["warnings"]) == 2
     rows = found["variations"]
     assert list(rows) == ["nominal", "tight", "unweighted"]
     doubled = {key: 2 * value for key, value in rows["unweighted"]["signal_yield"].items()}
@@ -101,13 +100,6 @@ def test_simulation_that_the_datas_glob_also_matches_is_flagged(project):
     assert "1 of the simulation's files are read as data too, such as ntuples/mc.root." in project.last.text
 
 
-def refusal(project, text):
-    hep.run(project, text, ok=False)
-    assert "Traceback" not in project.last.text
-    assert not (project / "results/fit_results.yml").exists()
-    return project.last.text
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -120,7 +112,7 @@ def refusal(project, text):
 def test_a_mistake_gets_one_line_before_anything_runs(project, changes, message):
     for name in "ab":
         hep.write_tree(project / f"ntuples/{name}.root", hep.candidates())
-    assert refusal(project, hep.PLAIN | changes).count(message) == 1
+    assert hep.refusal(project, hep.PLAIN | changes).count(message) == 1
     assert not (project / "scratch").exists()
 
 
@@ -136,19 +128,21 @@ def test_damaged_files_are_named_and_the_others_go_on(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
     (project / "ntuples/b.root").write_bytes((project / "ntuples/a.root").read_bytes()[:9000])
     project.write("ntuples/c.root", "<html>404</html>")
-    said = refusal(project, hep.PLAIN)
+    project.write("ntuples/d.root", "")
+    said = hep.refusal(project, hep.PLAIN)
     assert "ntuples/b.root: the file is truncated" in said
-    assert "ntuples/c.root: not a ROOT or Parquet file." in said
+    assert "ntuples/c.root: not a ROOT" in said
+    assert "ntuples/d.root: the file has no bytes" in said
     assert len(list(project.path.glob("scratch/**/post_processed/a-*.root"))) == 1
 
 
 def test_a_job_that_was_run_twice_is_refused(project):
     for job, seed in enumerate((1, 2, 1)):
         hep.write_tree(project / f"ntuples/{job}.root", hep.candidates(seed=seed))
-    assert "ntuples/0.root and ntuples/2.root hold the same candidates" in refusal(project, hep.PLAIN)
+    assert "ntuples/0.root and ntuples/2.root hold the same candidates" in hep.refusal(project, hep.PLAIN)
 
 
 def test_a_cut_that_leaves_nothing_is_named(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
-    said = refusal(project, hep.PLAIN | {"selection": ["trigger", "B_PT > 1e9", "nTracks > 3"]})
+    said = hep.refusal(project, hep.PLAIN | {"selection": ["trigger", "B_PT > 1e9", "nTracks > 3"]})
     assert "analysis.yml: nothing is left of the data sample: no candidate passes selection (B_PT > 1e9)." in said

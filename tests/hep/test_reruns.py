@@ -6,7 +6,7 @@ import pytest
 from support import hep
 from support.project import Project
 
-FIT = {"SWeight", "FullLuminosity", "FitMass", "PlotFit", "FitResults"}
+FIT = {"SWeight", "FullLuminosity", "FitMass", "PlotFit", "PlotSimulation", "FitResults"}
 
 
 @pytest.mark.slow
@@ -74,9 +74,9 @@ def test_every_key_counts_in_some_stage_before_the_last(tmp_path):
         "define: {unused: B_M + 1}": set(),
         "keep: [trigger]": {*skims, "PostProcess"},
         "event_id: [eventNumber]": {*skims, "PostProcess"},
-        "candidates: all": {"ChooseCandidates"},
+        "candidates: all": {*skims, "ChooseCandidates"},
         "signal_window: [5200, 5350]": {"ChooseCut"},
-        "blind: true": {"Select", "FitMass", "PlotFit", "PlotSpectra"},
+        "blind: true": {"Preselect", "FitMass", "PlotSpectra"},
         "network: {sidebands: [[5400, 5600]]}": {"TrainingSet", "ChooseCut"},
         "network: {max_events: 500}": {"TrainingSet"},
         "network: {folds: 4}": {"TrainingSet", "TrainNetwork"},
@@ -84,12 +84,21 @@ def test_every_key_counts_in_some_stage_before_the_last(tmp_path):
         "network: {epochs: 3}": {"TrainNetwork"},
         "network: {seed: 3}": {"TrainNetwork"},
         "network: {cut: {expected_signal: 9}}": {"ChooseCut"},
-        "fit: {range: [5100, 5600]}": {"SWeight", "FitMass", "PlotSpectra"},
-        "fit: {signal: {n: 3}}": {"SWeight", "FitMass"},
-        "fit: {background: chebyshev}": {"SWeight", "FitMass"},
+        "fit: {range: [5100, 5600]}": {"FitMass"},
+        "fit: {signal: {n: 3}}": {"FitMass"},
+        "fit: {background: chebyshev}": {"FitMass", "PlotFit"},
         "fit: {bins: 20}": {"FitMass"},
-        "axes: {mass: m}": {"PlotFit", "PlotNetwork"},
-        "label: LHCb": {"PlotFit", "PlotNetwork", "PlotSpectra"},
+        "fit: {log_scale: true}": {"PlotFit"},
+        "fit: {limit: signal_yield}": {"FitMass"},
+        "fit: {categories: {a: nTracks < 99, b: nTracks > 99}}": {"FitMass"},
+        "luminosity: {2018: 2}": {"FitMass"},
+        "samples: {mc: {generated: 1e6}}": {"FitMass"},
+        "samples: {mc: {mixture: true}}": {"MergeFiles"},
+        "samples: {mc: {efficiency_weight: pid_weight}}": {"PostProcess"},
+        "spectra: {nTracks: {bins: 5}}": {"PlotSpectra"},
+        "units: {nTracks: x}": {"PlotSpectra"},
+        "axes: {mass: m}": {"PlotFit", "PlotNetwork", "PlotSimulation"},
+        "label: LHCb": {"PlotFit", "PlotNetwork", "PlotSimulation", "PlotSpectra"},
     }.items():
         now = settings(changes)
         assert {task.task_family for task in now.keys() & before.keys() if now[task] != before[task]} == expected, (

@@ -6,7 +6,7 @@ from support import hep
 
 from contrib.query import files
 from contrib.query.schema import Column
-from tasks.hep import reading, trees
+from tasks.hep import trees
 from tasks.hep.physics import multiples, skim
 from tasks.hep.physics.events import hashed
 from tasks.hep.physics.tally import Row, efficiency
@@ -15,11 +15,11 @@ from tasks.hep.recipe import Recipe
 
 def selected(tmp_path, source, **keys):
     """Take a file through the stages of data, and give the final columns and the cut flow."""
-    recipe = Recipe(reading.typed(reading.spelled_out(hep.PLAIN | keys), "a.yml"), "data", "year=2018", "a.yml")
+    recipe = Recipe(hep.document(hep.PLAIN | keys), "data", "year=2018", "a.yml", None)
     first, second, last = (str(tmp_path / f"{name}.root") for name in ("first", "second", "last"))
     rows = skim.skim(str(source), first, "preselection", recipe, [recipe], True)
     rows += skim.skim(first, second, "selection", recipe, [recipe], False)
-    rows.append(skim.post_process(second, last, recipe, "origin")[0])
+    rows.append(skim.post_process(second, last, recipe, "origin")[0][0])
     return hep.read_tree(tmp_path / "last.root"), rows
 
 
@@ -48,14 +48,16 @@ def test_cuts_counts_and_weights_match_numpy_whatever_the_chunks(tmp_path, monke
     assert (tmp_path / "last.root").read_bytes() == whole
 
 
-def test_the_selection_drops_a_hidden_window_before_it_counts(tmp_path):
+def test_the_first_stage_drops_a_hidden_window_before_it_counts(tmp_path):
     given = hep.candidates()
     hep.write_tree(tmp_path / "in.root", given)
     keys = {"define": {"B_M": "B_M + 10"}, "selection": "trigger", "blind": True, "signal_window": [5200, 5380]}
     found, rows = selected(tmp_path, tmp_path / "in.root", **keys)
     seen = given["trigger"] & (abs(given["B_M"] - 5280) > 90)
     assert found["source_entry"].tolist() == np.flatnonzero(seen).tolist()
-    assert [row.candidates for row in rows[-2:]] == [seen.sum()] * 2
+    outside = (abs(given["B_M"] - 5280) > 90).sum()
+    assert [row.candidates for row in rows] == [outside, outside, seen.sum(), seen.sum()]
+    assert len(hep.read_tree(tmp_path / "first.root")["B_M"]) == outside
 
 
 @pytest.mark.parametrize("name", ["nano_dy.root", "nano_dy_rntuple.root", "nano_dy.parquet"])
@@ -104,16 +106,17 @@ def test_the_chosen_candidate_does_not_depend_on_the_order(tmp_path, ranked_by):
     assert multiples.count(path) == counts
 
 
-def test_a_weighted_efficiencys_error_is_its_spread():
+@pytest.mark.parametrize("lowest_share", [1, 0.2])
+def test_a_weighted_efficiencys_error_is_its_spread(lowest_share):
     random, found = np.random.default_rng(1), []
     for _ in range(2000):
         weights, rows = random.exponential(size=300), (Row(""), Row(""))
         passed = weights[random.random(300) < np.where(weights > 1, 0.9, 0.4)]
-        rows[0].count(len(passed), passed)
+        rows[0].count(len(passed), passed * random.uniform(lowest_share, 1, len(passed)), passed)
         rows[1].count(300, weights)
         found.append(efficiency(*rows))
     assert np.std([each["value"] for each in found]) == pytest.approx(
         np.mean([each["error"] for each in found]), rel=0.05
     )
-    everything = Row("", "", 99, 99.0, 99.0)
+    everything = Row("", "", 99, 99.0, 99.0, cross=99.0)
     assert efficiency(everything, everything) == {"value": 1.0, "error": 0.01}

@@ -16,7 +16,8 @@ def test_the_main_job_in_an_empty_folder(tmp_path):
     assert project.last.text.count("Toy samples. signal_yield = ") == 1
     for name in ("signal_yield", "background_yield", "mean", "sigma", "slope"):
         assert abs(hep.pull(found, name)) < 3
-    assert found["fixed"] == ["alpha", "n"]
+    assert found["constrained"] == ["alpha", "n"]
+    hep.assert_near(found["corrected_yield"], 2 * 3 * 600)
     assert found["network"]["auc"] > 0.93
     assert found["network"]["flatness"]["p_value"] > 0.001
     assert found["cut_flow"]["data"][-1]["candidates"] == found["events"]
@@ -25,6 +26,9 @@ def test_the_main_job_in_an_empty_folder(tmp_path):
     assert (project / "scratch/mc/2012/truthmatched_mc/beauty2darkmatter_2.root").exists()
     for name in ("fit.png", "fit_details/network.png", "fit_details/spectra.png"):
         assert (project / "results" / name).read_bytes().startswith(b"\x89PNG")
+    for name in ("fit", "network", "spectra", "simulation-signal"):
+        assert (project / f"results/fit_details/{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert r"signal\_yield & $" in project.read("results/fit_details/results.tex")
 
     final = hep.read_tree(project / "scratch/data/full_lumi/beauty2darkmatter.root")
     assert len(set(zip(final["runNumber"], final["eventNumber"], strict=True))) == len(final["mass"])
@@ -63,4 +67,4 @@ def test_the_whole_chain_recovers_its_truth_on_other_seeds_and_finds_nothing_in_
         assert (found["toy_truth"]["signal_yield"] > 300) == bool(signal)
         for name in ("signal_yield", "background_yield", "slope", *(("mean", "sigma") if signal else ())):
             assert abs(hep.pull(found, name)) < 3
-    assert "The peak is too small to measure" in project.last.text
+    assert "The peak is small, so the simulation constrains mean, sigma" in project.last.text

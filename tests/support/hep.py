@@ -7,7 +7,9 @@ import numpy as np
 import uproot
 import yaml
 
+from tasks.hep import reading, validation
 from tasks.hep.analysis import toy_file
+from tasks.hep.fitter.building import layout_of
 from tasks.hep.physics import toy
 from tasks.hep.schema import Toy
 
@@ -23,8 +25,47 @@ def small_toy(**changes):
     return text | {"spectra": []} | copy.deepcopy(changes)
 
 
+def document(text):
+    """A checked document, from a dict or from YAML."""
+    found = reading.typed(reading.spelled_out(yaml.safe_load(text) if isinstance(text, str) else text), "a.yml")
+    assert not list(validation.faults(found))
+    return found
+
+
+def layout(fit="", **keys):
+    """The model of a fit section, in the mass range of the toy unless it says otherwise."""
+    text = {"samples": {"data": "a.root"}, "fit": PLAIN["fit"] | (yaml.safe_load(fit) or {})} | keys
+    return layout_of(document(text), [], None)
+
+
+def peak(random, size, mean=5280, sigma=20):
+    return random.normal(mean, sigma, size)
+
+
+def slope(random, size):
+    return toy.exponential(random, size, -0.002, 5000, 5700)
+
+
+def write_events(path, first=0, **columns):
+    """A file in which each candidate is an event, unless `eventNumber` is given."""
+    size = len(next(iter(columns.values())))
+    write_tree(path, {"runNumber": np.ones(size, int), "eventNumber": first + np.arange(size)} | columns)
+
+
+def assert_near(measured, truth, sigmas=3):
+    assert abs(measured["value"] - truth) < sigmas * measured["error"], measured
+
+
+def refusal(project, text):
+    """What a run says that must fail with a message and no result."""
+    run(project, text, ok=False)
+    assert "Traceback" not in project.last.text
+    assert not (project / "results/fit_results.yml").exists()
+    return project.last.text
+
+
 def save(project, text, name="analysis.yml"):
-    project.write(name, yaml.safe_dump(text, sort_keys=False, allow_unicode=True))
+    project.write(name, text if isinstance(text, str) else yaml.safe_dump(text, sort_keys=False, allow_unicode=True))
 
 
 def run(project, text=None, *flags, task="FitResults", ok=True):

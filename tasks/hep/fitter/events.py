@@ -59,6 +59,16 @@ class Events:
             return np.diff(bounds).astype(float)
         return np.diff(np.concatenate([[0.0], np.cumsum(self.powers(power))])[bounds])
 
+    @property
+    def has_negative_weights(self) -> bool:
+        return self.weights is not None and self.squares is None and bool((self.weights < 0).any())
+
+    def cancelled(self) -> "Events":
+        """Cancel each negative weight against its neighbours on both sides. The events must be in order."""
+        running = np.clip(np.cumsum(self.powers(1)), 0, self.total)
+        rising = (np.maximum.accumulate(running) + np.minimum.accumulate(running[::-1])[::-1]) / 2
+        return Events(self.x, np.diff(rising, prepend=0), self.powers(2))
+
     def summary(self, pieces: int) -> "Events":
         """Replace each narrow piece of the sample by four weighted entries with the same first four moments.
 

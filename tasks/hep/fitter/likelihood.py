@@ -39,6 +39,7 @@ class CategoryCost:
         span = mixture.high - mixture.low
         # Measured from a flat density, the sum stays small enough for Minuit to see its last digits.
         self._flat = max(total, 1 / self.scale) / span
+        self._has_negative_weights = events.has_negative_weights
         self._weights, self._floors = self.summary.powers(1), self._floors_of(self.summary)
         self._probe_width = span / _PROBES
         probes = np.linspace(mixture.low, mixture.high, _PROBES + 1)
@@ -53,7 +54,7 @@ class CategoryCost:
         self._remembered = functools.lru_cache(maxsize=32)(self._value)
 
     def _floors_of(self, events: Events) -> Array | float:
-        if self.events.weights is None or events.weights is None:
+        if not self._has_negative_weights or events.weights is None:
             return _TINY
         return np.where(events.weights < 0, _FLOOR_FOR_NEGATIVE_WEIGHTS, _TINY)
 
@@ -113,12 +114,12 @@ class Likelihood:
             for mixture, events in zip(model.mixtures, data, strict=True)
         ]
         self.centres = np.zeros(len(model.free))
-        self.precision = np.zeros((len(model.free), len(model.free)))
-        """The constraints' inverse covariance, over all free parameters."""
+        self._inverse_covariance = np.zeros((len(model.free), len(model.free)))
+        """Of the constraints, over all free parameters."""
         for constraint in constraints:
             places = [model.free.index(name) for name in constraint.names]
             self.centres[places] = constraint.centres
-            self.precision[np.ix_(places, places)] = np.linalg.inv(constraint.covariance)
+            self._inverse_covariance[np.ix_(places, places)] = np.linalg.inv(constraint.covariance)
         self.offset = 0.0
 
     @property
@@ -141,7 +142,7 @@ class Likelihood:
             return IMPOSSIBLE
         if self.constraints:
             distances = values - self.centres
-            total += 0.5 * float(distances.dot(self.precision.dot(distances)))
+            total += 0.5 * float(distances.dot(self._inverse_covariance.dot(distances)))
         return total if abs(total) < IMPOSSIBLE else IMPOSSIBLE
 
     def corrected(self, values: Array, covariance: Array) -> Array:
@@ -149,5 +150,5 @@ class Likelihood:
         steps = 1e-3 * np.sqrt(np.diag(covariance))
         shifted = [(self.model.point(values + shift), self.model.point(values - shift)) for shift in np.diag(steps)]
         steps[steps == 0] = 1  # a parameter that is held has no row in the covariance
-        spread = self.precision + sum(category.spread(shifted, steps) for category in self.categories)
+        spread = self._inverse_covariance + sum(category.spread(shifted, steps) for category in self.categories)
         return np.asarray(covariance @ spread @ covariance)

@@ -12,7 +12,7 @@ from contrib import UserError
 from contrib.query.tables import Array
 from tasks.hep.fitter import catalogue
 from tasks.hep.fitter.events import Events
-from tasks.hep.fitter.layout import YIELD, Layout
+from tasks.hep.fitter.layout import YIELD, Layout, Term
 from tasks.hep.fitter.likelihood import IMPOSSIBLE, Likelihood
 from tasks.hep.fitter.model import Model, Point, values_of
 from tasks.hep.fitter.shapes import OwnDensity
@@ -59,10 +59,14 @@ class Fitted:
     def gradients(self) -> dict[str, Array]:
         """How each parameter, expression and derived result changes with the free parameters."""
         steps = 1e-3 * np.sqrt(np.diag(self.curvature))
-        found = dict.fromkeys(self.values, np.zeros(len(steps))) | dict(zip(self.starts, np.eye(len(steps)), strict=True))
+        found = dict.fromkeys(self.values, np.zeros(len(steps))) | dict(
+            zip(self.starts, np.eye(len(steps)), strict=True)
+        )
         if self.model.formulas:
             best, everything = self.best, self.model.everything
-            ends = [(everything((best + shift).tolist()), everything((best - shift).tolist())) for shift in np.diag(steps)]
+            ends = [
+                (everything((best + shift).tolist()), everything((best - shift).tolist())) for shift in np.diag(steps)
+            ]
             steps[steps == 0] = 1
             for name in self.model.formulas:
                 found[name] = np.array([up[name] - down[name] for up, down in ends]) / (2 * steps)
@@ -136,11 +140,14 @@ def _near_limits(minuit: Minuit, starts: Mapping[str, Start], within: float) -> 
 def _vanished(cost: Likelihood, minuit: Minuit, stuck: Iterable[str]) -> set[str]:
     """Find the smooth components with no events. Their yields and shapes cannot be determined."""
     layout, point = cost.model.layout, cost.model.everything(minuit.values)
-    gone, left = [], []
+    gone, left = list[Term](), list[Term]()
     for channel, category in zip(layout.channels, cost.categories, strict=True):
         for term in channel.terms:
             is_empty = abs(point[term.yield_name]) * category.scale < _NO_EVENTS or term.yield_name in stuck
-            (gone if is_empty and catalogue.is_smooth(term.shape) else left).append(term)
+            if is_empty and catalogue.is_smooth(term.shape):
+                gone.append(term)
+            else:
+                left.append(term)
     if not gone:
         return set()
     return (layout.used_by(gone) - layout.used_by(left)) & set(cost.model.free)
@@ -228,6 +235,10 @@ def minimise(cost: Likelihood, starts: Mapping[str, Start]) -> Fitted:
         covariance = cost.corrected(best, curvature) if cost.is_weighted else curvature
         fitted = Fitted(cost, found, curvature, covariance, limited)
         fault = _model_fault(fitted) or ""
+    if fault and any(events.has_negative_weights for events in cost.data):
+        # A negative weight with no positive one near it draws the density down to zero.
+        data = [events.cancelled() if events.has_negative_weights else events for events in cost.data]
+        return minimise(Likelihood(cost.model, data, cost.constraints, cost.fineness), starts)
     if fault:
         at_limits = f" At a limit: {', '.join(limited)}." if limited else ""
         raise FitFailed(f"did not converge: {fault}.{at_limits} Check the range and shapes, or give start values.")

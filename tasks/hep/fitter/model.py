@@ -1,5 +1,6 @@
 """A layout made ready for numbers: its curves, and the value of every parameter."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -42,7 +43,7 @@ class Mixture:
         found = np.zeros(len(edges) - 1)
         for term, curve in self.parts:
             values = values_of(term, point)
-            areas = [curve.area(low, high, values) for low, high in zip(edges[:-1], edges[1:], strict=True)]
+            areas = [curve.area(low, high, values) for low, high in itertools.pairwise(edges.tolist())]
             found += np.array(areas) * (point[term.yield_name] / curve.total(values))
         return found
 

@@ -198,7 +198,9 @@ def limit(fitted: Fitted, name: str, level: float) -> dict[str, Any]:
     return _summary(name, level, expected, search.observed(fitted, level, expected[0]))
 
 
-def blind_limit(model: Model, starts: Mapping[str, Start], sidebands: Fitted, name: str, level: float) -> dict[str, Any]:
+def blind_limit(
+    model: Model, starts: Mapping[str, Start], sidebands: Fitted, name: str, level: float
+) -> dict[str, Any]:
     """The expected limit of a model with nothing hidden, whose background comes from a fit to the sidebands."""
     known = {key: sidebands.starts.get(key, start) for key, start in starts.items()}
     return _summary(name, level, _Search(model, known, name, units_of(sidebands)).expected(level), None)

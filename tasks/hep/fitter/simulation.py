@@ -106,8 +106,13 @@ def constrained(layout: Layout, component: str, simulated: Fitted) -> Learned:
     return Learned(replace(layout, constraints=constraints).fixing(held), core)
 
 
+def _kernel(distances: Array) -> Array:
+    weights = np.exp(np.maximum(-0.5 * distances**2, -200))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
 class Smoother:
-    """A kernel estimate of a sample's density, corrected once for the kernel's own blurring (Jones, Linton, Nielsen)."""
+    """A kernel estimate of a density, corrected once for the kernel's own blurring (Jones, Linton, Nielsen)."""
 
     def __init__(self, events: Events, bounds: Interval) -> None:
         edges = np.linspace(*bounds, _TEMPLATE_BINS + 1)
@@ -116,8 +121,9 @@ class Smoother:
         spread = min(events.x.std(), (upper - lower) / 1.35)
         bandwidth = max(spread * (events.total**2 / events.variance) ** -0.2, (edges[1] - edges[0]) / 2)
         distances = np.subtract.outer(edges[1:], edges[1:]) / bandwidth
-        self._kernel = np.exp(np.maximum(-0.5 * distances**2, -200))
-        self._kernel /= self._kernel.sum(axis=1, keepdims=True)
+        rough = _kernel(distances) @ np.abs(self._counts) + 1e-30
+        # The kernel widens where events are few, or the tails would follow single events.
+        self._kernel = _kernel(distances / np.clip(np.sqrt(0.5 * rough.max() / rough), 1, 6)[:, None])
 
     def _smoothed(self, counts: Array) -> list[float]:
         floor = 1e-6 * np.abs(counts).mean()

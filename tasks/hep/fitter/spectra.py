@@ -90,7 +90,7 @@ def _dependence(layout: Layout, part: Candidates, point: Point) -> tuple[float, 
         term, curve = mixture.parts[row]
         values = [point[name] + 1e-5 * spread * (at == place) for at, name in enumerate(term.parameters)]
         changes.append((row, (curve.density(events.x, values) - shapes[row]) * 1e5))
-    edges = np.unique(np.quantile(variable, np.arange(1, _TEST_BINS) / _TEST_BINS)) if len(variable) else []
+    edges = np.unique(np.quantile(variable, np.arange(1, _TEST_BINS) / _TEST_BINS))
     places, chi2, bins = np.searchsorted(edges, variable), 0.0, 0
     for inside in (places == place for place in np.unique(places)):
         if inside.sum() < _FEWEST_IN_A_BIN * len(shapes) or not changes:
@@ -146,7 +146,9 @@ def fitted_in_bins(
         result = sweights[inside].sum(), sweights[inside] @ sweights[inside]
         for shapes_vary in (True, False) if inside.sum() >= _FEWEST_IN_A_BIN else ():
             try:
-                fitted = fit(_free_copy(layout, part.mixture, point, shapes_vary=shapes_vary), [part.masses.where(inside)])
+                fitted = fit(
+                    _free_copy(layout, part.mixture, point, shapes_vary=shapes_vary), [part.masses.where(inside)]
+                )
             except FitFailed:
                 continue
             result = fitted.values[component], fitted.error(component) ** 2

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from contrib.query.tables import Array
 from tasks.hep.fitter import profiles
 from tasks.hep.fitter.events import Events
-from tasks.hep.fitter.layout import Constraint, Layout
+from tasks.hep.fitter.layout import DERIVED, GLOBAL, YIELD, Constraint, Layout
 from tasks.hep.fitter.likelihood import Likelihood
 from tasks.hep.fitter.minimising import FitFailed, Fitted, minimise
 from tasks.hep.fitter.model import Model
@@ -21,6 +21,7 @@ from tasks.hep.fitter.start_values import Start
 _CELLS = 1 << 15
 _MOST_WEIGHTS = 2000
 _PARABOLIC_WITHIN = 0.1
+_ORDER = {GLOBAL: 0, DERIVED: 1, YIELD: 2}
 
 
 class Truth(Struct):
@@ -97,20 +98,26 @@ def _not_parabolic(typical: Fitted) -> list[str]:
 
 
 def run(truth: Truth, seed: int, numbers: Iterable[int]) -> dict[str, Any]:
-    """Give each parameter's pulls, and whether its interval held the truth. A toy depends on its number and the seed."""
+    """Give each parameter's pulls, and whether its interval held the truth. A toy's number seeds it."""
     generator = Generator(truth)
     typical, point = generator.typical(), generator.point
     starts = generator.starts
     if typical:
         starts = {name: start._replace(step=typical.starts[name].step) for name, start in starts.items()}
     profiled = _not_parabolic(typical) if typical else []
-    pulls: dict[str, list[float]] = {name: [] for name in point if name not in generator.model.fixed}
+    known = truth.layout.parameters
+    names = sorted(
+        point.keys() - generator.model.fixed.keys(), key=lambda name: (_ORDER.get(known[name].role, 3), name)
+    )
+    pulls: dict[str, list[float]] = {name: [] for name in names}
     covered = dict.fromkeys(pulls, 0)
     failed = 0
     for number in numbers:
         random = np.random.default_rng([seed, number])
         try:
-            fitted = minimise(Likelihood(generator.model, generator.events(random), generator.constraints(random)), starts)
+            fitted = minimise(
+                Likelihood(generator.model, generator.events(random), generator.constraints(random)), starts
+            )
         except FitFailed:
             failed += 1
             continue

@@ -55,7 +55,9 @@ class Selected:
         codes = [
             code_of(category)
             for category in self.tally.rows
-            if all(values_of(category).get(name, value) in (value, ALL_YEARS) for name, value in channel.wildcards.items())
+            if all(
+                values_of(category).get(name, value) in (value, ALL_YEARS) for name, value in channel.wildcards.items()
+            )
         ]
         return np.isin(chunk[CATEGORY], codes)
 

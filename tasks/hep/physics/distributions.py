@@ -59,7 +59,9 @@ class Distributions:
         for part in parts:
             weights = self._sweights(part)
             if by_fits:
-                found.append(spectra.fitted_in_bins(self._layout, part, self._point, self._document.signal, edges, weights))
+                found.append(
+                    spectra.fitted_in_bins(self._layout, part, self._point, self._document.signal, edges, weights)
+                )
             else:
                 found.append(_histogram(part.variable, weights, edges))
         return np.asarray(np.sum(found, axis=0))

@@ -136,7 +136,10 @@ class Efficiency:
         """Compare the luminosities with the signal. They differ if, say, the cross-section has changed."""
         if not self._is_clear:
             return True
-        due = [decays * group.efficiency.value for decays, group in zip(self._decays_by_luminosity(), self._groups, strict=True)]
+        due = [
+            decays * group.efficiency.value
+            for decays, group in zip(self._decays_by_luminosity(), self._groups, strict=True)
+        ]
         scale = sum(group.share.signal for group in self._groups) / sum(due)
         for expected, group in zip(due, self._groups, strict=True):
             share, (value, error) = group.share, group.efficiency

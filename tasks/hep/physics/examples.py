@@ -8,8 +8,8 @@ import numpy as np
 from contrib import UserError
 from contrib.query.tables import Array, Column
 from tasks.hep import trees
-from tasks.hep.physics.events import hashed
 from tasks.hep.fitter.events import Events
+from tasks.hep.physics.events import hashed
 from tasks.hep.physics.network import fold_of, matrix
 from tasks.hep.schema import EVENT, SCORE, WEIGHT, Interval
 

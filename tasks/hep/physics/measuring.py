@@ -122,7 +122,9 @@ class Measurement:
                 signal = weights * (weigh.of(component, own[selected.observable].astype(float)) if weigh else 0)
                 for category in selected.tally.rows:
                     inside = own[CATEGORY] == code_of(category)
-                    share = Share(float(weights[inside].sum()), float(signal[inside].sum()), float((signal[inside] ** 2).sum()))
+                    share = Share(
+                        float(weights[inside].sum()), float(signal[inside].sum()), float((signal[inside] ** 2).sum())
+                    )
                     shares.setdefault(category, Share()).add(share)
         return shares
 
@@ -131,7 +133,10 @@ class Measurement:
         in_expressions = {each.owner for each in self.layout.parameters.values() if each.role == EFFICIENCY}
         for sample in filter(document.is_simulated, self.samples):
             if sample in in_expressions or (fitted and document.components_of(sample)):
-                tally, generated = self.samples[sample].tally.extended(self.entering[sample]), document.samples[sample].generated
+                tally, generated = (
+                    self.samples[sample].tally.extended(self.entering[sample]),
+                    document.samples[sample].generated,
+                )
                 found[sample] = Efficiency(sample, tally, generated, document.luminosity, self._shares(sample, fitted))
         return found
 
@@ -164,14 +169,20 @@ class Measurement:
     def _limit(self, fitted: Fitted, layout: Layout) -> dict[str, Any]:
         wanted = self.document.fit.limit
         assert wanted is not None
-        loose = sorted(profiles.undetermined_at_zero(layout if self.document.blind else fitted.layout, wanted.parameter))
+        loose = sorted(
+            profiles.undetermined_at_zero(layout if self.document.blind else fitted.layout, wanted.parameter)
+        )
         if loose:
-            fitted.warnings.append(f"Without signal nothing determines {', '.join(loose)}, so the limit holds them still.")
+            fitted.warnings.append(
+                f"Without signal nothing determines {', '.join(loose)}, so the limit holds them still."
+            )
         if not self.document.blind:
             return profiles.limit(fitted, wanted.parameter, wanted.level)
         whole, starts = self._unhidden(layout, fitted)
         model = Model(whole.fixing({name: starts[name].value for name in loose}))
-        return profiles.blind_limit(model, {name: starts[name] for name in model.free}, fitted, wanted.parameter, wanted.level)
+        return profiles.blind_limit(
+            model, {name: starts[name] for name in model.free}, fitted, wanted.parameter, wanted.level
+        )
 
     def _significance(self, fitted: Fitted) -> dict[str, Any]:
         limit, layout = self.document.fit.limit, fitted.layout
@@ -183,7 +194,9 @@ class Measurement:
         own = layout.used_by(terms) - layout.used_by(term for term in layout.terms if term.component not in components)
         is_searched = any(layout.parameters[name].role in catalogue.CORE for name in layout.unconstrained(own) & own)
         if is_searched and sigmas < procedure.CLEAR_ABOVE:
-            fitted.warnings.append("There is no clear peak: with a free mean or sigma, the signal may be a fluctuation.")
+            fitted.warnings.append(
+                "There is no clear peak: with a free mean or sigma, the signal may be a fluctuation."
+            )
         return {"significance": sigmas, "significance_of": components}
 
     def _corrections(self, fitted: Fitted, efficiencies: Mapping[str, Efficiency]) -> dict[str, Any]:
@@ -195,7 +208,9 @@ class Measurement:
                 own = by_component[component] = {"efficiency": efficiency.overall()._asdict()}
                 name = f"{component}_yield"
                 if name in fitted.values and not any(each.hidden for each in self._channels_of(sample)):
-                    own["corrected_yield"] = efficiency.corrected(Measured(fitted.values[name], fitted.error(name)))._asdict()
+                    own["corrected_yield"] = efficiency.corrected(
+                        Measured(fitted.values[name], fitted.error(name))
+                    )._asdict()
         found = dict(by_component.get(self.document.signal) or next(iter(by_component.values()), {}))
         return found | ({"corrections": by_component} if len(by_component) > 1 else {})
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from contrib.query.tables import Array
-from tasks.hep.fitter.goodness import chi2_test
 from tasks.hep.fitter.events import Events
+from tasks.hep.fitter.goodness import chi2_test
 from tasks.hep.physics.tally import Row, efficiency
 from tasks.hep.schema import Interval, Optimised
 

@@ -12,7 +12,15 @@ from tasks.hep.fitter.layout import DERIVED, EFFICIENCY, GLOBAL, YIELD, Layout
 from tasks.hep.fitter.minimising import Fitted
 from tasks.hep.schema import BlindOffset
 
-_SHOWN_WITH_AN_OFFSET = ("converged", "fixed", "constrained", "goodness_of_fit", "warnings", "correlation", "efficiency")
+_SHOWN_WITH_AN_OFFSET = (
+    "converged",
+    "fixed",
+    "constrained",
+    "goodness_of_fit",
+    "warnings",
+    "correlation",
+    "efficiency",
+)
 
 
 def _measured(fitted: Fitted, names: Sequence[str]) -> dict[str, dict[str, float]]:
@@ -75,7 +83,9 @@ def offset(found: Mapping[str, Any], layout: Layout, blind: BlindOffset) -> dict
     for section in ("parameters", "derived"):
         shown[section] = {key: each for key, each in found[section].items() if not layout.behind([key]) & secret}
         if name in found[section]:
-            shown[section] = {name: found[section][name] | {"value": found[section][name]["value"] + shift}} | shown[section]
+            shown[section] = {name: found[section][name] | {"value": found[section][name]["value"] + shift}} | shown[
+                section
+            ]
     if name in found["intervals"]:
         shown["intervals"] = {name: [end + shift for end in found["intervals"][name]]}
     return shown | {"blind_offset": name}

@@ -7,9 +7,9 @@ import numpy as np
 
 from contrib.query.tables import Array
 from tasks.hep import trees
+from tasks.hep.fitter.events import Events
 from tasks.hep.physics import performance
 from tasks.hep.physics.examples import Examples, within
-from tasks.hep.fitter.events import Events
 from tasks.hep.physics.network import Classifier, score
 from tasks.hep.schema import EVENT, WEIGHT, Interval, Optimised
 
