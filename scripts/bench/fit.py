@@ -147,11 +147,14 @@ def _coverage(title: str, name: str, truth: float, experiment: Callable[[np.rand
             fitted = experiment(np.random.default_rng([7, seed]))
         except FitFailed:
             continue
+        if fitted.values[name] < 0:
+            procedure.intervals(fitted)
         pulls.append((fitted.values[name] - truth) / fitted.error(name))
         covered.append(profiles.rise(fitted, name, truth) <= 1 if name in fitted.starts else abs(pulls[-1]) <= 1)
     share = sum(covered) / number
+    verdict = "met" if 0.65 <= share <= 0.72 else "MISSED"
     print(
-        f"{title}: the interval covers {share:.1%} (target 65% to 72%: {'met' if 0.65 <= share <= 0.72 else 'MISSED'}), "
+        f"{title}: the interval covers {share:.1%} (target 65% to 72%: {verdict}), "
         f"the error {np.mean(np.abs(pulls) <= 1):.1%}; pull {np.mean(pulls):+.2f}, width {np.std(pulls):.2f}; "
         f"{number - len(pulls)} failed",
         flush=True,
@@ -209,9 +212,7 @@ def libraries() -> None:
     )
     curve, x = curve_of(Term("", "crystal_ball", 0, "", []), *RANGE), np.linspace(*RANGE, 600)
     ours = seconds_of(lambda: [curve.density(x, (5279.0, 19.0, 1.7, 4.0)) for _ in range(5000)])[0] / 5000
-    print(
-        f"A Crystal Ball at 600 points: {ours * 1e6:.0f} µs; numba-stats {each * 1e6:.0f} µs, after {start:.2f} s to load"
-    )
+    print(f"Crystal Ball, 600 points: {ours * 1e6:.0f} µs; numba-stats {each * 1e6:.0f} µs, loaded in {start:.2f} s")
 
     fitted = fit(layout_from(""), [Events(_sample(np.random.default_rng(1), 800, 2500))])
     mixture, point = fitted.model.mixtures[0], fitted.values

@@ -1,5 +1,7 @@
 """The statistics of the fit, over pseudo-experiments and against independent implementations."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -61,7 +63,7 @@ def curve(shape, order=2):
 )
 def test_a_shapes_areas_are_its_integrals(shape, values):
     found, edges = curve(shape), [5000, 5190, 5290, 5330, 5700.0]
-    for low, high in [*zip(edges, edges[1:], strict=False), RANGE]:
+    for low, high in [*itertools.pairwise(edges), RANGE]:
         grid = np.linspace(low, high, 20001)
         expected = integrate.simpson(found.height(grid, values), x=grid)
         assert found.area(low, high, values) == pytest.approx(expected, rel=1e-6, abs=1e-12)

@@ -73,11 +73,15 @@ if job == "fit":
     assert result.status() == 0
     found = {name: [each.getVal(), each.getError()] for name, each in p.items()}
 else:
-    fitting = ROOT.RooFit.FitOptions(**options)
-    study = ROOT.RooMCStudy(model, observables, ROOT.RooFit.Extended(), ROOT.RooFit.Silence(), fitting)
-    study.generateAndFit(1)
+
+    def new_study():
+        fitting = ROOT.RooFit.FitOptions(**{name: value for name, value in options.items() if name != "PrintLevel"})
+        return ROOT.RooMCStudy(model, observables, ROOT.RooFit.Extended(), ROOT.RooFit.Silence(), keep(fitting))
+
+    keep(new_study()).generateAndFit(1)
     reset()
     began = time.process_time()
+    study = new_study()
     study.generateAndFit(number)
     seconds, found = time.process_time() - began, study.fitParDataSet().numEntries()
 print(json.dumps([seconds, found, ROOT.__version__]))

@@ -16,6 +16,8 @@ Templates = Mapping[tuple[str, str], Smoother]
 """By category and component."""
 CLEAR_ABOVE = 5.0
 """Standard deviations. Below that, a free mean and width would settle on whichever fluctuation is largest."""
+_FREE_ABOVE = 10.0
+"""Standard deviations. Here a loose constraint no longer matters, so dropping it makes no jump in the result."""
 _REPLICAS = 40
 _MOST_INTERVALS = 24
 _FAR_FROM_PARABOLIC = 1.5
@@ -35,7 +37,7 @@ def is_clear(fitted: Fitted, name: str) -> bool:
     yields = {term.yield_name for term in layout.terms if name in layout.behind(term.parameters)}
     gradient = np.sum([fitted.gradients[each] for each in sorted(yields)], axis=0)
     total = sum(fitted.values[each] for each in sorted(yields))
-    return bool(yields) and total >= CLEAR_ABOVE * math.sqrt(gradient @ fitted.covariance @ gradient)
+    return bool(yields) and total >= _FREE_ABOVE * math.sqrt(gradient @ fitted.covariance @ gradient)
 
 
 def fit_data(layout: Layout, data: Sequence[Events], loose: Sequence[str] = ()) -> Fitted:

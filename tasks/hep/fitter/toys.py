@@ -15,7 +15,7 @@ from tasks.hep.fitter.layout import DERIVED, GLOBAL, YIELD, Constraint, Layout
 from tasks.hep.fitter.likelihood import Likelihood
 from tasks.hep.fitter.minimising import FitFailed, Fitted, minimise
 from tasks.hep.fitter.model import Model
-from tasks.hep.fitter.procedure import of_interest
+from tasks.hep.fitter.procedure import intervals, of_interest
 from tasks.hep.fitter.start_values import Start
 
 _CELLS = 1 << 15
@@ -121,6 +121,8 @@ def run(truth: Truth, seed: int, numbers: Iterable[int]) -> dict[str, Any]:
         except FitFailed:
             failed += 1
             continue
+        if any(fitted.values[name] < 0 for name in profiled):
+            intervals(fitted)  # Hesse's error collapses where the density touches zero, and this widens it
         for name in pulls:
             if (error := fitted.error(name)) > 0 and math.isfinite(point[name]):
                 pulls[name].append((fitted.values[name] - point[name]) / error)
