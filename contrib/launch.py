@@ -17,7 +17,10 @@ import luigi.retcodes
 from luigi.execution_summary import LuigiRunResult, LuigiStatusCode
 from luigi.setup_logging import InterfaceLogging
 
-from contrib import sections  # noqa: F401  its settings are flags of every run
+from contrib import (
+    sections,  # noqa: F401  its settings are flags of every run
+    shipped_tasks,
+)
 from contrib.clusters import registry
 from contrib.engine.base import extensions, luigi_cfg, luigi_patches
 from contrib.engine.base.settings import folder, greenpipe, usable_cores
@@ -40,6 +43,7 @@ class _ShippedCode(extensions.Extension):
 
 
 def install() -> None:
+    shipped_tasks.install()
     extensions.active += [_clusters, _ShippedCode()]
     for package in ("storage", "environments", "repos", "watch"):
         extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)

@@ -108,6 +108,11 @@ def is_project(name: str, path: str) -> bool:
     return not path.startswith(_installed_folders()) and not re.search(r"/(site|dist)-packages/", path)
 
 
+def package_folders(name: str) -> list[str]:
+    """Where a loaded module has its submodules. That can be more than the folder of its file."""
+    return list(getattr(sys.modules.get(name), "__dict__", {}).get("__path__", []))
+
+
 class Modules:
     """The modules that one program sees. A script also sees those in `folders`."""
 
@@ -126,7 +131,8 @@ class Modules:
         parent, _, base = name.rpartition(".")
         if parent:
             above = self.spec(parent)
-            return self._in_folders(name, base, list(above.submodule_search_locations or []) if above else [])
+            folders = list(above.submodule_search_locations or []) if above else []
+            return self._in_folders(name, base, list(dict.fromkeys([*folders, *package_folders(parent)])))
         beside = self._in_folders(name, name, list(self._folders[:1]))
         if beside and beside.origin:
             return beside

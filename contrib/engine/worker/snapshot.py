@@ -14,7 +14,7 @@ import msgspec
 
 from contrib.digests import digest
 from contrib.engine.base import globbing, luigi_patches, pinned_files, salt
-from contrib.engine.tracking.modules import Modules, is_project
+from contrib.engine.tracking.modules import Modules, is_project, package_folders
 from contrib.files import make_parent, private, write_whole
 
 
@@ -27,6 +27,8 @@ class Snapshot(msgspec.Struct):
     settings: dict[str, Any]
     listings: dict[str, list[str]] = {}
     salt: bytes = b""
+    packages: dict[str, list[str]] = {}
+    """The folders in which each of the modules has its submodules."""
 
 
 class SnapshotWriter:
@@ -47,6 +49,7 @@ class SnapshotWriter:
                 pinned_files.pinned(), modules, search_path, os.getcwd(), luigi_patches.export_settings()
             )
             snapshot.salt = salt.key
+            snapshot.packages = {name: folders for name in modules if (folders := package_folders(name))}
             content = msgspec.msgpack.encode(snapshot, enc_hook=str)
             self._revision, self._path = (
                 pinned_files.revision,
@@ -88,7 +91,10 @@ class _Finder(importlib.abc.MetaPathFinder):
         file = self.snapshot.modules.get(name, "")
         if not file.endswith(".py") or self.snapshot.files.get(file) is None:
             return None
-        return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file))
+        spec = importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file))
+        if spec and name in self.snapshot.packages:
+            spec.submodule_search_locations = list(self.snapshot.packages[name])
+        return spec
 
 
 _finder = _Finder()
