@@ -129,12 +129,17 @@ class Recipe:
         self.columns = {name: expression(name, f"{place}: {wanted[name]}") for name in sorted(wanted.keys() - {SCORE})}
         self.observable = self.columns[document.fit.observable]
         self._hidden = document.hidden_in(sample)
-        if self._hidden and any(_looks_inside(each.text) for each in self.needed_by([self.observable]).values()):
-            # Such an observable may exist only for the candidates that pass the selection.
+        self.hides_counts = document.blind and not self.is_simulated
+        if self.hides_counts and (not self._hidden or self._observable_looks_inside()):
+            # An open control sample may come from the same ntuples as the hidden one, and only its selection parts
+            # them. An observable that looks inside a list may exist only for the candidates that pass the selection.
             self.cuts["preselection"] += self.cuts["selection"]
         self._refuse_the_observable(features, "network.features", "the network would sculpt a peak")
         self._refuse_the_observable(spectra - {SCORE}, "spectra", "sWeights are not valid for it")
         self._used = {stage: self.needed_by(formula.expression for formula in self.formulas(stage)) for stage in STAGES}
+
+    def _observable_looks_inside(self) -> bool:
+        return any(_looks_inside(each.text) for each in self.needed_by([self.observable]).values())
 
     def keeps(self, name: str) -> bool:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.keep)
@@ -197,8 +202,8 @@ class Recipe:
         found: dict[str, Any] = {stage: [cut.text for cut in self.cuts.get(stage, [])]}
         found["weight"] = self.weight and self.weight.text
         found["define"] = {name: definition.text for name, definition in self._used[stage].items()}
-        if hidden := self.hidden_by(stage):
-            found["blind"] = self.observable.text, hidden
+        if self.hides_counts and stage == "preselection":
+            found["blind"] = self.observable.text, self._hidden
         if stage == STAGES[-1]:
             found |= {"columns": list(self.columns), "finite": self.finite}
             found |= {"keep": self.keep, "event_id": self.event_id, "simulation": self.is_simulated}

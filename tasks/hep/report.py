@@ -87,7 +87,7 @@ def results(
     """While blind the data's counts are withheld: less the fitted background, they would give the signal."""
 
     def is_shown(sample: str) -> bool:
-        return document.is_simulated(sample) or not (document.hidden_in(sample) or document.fit.blind_offset)
+        return document.is_simulated(sample) or not (document.blind or document.fit.blind_offset)
 
     shown = {sample: tally for sample, tally in tallies.items() if is_shown(sample)}
     found: dict[str, Any] = {"toy": document.is_toy, "blind": document.blind} | stored["fit"]

@@ -8,6 +8,12 @@ from support.project import Project
 pytestmark = [pytest.mark.slow, pytest.mark.server]
 
 
+def analysis():
+    text = hep.small_toy()
+    text["fit"]["toys"] = {"number": 10, "per_task": 5}
+    return text
+
+
 def numbers(project):
     found = hep.results(project)
     return found | {"provenance": found["provenance"]["inputs"]}
@@ -16,13 +22,14 @@ def numbers(project):
 @pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
 def test_the_toy_gives_the_same_results_as_locally(cluster, service, tmp_path, local_results):
     with cluster_project(cluster, service, tmp_path) as project:
-        hep.run(project, hep.small_toy(), "--cluster", cluster)
+        hep.run(project, analysis(), "--cluster", cluster)
         assert numbers(project) == local_results
-        assert {row["cluster"] for row in hep.usage(project) if row["family"] != "FitResults"} == {cluster}
+        rows = [row for row in hep.usage(project) if row["family"] not in ("FitResults", "ToyModel")]
+        assert {row["cluster"] for row in rows} == {cluster}
 
 
 @pytest.fixture(scope="module")
 def local_results(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("local") / "project")
-    hep.run(project, hep.small_toy())
+    hep.run(project, analysis())
     return numbers(project)

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 from support import hep
 
-from tasks.hep.fitter import goodness, procedure, profiles, simulation, toys
+from tasks.hep.fitter import goodness, procedure, profiles, simulation, spectra, toys
 from tasks.hep.fitter.events import Events
 from tasks.hep.fitter.formulas import Formula
 from tasks.hep.fitter.layout import Term
@@ -219,6 +219,21 @@ def test_sweights_are_those_of_the_sweights_package():
     ours = SWeights(mixture, point).of("signal", x)
     assert ours == pytest.approx(theirs(x), abs=1e-5)
     assert ours.sum() == pytest.approx(point["signal_yield"], rel=1e-3)
+
+
+def test_a_variable_that_the_width_depends_on_is_found_and_gets_a_right_spectrum():
+    random, edges = np.random.default_rng(1), np.array([0, 0.5, 1])
+    variable = random.random(30_000)
+    x = np.append(hep.peak(random, 6000, sigma=np.where(variable[:6000] < 0.5, 12, 35)), hep.slope(random, 24_000))
+    fitted, order = fit(hep.layout(), [events(x)]), np.argsort(x)
+    part = spectra.Candidates(fitted.model.mixtures[0], events(x), variable[order])
+    assert spectra.independence(fitted.layout, [part], fitted.values) < 1e-10
+    others = [part._replace(variable=random.random(30_000)) for _ in range(12)]
+    assert 0.25 < np.mean([spectra.independence(fitted.layout, [each], fitted.values) for each in others]) < 0.75
+    weights = SWeights(part.mixture, fitted.values).of("signal", part.masses.x)
+    assert weights[part.variable > 0.5].sum() < 2500
+    values, variances = spectra.fitted_in_bins(fitted.layout, part, fitted.values, "signal", edges, weights)
+    assert (abs(values - 3000) < 3 * np.sqrt(variances)).all()
 
 
 def test_a_blind_fit_extrapolates_across_the_window_and_expects_the_open_fits_limit():

@@ -1,5 +1,7 @@
 """The user's functions and tasks in an analysis, and the analysis in the user's tasks."""
 
+import json
+
 import numpy as np
 import pytest
 from support import hep
@@ -117,6 +119,7 @@ def test_overlapping_categories_are_refused_before_anything_runs_and_an_empty_on
     assert "category many is empty" in hep.refusal(project, hep.PLAIN | {"fit": fit})
 
 
+@pytest.mark.slow
 def test_a_projects_own_tasks_make_a_sample_and_require_the_candidates(project):
     random = np.random.default_rng(1)
     for year in (2011, 2012):
@@ -151,4 +154,10 @@ def test_the_worked_branching_ratio_open_and_blind(project):
     assert blind["parameters"]["jpsik_yield"] == pytest.approx(found["parameters"]["jpsik_yield"], rel=0.01)
     assert "observed" not in blind["limit"]
     assert 0.7 < blind["limit"]["expected"] / found["limit"]["expected"] < 1.05
-    assert "data" not in blind["cut_flow"]
+    assert not {"data", "control"} & blind["cut_flow"].keys()
+    # The control sample is read from the same ntuples, and must not carry the rare decays or their number.
+    for path in project.path.glob("scratch/hep/analysis/control/*/preselected/*.root"):
+        kept = hep.read_tree(path)["q2"]
+        assert 8 < kept.min() < kept.max() < 11
+        (rows,) = json.loads(path.with_suffix(".json").read_text())["rows"].values()
+        assert {row["candidates"] for row in rows} == {len(kept)}

@@ -110,7 +110,7 @@ class Likelihood:
     ) -> None:
         self.model, self.data, self.constraints, self.fineness = model, data, constraints, fineness
         self.categories = [
-            CategoryCost(mixture, events, fineness * max(32, int(2 * len(events.x) ** (1 / 3))))
+            CategoryCost(mixture, events, fineness * max(64, int(2 * len(events.x) ** (1 / 3))))
             for mixture, events in zip(model.mixtures, data, strict=True)
         ]
         self.centres = np.zeros(len(model.free))

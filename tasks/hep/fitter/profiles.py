@@ -124,12 +124,14 @@ def undetermined_at_zero(layout: Layout, parameter: str) -> set[str]:
 class _Search:
     """Asymptotic CLs with the one-sided statistic of Cowan, Cranmer, Gross and Vitells (2011)."""
 
-    def __init__(self, model: Model, starts: Mapping[str, Start], name: str, units: Sequence[float]) -> None:
-        """`starts` describe the background alone."""
-        self.name, self.model, self.units = name, model, units
+    def __init__(self, model: Model, starts: Mapping[str, Start], name: str, fitted: Fitted) -> None:
+        """`starts` describe the background alone. `fitted` tells what weights and templates add to the errors."""
+        self.name, self.model = name, model
+        self.units = [1 / category.scale for category in fitted.cost.categories]
+        self.inflation = fitted.inflation(name) if name in fitted.starts else 1.0
         self.starts = dict(starts) | {name: Start(0.0, starts[name].step)}
         self.empty = model.everything(start.value for start in self.starts.values())
-        self.cost = asimov(model, self.empty, units)
+        self.cost = asimov(model, self.empty, self.units)
         self.cost.zero_at(np.array([start.value for start in self.starts.values()]))
         self.step = 1 / self.signal_events(self.starts[name].step) * self.starts[name].step
 
@@ -143,7 +145,8 @@ class _Search:
 
     def separation(self, value: float) -> float:
         """By how many standard deviations a typical sample without signal excludes a value."""
-        return math.sqrt(max(2 * (lowest(self.cost, self.starts, {self.name: value})[0] - self.cost.offset), 1e-12))
+        least = lowest(self.cost, self.starts, {self.name: value})[0] - self.cost.offset
+        return math.sqrt(max(2 * least / self.inflation, 1e-12))
 
     def solve(self, function: Callable[[float], float], target: float, level: float, guess: float) -> float:
         found = _crossing(function, target, guess, math.inf)
@@ -184,16 +187,13 @@ def _summary(name: str, level: float, expected: Mapping[int, float], observed: f
     return found | {"expected": expected[0], "bands": bands}
 
 
-def units_of(fitted: Fitted) -> list[float]:
-    return [1 / category.scale for category in fitted.cost.categories]
-
-
 def limit(fitted: Fitted, name: str, level: float) -> dict[str, Any]:
     """The observed and expected upper limits."""
     if loose := undetermined_at_zero(fitted.layout, name):
         cost = likelihood_of(fitted.layout.fixing({key: fitted.values[key] for key in loose}), fitted.cost.data)
-        fitted = minimise(cost, {key: fitted.starts[key] for key in cost.model.free})
-    search = _Search(fitted.model, lowest(fitted.cost, fitted.starts, {name: 0.0})[1], name, units_of(fitted))
+        inflation, fitted = fitted.inflation(name), minimise(cost, {key: fitted.starts[key] for key in cost.model.free})
+        fitted.covariance = fitted.curvature * inflation
+    search = _Search(fitted.model, lowest(fitted.cost, fitted.starts, {name: 0.0})[1], name, fitted)
     expected = search.expected(level)
     return _summary(name, level, expected, search.observed(fitted, level, expected[0]))
 
@@ -203,4 +203,4 @@ def blind_limit(
 ) -> dict[str, Any]:
     """The expected limit of a model with nothing hidden, whose background comes from a fit to the sidebands."""
     known = {key: sidebands.starts.get(key, start) for key, start in starts.items()}
-    return _summary(name, level, _Search(model, known, name, units_of(sidebands)).expected(level), None)
+    return _summary(name, level, _Search(model, known, name, sidebands).expected(level), None)

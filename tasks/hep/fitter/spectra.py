@@ -30,6 +30,9 @@ class Candidates(NamedTuple):
     masses: Events
     variable: Array
 
+    def where(self, chosen: Array | slice) -> "Candidates":
+        return Candidates(self.mixture, self.masses.where(chosen), self.variable[chosen])
+
 
 def _without_outliers(values: Array) -> Array:
     """Drop the values that stand for "missing", such as -1000, and the far ends of long tails."""
@@ -80,42 +83,58 @@ def _varied(layout: Layout, mixture: Mixture, point: Point) -> dict[tuple[int, i
     return found
 
 
-def _dependence(layout: Layout, part: Candidates, point: Point) -> tuple[float, int]:
-    """A score test that the shapes are the same in a few bins of the variable, when each bin has its own yields."""
-    mixture, stride = part.mixture, len(part.variable) // _MOST_TESTED + 1
-    events, variable = part.masses.where(slice(None, None, stride)), part.variable[::stride]
-    varied, sizes = _varied(layout, mixture, point), np.maximum(mixture.yields(point), 1e-9)
-    shapes, changes = mixture.shapes(events.x, point), []
-    for (row, place), spread in varied.items():
+def _scores(layout: Layout, part: Candidates, point: Point) -> dict[tuple[str, int], tuple[Array, float]]:
+    """For each shape parameter that may vary: each candidate's pull on it, and their sum.
+
+    The candidates have their own yields, so that only a change of shape counts.
+    """
+    mixture, weights = part.mixture, part.masses.powers(1)
+    shapes = mixture.shapes(part.masses.x, point)
+    yields = np.full(len(shapes), weights.sum() / len(shapes))
+    for _ in range(100):  # expectation and maximisation
+        yields = np.maximum(yields * ((shapes / (yields @ shapes + 1e-250)) @ weights), 1e-9)
+    density, found = yields @ shapes + 1e-250, {}
+    for (row, place), spread in _varied(layout, mixture, point).items():
         term, curve = mixture.parts[row]
         values = [point[name] + 1e-5 * spread * (at == place) for at, name in enumerate(term.parameters)]
-        changes.append((row, (curve.density(events.x, values) - shapes[row]) * 1e5))
-    edges = np.unique(np.quantile(variable, np.arange(1, _TEST_BINS) / _TEST_BINS))
-    places, chi2, bins = np.searchsorted(edges, variable), 0.0, 0
-    for inside in (places == place for place in np.unique(places)):
-        if inside.sum() < _FEWEST_IN_A_BIN * len(shapes) or not changes:
-            continue
-        own, weights = shapes[:, inside], events.powers(1)[inside]
-        yields = sizes * (weights.sum() / sizes.sum())
-        for _ in range(50):  # expectation and maximisation
-            yields = np.maximum(yields * ((own / (yields @ own + 1e-250)) @ weights), 1e-9)
-        scores = np.array([*own, *(yields[row] * change[inside] for row, change in changes)]) / (yields @ own + 1e-250)
-        of_yields, of_shapes = scores[: len(own)], scores[len(own) :]
+        scores = 1e5 * yields[row] * (curve.density(part.masses.x, values) - shapes[row]) / density
         # What a change of the yields would absorb says nothing about the shapes.
-        absorbed = np.linalg.lstsq(of_yields.T, of_shapes.T)[0].T
-        remaining = (of_shapes - absorbed @ of_yields) * weights
-        gradient = remaining.sum(axis=1) + absorbed.sum(axis=1)
-        # The unit matrix stands for the plausible spread, which mutes a shape that the bin cannot see.
-        chi2 += float(gradient @ np.linalg.solve(remaining @ remaining.T + np.eye(len(gradient)), gradient))
-        bins += 1
-    return chi2, max(bins - 1, 0) * len(changes)
+        absorbed = np.linalg.lstsq((shapes / density).T, scores)[0]
+        remaining = (scores - absorbed @ shapes / density) * weights
+        found[term.component, place] = remaining, float(remaining.sum() + absorbed.sum())
+    return found
 
 
 def independence(layout: Layout, parts: Sequence[Candidates], point: Point) -> float:
-    """The p-value that the mass shapes do not depend on the variable, which sWeights take for granted."""
-    tests = [_dependence(layout, part, point) for part in parts]
-    chi2, ndf = sum(test[0] for test in tests), sum(test[1] for test in tests)
-    return float(special.chdtrc(ndf, chi2)) if ndf else 1.0
+    """The p-value that the mass shapes do not depend on the variable, which sWeights take for granted.
+
+    It is a score test that the shapes are the same in a few bins of the variable.
+    """
+    stride = sum(len(part.variable) for part in parts) // _MOST_TESTED + 1
+    thinned = [part.where(slice(None, None, stride)) for part in parts]
+    edges = np.quantile(np.concatenate([part.variable for part in thinned]), np.arange(1, _TEST_BINS) / _TEST_BINS)
+    tested = []
+    for index in range(_TEST_BINS):
+        for part in thinned:
+            own = part.where(np.searchsorted(edges, part.variable) == index)
+            if len(own.variable) >= _FEWEST_IN_A_BIN and own.masses.total > 0:
+                tested.append((index, _scores(layout, own, point)))
+    keys = list(dict.fromkeys(key for _, scores in tested for key in scores))
+    gradients, information = np.zeros((_TEST_BINS, len(keys))), np.zeros((_TEST_BINS, len(keys), len(keys)))
+    for index, scores in (each for each in tested if each[1]):
+        places, pulls = [keys.index(key) for key in scores], np.array([pulls for pulls, _ in scores.values()])
+        gradients[index, places] += [total for _, total in scores.values()]
+        information[index][np.ix_(places, places)] += pulls @ pulls.T
+
+    def chi2(gradient: Array, matrix: Array) -> float:
+        # The unit matrix stands for the plausible spread, which mutes a shape that a bin cannot see.
+        return float(gradient @ np.linalg.solve(matrix + np.eye(len(keys)), gradient))
+
+    ndf = (len({index for index, _ in tested}) - 1) * len(keys)
+    if ndf <= 0:
+        return 1.0
+    between = sum(map(chi2, gradients, information)) - chi2(gradients.sum(axis=0), information.sum(axis=0))
+    return float(special.chdtrc(ndf, max(between, 0)))
 
 
 def _free_copy(layout: Layout, mixture: Mixture, point: Point, *, shapes_vary: bool) -> Layout:

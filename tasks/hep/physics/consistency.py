@@ -1,7 +1,7 @@
 """Checks that the files of one sample belong together."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tasks.hep.schema import EVENT, MATCHED
 _RUN = 8
 """Without event numbers, a candidate is known by the masses of so many in a row."""
 _BY_CHANCE = 1e-3
-"""Where jobs reuse event numbers, this share of the events with one number may have the same mass too."""
+"""Where jobs reuse event numbers, this share of the pairs with one number may have the same mass too."""
 _FEWEST_TO_COMPARE = 30
 _OTHER_DECAY = 0.2
 """The distance between two cumulative mass distributions that a change of resolution does not explain."""
@@ -45,6 +45,12 @@ def _in_several(parts: list[Array]) -> Array:
     return repeated(joined)
 
 
+def _pairs_with_one_number(paths: Iterable[str]) -> float:
+    keys = np.concatenate([_distinct(trees.column(path, EVENT, np.uint64)) for path in paths])
+    counts = np.unique(keys, return_counts=True)[1].astype(float)
+    return float(counts @ (counts - 1) / 2)
+
+
 def refuse_shared(files: Mapping[str, str], observable: str, place: str, *, has_event_id: bool) -> None:
     """`files` maps what to call each file to the path of its candidates."""
     if len(files) < 2:
@@ -56,10 +62,9 @@ def refuse_shared(files: Mapping[str, str], observable: str, place: str, *, has_
     shared = _in_several([marks(path) for path in files.values()])
     if not len(shared):
         return
-    if has_event_id:
-        events = _in_several([_distinct(trees.column(path, EVENT, np.uint64)) for path in files.values()])
-        if len(shared) < _BY_CHANCE * len(events) * len(files):
-            return
+    if has_event_id and len(shared) < _BY_CHANCE * _pairs_with_one_number(files.values()):
+        refuse_shared(files, observable, place, has_event_id=False)
+        return
     first, second = [name for name, path in files.items() if is_among(shared[:1], marks(path))[0]][:2]
     raise UserError(
         f"{place}: {first} and {second} hold the same candidates, which would count twice. "

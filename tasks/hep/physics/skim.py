@@ -225,7 +225,7 @@ def skim(
         if marks_fakes:
             columns[MATCHED] = Column("bool")
         trees.write(destination, columns, map(passing, view.chunks(sorted(names))))
-    return _veiled(flow) if hidden else flow
+    return _veiled(flow) if first and recipe.hides_counts else flow
 
 
 def _finite(chunk: Chunk, recipe: Recipe, row: Row) -> Chunk:
