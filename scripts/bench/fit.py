@@ -102,7 +102,7 @@ def _toys(kind: str, size: int) -> None:
     """RooMCStudy's time for fewer toys is scaled up, if GREENPIPE_PEER_TOYS gives their number."""
     folder, layout, data = generated(kind, size)
     fitted = fit(layout, [events.in_order() for events in data])
-    ours, found = seconds_of(lambda: toys.run(toys.Truth.of(layout, fitted.starts, data), 1, range(1000)))
+    ours, found = seconds_of(lambda: toys.fit_batch(toys.Truth.of(layout, fitted.starts, data), 1, range(1000)))
     number = int(os.environ.get("GREENPIPE_PEER_TOYS", 1000))
     theirs, converged, version = roofit(folder, kind, "toys", number)
     work = f"1,000 toys of the {kind} model, {size:,} events each"

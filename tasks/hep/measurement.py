@@ -9,13 +9,12 @@ from contrib import UserError
 from tasks.hep.classification import ChooseCandidates, YearStage
 from tasks.hep.physics.tally import Tally
 from tasks.hep.records import read_json, write_json
-from tasks.hep.schema import SCORE, SWEIGHT
-from tasks.hep.selection import Merge, MergeFiles, Targets, whole_sample
+from tasks.hep.schema import SWEIGHT
+from tasks.hep.selection import Merge, Targets, whole_sample
 from tasks.hep.stage import CopyFunction, Stage
 from tasks.hep.user_code import is_reference
 
 if TYPE_CHECKING:
-    from tasks.hep.fitter.layout import Layout
     from tasks.hep.fitter.toys import Truth
 
 
@@ -59,45 +58,11 @@ class FitMass(Stage):
         return self.file("fit", "fit.json")
 
     def check(self) -> None:
-        """Try the user's densities and the categories' cuts now, so that a mistake costs no processing."""
         super().check()
-        if not (self.document.fit.categories or densities(self)):
-            return
-        layout = self.analysis.layout(self.variation, self.analysis.listing(self.variation, "data").categories())
-        try:
-            self._check_densities(layout)
-            for sample in dict.fromkeys(channel.sample for channel in layout.channels):
-                self._check_overlap(layout, sample)
-        except UserError as error:
-            raise UserError(f"{self.place}: {error}") from None
+        if self.document.fit.categories or densities(self):
+            from tasks.hep.early_checks import try_the_fit
 
-    def _check_densities(self, layout: "Layout") -> None:
-        from tasks.hep.fitter.shapes import OwnDensity
-
-        known = {name: each.centres[0] for each in layout.constraints for name in each.names}
-        known |= {name: each.start for name, each in layout.parameters.items() if each.start is not None}
-        known |= {name: each.value for name, each in layout.parameters.items() if each.value is not None}
-        for channel in layout.channels:
-            for term in channel.terms:
-                if not term.function or not known.keys() >= set(term.parameters):
-                    continue
-                density = OwnDensity(*channel.range, term.function, term.function.file)
-                if fault := density.fault([known[name] for name in term.parameters]):
-                    raise UserError(f"fit: {term.component}: at its start values, {fault}.")
-
-    def _check_overlap(self, layout: "Layout", sample: str) -> None:
-        """Look at the first candidates of the first file. The fit itself looks at all."""
-        from tasks.hep.physics import categories, skim
-
-        own = [channel for channel in layout.channels if channel.sample == sample]
-        channels = [channel for channel in own if channel.wildcards == own[0].wildcards]
-        observable = self.document.fit.observable
-        names = categories.columns_for(channels, observable)
-        if len(channels) < 2 or SCORE in names or self.generated or self.document.samples[sample].task:
-            return
-        first = self.stage(MergeFiles, sample=sample, year=self._years(sample)[0]).requires()[0]
-        if chunk := skim.selected_sample(first.path, first.recipe, names):
-            categories.refuse_overlap(channels, [categories.in_cut(chunk, each, observable) for each in channels])
+            try_the_fit(self.analysis, self.variation)
 
     def run(self) -> None:
         from tasks.hep.fitter.minimising import FitFailed
@@ -117,7 +82,7 @@ class FitMass(Stage):
                 )
         layout = self.analysis.layout(self.variation, samples["data"].tally.rows, from_copies=True)
         try:
-            write_json(self.output().path, Measurement(self.document, layout, samples).run())
+            write_json(self.output().path, Measurement(self.document, layout, samples).to_store())
         except FitFailed as error:
             raise UserError(f"{self.place}: fit: {error}") from None
         except UserError as error:

@@ -75,7 +75,7 @@ class RunToys(ToyStage):
         from tasks.hep.fitter import toys
 
         truth = stored_model(self.input()["model"].path)
-        write_json(self.output().path, toys.run(truth, self.toys.seed, range(self.first, self.last + 1)))
+        write_json(self.output().path, toys.fit_batch(truth, self.toys.seed, range(self.first, self.last + 1)))
 
 
 class PlotPulls(ToyStage):

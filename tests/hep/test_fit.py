@@ -317,8 +317,8 @@ def test_a_small_template_adds_its_own_error_and_a_large_one_is_unbiased():
 def test_toys_draw_their_constraints_and_do_not_depend_on_the_batches():
     fitted = fit(hep.layout("signal: {sigma: {constraint: [20, 0.5]}}"), [sample(np.random.default_rng(1), 300, 900)])
     truth = toys.Truth.of(fitted.layout, fitted.starts, fitted.cost.data)
-    whole = toys.run(truth, 1, range(150))
-    assert toys.run(truth, 1, [7, 8])["pulls"]["mean"] == whole["pulls"]["mean"][7:9]
+    whole = toys.fit_batch(truth, 1, range(150))
+    assert toys.fit_batch(truth, 1, [7, 8])["pulls"]["mean"] == whole["pulls"]["mean"][7:9]
     assert whole["failed"] == 0
     for found in toys.summary([whole])[0].values():
         assert (found["pull_mean"], found["pull_width"]) == (pytest.approx(0, abs=0.27), pytest.approx(1, abs=0.2))

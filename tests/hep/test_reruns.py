@@ -109,10 +109,16 @@ def test_every_key_counts_in_some_stage_before_the_last(tmp_path):
 def test_a_stage_counts_only_the_libraries_that_it_uses():
     """Or installing the scan's extra would rerun the analysis, and a new Matplotlib would refit."""
     from contrib.engine.tracking.task_code import Codebase
-    from tasks.hep import classification, measurement, results, selection
+    from tasks.hep import classification, measurement, results, selection, toy_studies
 
     codebase = Codebase()
-    for cls in (selection.Select, classification.Classify, measurement.FitMass, results.FitResults):
+    for cls in (
+        selection.Select,
+        classification.Classify,
+        measurement.FitMass,
+        toy_studies.RunToys,
+        results.FitResults,
+    ):
         code = codebase.of(cls).found
         assert not {f"library {name}" for name in ("torch", "optuna", "sklearn", "matplotlib")} & code.units.keys()
         assert not code.imports_by_name

@@ -18,8 +18,8 @@ IMPOSSIBLE = 1e15
 _TINY = 1e-100
 _FLOOR_FOR_NEGATIVE_WEIGHTS = 1e-4
 """Of the mean density. Without it, a fit gains without end by taking the density to zero at such an event."""
-_PENALTY = 20
-"""For each event's worth of negative density. Without it, a yield falls without end where there are no events."""
+_PENALTY = 100
+"""For the square of each probe's negative events. Without it, a yield falls without end where there are no events."""
 _PROBES = 300
 
 
@@ -74,7 +74,8 @@ class CategoryCost:
         assert density is not None
         if can_dip:
             probed = sum(at_probes(numbers[places]) * numbers[place] for place, places, _, _, at_probes in self._terms)
-            expected -= _PENALTY * self._probe_width * float(np.minimum(probed, 0).sum())
+            lacking = np.minimum(probed, 0) * self._probe_width
+            expected += _PENALTY * self.scale * float(lacking.dot(lacking))
         # fmax also replaces NaN, so that Minuit is steered away from it and never sees one.
         logs = np.log(np.fmax(density, self._floors, out=density), out=density)
         return self.scale * (expected - float(logs.dot(self._weights)))

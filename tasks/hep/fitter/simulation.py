@@ -17,6 +17,7 @@ from tasks.hep.schema import Interval
 MEAN_SLACK, WIDTH_SLACK = 0.5, 0.3
 """How far data are expected to differ from simulation in a peak's place and width, in units of that width."""
 _TEMPLATE_BINS = 500
+_ENOUGH_NEARBY = 20
 
 
 def own_parameters(layout: Layout, component: str) -> list[str]:
@@ -121,9 +122,9 @@ class Smoother:
         spread = min(events.x.std(), (upper - lower) / 1.35)
         bandwidth = max(spread * (events.total**2 / events.variance) ** -0.2, (edges[1] - edges[0]) / 2)
         distances = np.subtract.outer(edges[1:], edges[1:]) / bandwidth
-        rough = _kernel(distances) @ np.abs(self._counts) + 1e-30
+        nearby = np.exp(np.maximum(-0.5 * distances**2, -200)) @ events.binned(edges, 0) + 1e-30
         # The kernel widens where events are few, or the tails would follow single events.
-        self._kernel = _kernel(distances / np.clip(np.sqrt(0.5 * rough.max() / rough), 1, 6)[:, None])
+        self._kernel = _kernel(distances / np.clip(np.sqrt(_ENOUGH_NEARBY / nearby), 1, 3)[:, None])
 
     def _smoothed(self, counts: Array) -> list[float]:
         floor = 1e-6 * np.abs(counts).mean()

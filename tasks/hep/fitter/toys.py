@@ -97,7 +97,7 @@ def _not_parabolic(typical: Fitted) -> list[str]:
     return found
 
 
-def run(truth: Truth, seed: int, numbers: Iterable[int]) -> dict[str, Any]:
+def fit_batch(truth: Truth, seed: int, numbers: Iterable[int]) -> dict[str, Any]:
     """Give each parameter's pulls, and whether its interval held the truth. A toy's number seeds it."""
     generator = Generator(truth)
     typical, point = generator.typical(), generator.point

@@ -223,7 +223,8 @@ class Measurement:
         signal = float(weights @ columns[TOY_SIGNAL])
         return {"signal_yield": signal, "background_yield": float(weights.sum()) - signal, **toy.TRUTH}
 
-    def run(self) -> dict[str, Any]:
+    def to_store(self) -> dict[str, Any]:
+        """Fit the data, and work out all that follows from the fit."""
         document = self.document
         layout = self._with_efficiencies(self._efficiencies(None))
         fitted = self._fit(layout)
