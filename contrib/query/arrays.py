@@ -51,8 +51,10 @@ def rows_of(block: Block) -> int:
 def leaves(block: Block) -> Iterator[Array]:
     if isinstance(block, np.ndarray):
         yield block
+    elif isinstance(block, Lists):
+        yield from leaves(block.content)
     else:
-        for part in [block.content] if isinstance(block, Lists) else block.fields:
+        for part in block.fields:
             yield from leaves(part)
 
 
@@ -144,7 +146,9 @@ def as_array(buffers: Buffers, column: Column, rows: int) -> Any:
 
 
 def number_type(dtype: np.dtype[Any]) -> str | None:
-    return None if dtype.kind not in "biuf" or dtype.itemsize > 8 else dtype.name.replace("float16", "float32")
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        return None
+    return dtype.name.replace("float16", "float32")
 
 
 def kind_of_form(form: Any, dims: tuple[int | None, ...] = (), counter: str = "") -> Kind:
@@ -180,7 +184,7 @@ def column_of(array: Any) -> Column | None:
 
 
 class MissingValues(ValueError):
-    """A null that is not a floating-point number's, which alone can become NaN."""
+    """A column has a null that cannot become NaN, because the column does not hold floats."""
 
 
 def buffers_of(array: Any, column: Column, name: str) -> Buffers:

@@ -81,7 +81,8 @@ class _Job:
             if program.schema.agrees_with(schema):
                 return program
         with limited():
-            self._programs.insert(0, program := self._lowered(schema))
+            program = self._lowered(schema)
+            self._programs.insert(0, program)
         return program
 
     def plan(self, item: tuple[int, Scan]) -> Iterator[tuple[Scan, Shape]]:
@@ -126,9 +127,12 @@ def finish(sink: Sink, shape: Shape, parts: Iterator[Any], limit: int | None) ->
 
 
 def _first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
-    for block in blocks if count else ():
+    if not count:
+        return
+    for block in blocks:
         yield head(block, count)
-        if (count := count - rows_of(block)) <= 0:
+        count -= rows_of(block)
+        if count <= 0:
             return
 
 
@@ -158,7 +162,8 @@ def _on_threads(
     with ThreadPoolExecutor(pool.slots) as threads:
         try:
             for item in items:
-                window.append((item, threads.submit(feed, item, results := queue.Queue[Any](2)), results))
+                results = queue.Queue[Any](2)
+                window.append((item, threads.submit(feed, item, results), results))
                 if len(window) > ahead:
                     yield from drain()
             while window:
@@ -175,7 +180,8 @@ def _listed(function: Callable[[Any], Iterator[T]], item: Any) -> list[T]:
     try:
         return list(function(item))
     finally:
-        (item.scan if isinstance(item, _Part) else item[1]).close()
+        scan = item.scan if isinstance(item, _Part) else item[1]
+        scan.close()
 
 
 def _on_dask(
@@ -206,7 +212,7 @@ def _pool(client: Any) -> Iterator[Pool]:
 
 
 def _cores() -> int:
-    """Within a task, those that it asked for."""
+    """Return the number of cores to use. Within a task, that is the number it asked for."""
     return int(os.environ.get("GREENPIPE_CPUS") or usable_cores())
 
 

@@ -153,7 +153,7 @@ def as_user_error(file: str) -> Iterator[None]:
     except MissingValues as error:
         raise UserError(f"{file}: column {error} has missing values, which only floats can have.") from None
     except Exception as error:  # a damaged file makes the readers raise anything at all
-        raise UserError(f"{file}: the file is damaged or cannot be read: {first_line(error)}.") from error
+        raise UserError(f"{file}: the file cannot be read: {first_line(error)}.") from error
 
 
 def first_line(error: Exception) -> str:

@@ -123,8 +123,9 @@ class Loops:
     @contextlib.contextmanager
     def _block(self, header: str, owner: object = None, *, loop: bool = False, guarded: bool = False) -> Iterator[None]:
         outer, path = self._scope, (*self._scope.path, (self._purpose, owner))
-        for item in list(self._early.get(path, ())) if header != "else:" else ():
-            self._value(item)
+        if header != "else:":
+            for item in list(self._early.get(path, ())):
+                self._value(item)
         self._line(header)
         self._scope = _Scope(outer, outer.indent + 1, outer.loops + loop, path, guarded)
         if self._scope.loops > MAX_LOOPS or self._scope.indent > MAX_INDENT:
@@ -274,8 +275,13 @@ class Loops:
         with self._iterate(clauses):
             self._line(f"if {rows} >= room: return {TABLE_FULL}")
             for name, array in arrays.items():
-                source = None if name == "order" else fields.args[name] if isinstance(name, int) else keys.args[name[1]]
-                self._line(f"{array}[{rows}] = {self._value(source) if source else rows}")
+                if name == "order":
+                    value = rows
+                elif isinstance(name, int):
+                    value = self._value(fields.args[name])
+                else:
+                    value = self._value(keys.args[name[1]])
+                self._line(f"{array}[{rows}] = {value}")
             self._line(f"{rows} += 1")
         if keys.args:
             self._sort(rows, arrays["order"], [arrays["key", number] for number in range(len(keys.args))], item.data)

@@ -78,8 +78,9 @@ def free_names(text: Text, tree: ast.expr) -> set[str]:
                 children = list(ast.iter_child_nodes(item))
         if isinstance(item, ast.Lambda) and item is not tree:
             bound |= {argument.arg for argument in item.args.args}
-        for loop in item.generators if isinstance(item, ast.ListComp | ast.GeneratorExp) else ():
-            bound |= {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
+        if isinstance(item, ast.ListComp | ast.GeneratorExp):
+            for loop in item.generators:
+                bound |= {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
         for child in children:
             visit(child, bound)
 

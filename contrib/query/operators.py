@@ -103,7 +103,7 @@ def _concat(first: Node, *rest: Node) -> Node:
 
 
 def _how_many(count: Node) -> Node:
-    """A negative one means none in LINQ, the last few in ROOT, and all but those in a slice."""
+    """A negative count is refused, because LINQ, ROOT and Python's slices each give it another meaning."""
     count = scalars.integer(count)
     if (valid := scalars.compare(">=", count, ZERO)) is FALSE:
         raise Mismatch("the number of elements is negative. Write a slice, such as x[-2:].")

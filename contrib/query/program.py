@@ -12,6 +12,7 @@ from contrib.query.arrays import Array, Block, Buffers, Lists, Records
 from contrib.query.cache import Cache
 from contrib.query.events import Group, Lengths
 from contrib.query.nodes import ROW, Mismatch, Node, is_whole_list, needed, record, substitute
+from contrib.query.schema import Column
 from contrib.query.vectorised import Failure, Frame, Inputs
 
 _WIDE = 12
@@ -49,14 +50,28 @@ def _empty(value: Node) -> Block:
     return Records(value.data, tuple(map(_empty, value.args)), 0) if value.op == "record" else np.empty(0, value.type)
 
 
+def _adds_up(buffers: Buffers, column: Column, rows: int) -> bool:
+    count = rows
+    levels = iter(buffers.offsets)
+    for size in column.dims:
+        if size is not None:
+            count *= size
+            continue
+        offsets = next(levels)
+        if len(offsets) != count + 1:
+            return False
+        count = int(offsets[-1])
+    return count == len(buffers.content)
+
+
 class Program:
     """`output` for each iteration of `clauses`, which run within the loop over events."""
 
     def __init__(self, clauses: Sequence[Node], output: Node, event: Group) -> None:
         self.output, self.schema = output, event.schema.frozen()
         used = needed(*clauses, output)
-        for unknown in (item for item in used if item.op == "unknown"):
-            raise Mismatch(unknown.data)
+        if unknown := [item for item in used if item.op == "unknown"]:
+            raise Mismatch(unknown[0].data)
         self.left_out = event.lookup.left_out
         self.optional = event.lookup.optional
         reads = [item.data for item in used if item.op == "load"]
@@ -108,14 +123,7 @@ class Program:
     def _inputs(self, chunk: Mapping[str, Buffers], rows: int, origin: Origin) -> Inputs:
         """The buffers, with their sizes checked: compiled loops trust them."""
         for name in self.columns:
-            count, levels = rows, iter(chunk[name].offsets)
-            for size in self.schema.require(name).dims:
-                offsets = next(levels) if size is None else None
-                if offsets is not None and len(offsets) != count + 1:
-                    count = -1
-                    break
-                count = int(offsets[-1]) if offsets is not None else count * (size or 0)
-            if count != len(chunk[name].content):
+            if not _adds_up(chunk[name], self.schema.require(name), rows):
                 raise UserError(f"{origin.file}: branch {name!r} is damaged: its sizes do not add up.")
         inputs: dict[Any, Array] = {name: chunk[name].content for name in self.columns}
         for lengths, (first, *others) in self._lengths.items():

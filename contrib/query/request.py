@@ -80,7 +80,8 @@ class Request:
             raise UserError(f"{operator} takes one lambda.")
         if operator in REDUCTIONS:
             before = self.then(REDUCTIONS[operator], *arguments) if arguments else self
-            before = before.then("Take", 1) if operator == "First" else before
+            if operator == "First":
+                before = before.then("Take", 1)
             return Request(before.steps, before.limit, operator)
         if self.limit is not None and operator != "Select":
             raise UserError(f"{operator} cannot follow Take. Put it first.")
@@ -117,18 +118,22 @@ class Request:
     @property
     def endings(self) -> tuple[str, ...]:
         """The kinds of file that can hold the result, the usual one first."""
-        if self.result in (*_ONE_VALUE, "AsHist"):
-            return (".root", ".json") if self.result == "AsHist" else (".json",)
-        return {"AsParquetFile": (".parquet",), "AsROOTTTree": (".root",)}.get(self.result, (".parquet", ".root"))
+        if self.result in _ONE_VALUE:
+            return (".json",)
+        own = {"AsHist": (".root", ".json"), "AsParquetFile": (".parquet",), "AsROOTTTree": (".root",)}
+        return own.get(self.result, (".parquet", ".root"))
 
     def into(self, path: str) -> "Request":
         """The same query, with its rows written to this file. Histograms and single values are left to the caller."""
-        known = not self.filename or (path != self.filename and path.lower().endswith((".parquet", ".root", ".json")))
-        if known and not path.lower().endswith(self.endings):
+        # A query that names its own file has said what kind it is, so any ending will do that is not another kind's.
+        names_a_kind = path != self.filename and path.lower().endswith((".parquet", ".root", ".json"))
+        if (names_a_kind or not self.filename) and not path.lower().endswith(self.endings):
             raise UserError(f"{path}: this result needs a name that ends in {' or '.join(self.endings)}.")
         if self.result in (*_ONE_VALUE, "AsHist"):
             return self
-        result = self.result if self.filename else "AsROOTTTree" if path.lower().endswith(".root") else "AsParquetFile"
+        result = self.result
+        if not self.filename:
+            result = "AsROOTTTree" if path.lower().endswith(".root") else "AsParquetFile"
         return Request(self.steps, self.limit, result, tuple((dict(self.options) | {"filename": path}).items()))
 
     def sink(self) -> "Sink":

@@ -97,7 +97,7 @@ class Sink:
 
 
 class Checking(Sink):
-    """Has a query checked as it would be for another sink, and reads nothing."""
+    """Checks a query as another sink would, and reads nothing. Its result is the shape."""
 
     reads = False
     reports = False
@@ -184,8 +184,14 @@ class Reduction(Sink):
         return element
 
     def fold(self, blocks: Iterator[Any], cache: Cache) -> Iterator[Any]:
-        reduce: Any = {"Count": rows_of, "Sum": _sum}.get(self._name)
-        yield [reduce(x) if reduce else getattr(x, self._name.lower())().item() for x in filter(rows_of, blocks)]
+        yield [self._reduced(block) for block in blocks if rows_of(block)]
+
+    def _reduced(self, block: Any) -> Any:
+        if self._name == "Count":
+            return rows_of(block)
+        if self._name == "Sum":
+            return _sum(block)
+        return getattr(block, self._name.lower())().item()
 
     def finish(self, shape: Shape, parts: Iterator[Any]) -> Any:
         parts = itertools.chain.from_iterable(parts)

@@ -45,6 +45,11 @@ def _object_bits(branch: Any, start: int, stop: int) -> Buffers:
     return Buffers(np.array(bits, np.uint32), (offsets_of(np.array(counts), OFFSET),))
 
 
+def _basket_starts(branch: Any) -> list[int]:
+    """uproot's `entry_offsets` raises an error for an odd branch, which must not stop queries on the others."""
+    return list(branch.member("fBasketEntry")[: branch.member("fWriteBasket") + 1].tolist())
+
+
 class Tree(Table):
     def __init__(self, tree: Any, data: Bytes, name: str) -> None:
         self.file, self.tree, self._data = data.location, name, data
@@ -54,7 +59,7 @@ class Tree(Table):
         self.entries = int(tree.num_entries)
         if not self.entries:  # a program that fills each branch by itself can forget to give the tree a length
             self.entries = max((int(leaf.branch.num_entries) for leaf in self._leaves.values()), default=0)
-        self.slow_to_read = isinstance(tree.file.compression, uproot.LZMA)
+        self.slow_to_read = tree.file.fCompress // 100 == uproot.const.kLZMA
         self._layouts: dict[str, Layout | None] = {}
         self.schema = Schema(self._leaves, self._describe, self.file, names.aliases)
 
@@ -72,10 +77,12 @@ class Tree(Table):
             return Unreadable(f"has only {leaf.branch.num_entries:,} of the tree's {self.entries:,} entries")
         try:
             kind = self._kind(leaf)
+            if leaf.branch.entry_offsets[-1] < self.entries:
+                return Unreadable("has lost some of its baskets")
         except (UserError, MemoryError):
             raise
         except Exception as error:  # uproot raises many kinds for a type that it does not know
-            return Unreadable(f"has a type that uproot cannot read as an array ({first_line(error)})")
+            return Unreadable(f"is one that uproot cannot read as an array ({first_line(error)})")
         if isinstance(kind, Unreadable) or _is_object_bits(leaf.branch) or plain_numbers(leaf.branch):
             return kind
         return self._tried(name, kind)
@@ -128,8 +135,8 @@ class Tree(Table):
         if not split:
             return ()
         split.sort(key=lambda branch: branch.member("fWriteBasket"))
-        fewest: list[int] = split[0].entry_offsets
-        shared = sorted(set(fewest) & set(split[-1].entry_offsets))
+        fewest, most = _basket_starts(split[0]), _basket_starts(split[-1])
+        shared = sorted(set(fewest) & set(most))
         return shared if len(shared) > 2 else fewest
 
     def _leaf(self, name: str) -> Leaf:

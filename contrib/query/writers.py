@@ -46,7 +46,9 @@ def _grouped(shape: Shape, blocks: Iterator[Block]) -> Iterator[Any]:
         held.append(cast_like(block, shape.empty))
         rows, size = rows + rows_of(block), size + sum(leaf.nbytes for leaf in leaves(block))
         if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
-            joined, held, rows, size = concatenate(held) if len(held) > 1 else held[0], [], 0, 0
+            joined = concatenate(held) if len(held) > 1 else held[0]
+            held = []
+            rows = size = 0
             yield joined
     if held:
         yield concatenate(held)
@@ -90,7 +92,10 @@ class _Table(Rows):
         while pending:
             if (part := pending.pop()).op == "record" and not part.args:
                 raise Mismatch("an empty tuple or dict cannot be a column.")
-            pending += part.args if part.op == "record" else part.args[-1:] if part.op == "seq" else ()
+            if part.op == "record":
+                pending += part.args
+            elif part.op == "seq":
+                pending.append(part.args[-1])
         return value if value.data else record([f"col{number}" for number in range(len(value.args))], value.args)
 
 

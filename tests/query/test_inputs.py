@@ -131,6 +131,14 @@ def test_a_block_that_is_cut_short_is_still_checked():
         assert found is None or found.tolist() == data.tolist()
 
 
+def test_a_file_with_an_odd_compression_setting_is_read():
+    content = bytearray(Path(write_events("a.root", [{"n": 5}])).read_bytes())
+    content[33:37] = (199).to_bytes(4)  # the header's fCompress, which says nothing about what is stored
+    Path("a.root").write_bytes(content)
+    assert uproot.open("a.root").file.fCompress == 199
+    assert order("a.root") == [5]
+
+
 def test_a_damaged_rntuple_page_is_refused(hep):
     source = hep / "Run2012BC_DoubleMuParked_Muons_1000evts_rntuple_v1-0-0-0.root"
     with uproot.open(source) as file:
