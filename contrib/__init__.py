@@ -4,8 +4,9 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-# Luigi is two thirds of the start-up of `greenpipe data`, which imports `contrib.public` itself if it comes to need it.
-if TYPE_CHECKING or [*map(os.path.basename, sys.argv[:2])] != ["greenpipe", "data"]:
+# Luigi is two thirds of the start-up. `greenpipe data` seldom needs it, and `greenpipe snakemake` first starts itself
+# anew. Each imports `contrib.public` when it comes to need it.
+if TYPE_CHECKING or [*map(os.path.basename, sys.argv[:2])] not in (["greenpipe", "data"], ["greenpipe", "snakemake"]):
     from contrib.public import *  # noqa: F403
     from contrib.public import __all__ as __all__
 else:

@@ -32,6 +32,10 @@ class Artifact:
 
     tracked = False
     """Whether the stamp follows the content."""
+    dispensable = False
+    """It is a temporary output that is never deleted."""
+    admits_others = False
+    """It is a folder inside which other tasks may write."""
     _reuse: tuple[float, Look] = (0, ABSENT)
 
     def __init__(self, name: str, target: Any) -> None:

@@ -1,6 +1,7 @@
 """Calling a result up to date on the user's word: one that has no record, or one whose change is harmless."""
 
 import os
+import re
 
 import msgspec
 
@@ -15,7 +16,7 @@ from contrib.errors import UserError
 _ACCEPTED = "accepted unseen"
 
 
-def take_on_trust(plan: Verdicts, node: Node) -> Record | None:
+def take_on_trust(plan: Verdicts, node: Node, command: str = "") -> Record | None:
     """Record existing outputs that have no record. What the task would read is unknown, so all that it names counts."""
     outputs: list[Stamped] = []
     for artifact in node.outputs:
@@ -31,8 +32,31 @@ def take_on_trust(plan: Verdicts, node: Node) -> Record | None:
     files = [*(path for path, content in pinned_files.pinned().items() if content), *named]
     record.reads = [config.whole_file(file_name(path)) for path in files if path.endswith(config.ENDINGS)]
     record.scripts = plan.fingerprints.codebase.of(type(node.task)).scripts
+    record.uses = uses.store(plan.journal, _named_files(plan, command))
     plan.journal.add(record)
+    plan.has_accepted = True
     return record
+
+
+def _named_files(plan: Verdicts, command: str) -> list[Use]:
+    """Return the undeclared files that a command names, and those that its scripts import or name."""
+    words = list(scripts.words(command))
+    paths = {word for word in words if os.path.isfile(word)}
+    for _, script in scripts.named_scripts(words):
+        for path in scripts.script(script).files:
+            paths.add(path)
+            paths.update(_files_named_in(path))
+    found = []
+    for name in set(map(file_name, paths)):
+        if not plan.graph.is_declared(name) and not plan.made.maker(name):
+            kind = UseKind.PYTHON if name.endswith(".py") else UseKind.FILE
+            found.append(Use(kind, uses.storable(name), plan.uses.stamp(kind, uses.storable(name))))
+    return found
+
+
+def _files_named_in(script: str) -> list[str]:
+    text = (pinned_files.read(script) or b"").decode(errors="replace")
+    return [word for word in set(re.findall(r"[\w./+-]+", text)) if os.path.isfile(word)]
 
 
 def accept_changes(plan: Verdicts, node: Node) -> list[str]:

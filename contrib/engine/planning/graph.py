@@ -207,6 +207,8 @@ class Graph:
             folder = folder.rpartition("/")[0]
 
     def _refuse_nesting(self, inner: Node, folder: str) -> None:
+        if any(artifact.name == folder and artifact.admits_others for artifact in self._makers[folder].outputs):
+            return
         raise UserError(
             f"{inner.key} writes inside {folder}, which {self._makers[folder].key} replaces as a whole. "
             "Give its output a place outside that folder."
@@ -262,6 +264,12 @@ class Graph:
             declarations.note_own_attributes(task, list(vars(task))[held:])
         return tasks
 
+    def expand_again(self, node: Node, deciders: list[Node]) -> list[Node]:
+        """Its requirements have changed. The tasks that decided so stay in the graph, but no longer count."""
+        node._deps = None
+        node.after = [*node.after, *deciders]
+        return self.expand(node)
+
     def expand(self, node: Node) -> list[Node]:
         """The nodes that this one requires."""
         if node._deps is None:
@@ -300,3 +308,23 @@ def without_wrappers(nodes: Iterable[Node]) -> Iterator[Node]:
         members = [dep for dep in node.deps if dep not in seen]
         seen.update(members)
         stack += members
+
+
+def temporaries_read(nodes: Iterable[Node], reader: Node | None = None) -> Iterator[tuple[Node, Artifact]]:
+    """Yield the temporary outputs of these nodes, and of wrappers' members, each with the node that makes it.
+
+    A reader or wrapper that needs only some of the outputs of what it requires lists their names in `reads_only`.
+    """
+    stack = [(reader, nodes)]
+    seen = set()
+    while stack:
+        reader, sources = stack.pop()
+        temporaries = []
+        for source in sources:
+            if source.kind is Kind.TRACKED:
+                temporaries += [(source, artifact) for artifact in source.outputs if artifact.temporary]
+            elif source.kind is Kind.WRAPPER and source not in seen:
+                seen.add(source)
+                stack.append((source, source.deps))
+        names = member(reader.task, "reads_only") if reader and temporaries else None
+        yield from (pair for pair in temporaries if names is None or pair[1].name in names)

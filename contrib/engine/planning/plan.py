@@ -17,7 +17,7 @@ from contrib.engine.planning import accepting
 from contrib.engine.planning.fingerprint import changed_inputs
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.planning.plain_tasks import PlainTasks
-from contrib.engine.planning.tracked_task import has_own_complete
+from contrib.engine.planning.tracked_task import Deciding, TrackedTask, has_own_complete
 from contrib.engine.planning.verdicts import MOST_LISTED, Verdicts
 from contrib.engine.state import file_view
 from contrib.engine.state.journal import Forget, Journal, Record
@@ -115,6 +115,11 @@ class Plan(Verdicts):
         for other in (*deps, *node.after):
             if other.state is State.UNSEEN:
                 yield other
+        if isinstance(node.task, Deciding):
+            yield from self._decide(node, node.task)
+            if node in self.undecided:
+                return
+            deps = node.deps
         node.forced = self.force is not None and self.force(node)
         if node.implied:
             deps = [*deps, *node.implied]
@@ -129,9 +134,23 @@ class Plan(Verdicts):
         if not node.complete and node.task.disabled:
             raise UserError(f"{node.key} is disabled, so it cannot run.")
         if node.state is State.STALE:
-            node.waits = [*node.waits, *self.revive(deps)]
+            node.waits = [*node.waits, *self.revive(deps, node)]
         if node.after and not node.complete:
             node.waits = [*node.waits, *(other for other in node.after if not other.complete)]
+
+    def _decide(self, node: Node, task: Deciding) -> Steps:
+        """Make a node's requirements final, or let it wait for the tasks that decide them."""
+        while deciders := [self.graph.node(other) for other in task.deciders()]:
+            node.waits = [other for other in deciders if not other.complete]
+            if node.waits:
+                self.undecided.add(node)
+                node.set(State.WAITING)
+                return
+            task.decide()
+            for other in (*self.graph.expand_again(node, deciders), *node.after):
+                if other.state is State.UNSEEN:
+                    yield other
+        self.undecided.discard(node)
 
     def _judge_external(self, node: Node) -> None:
         absent = [f"{artifact.name} does not exist" for artifact in node.outputs if not artifact.exists()]
@@ -149,15 +168,18 @@ class Plan(Verdicts):
         self.fingerprints.codebase.of(type(node.task))
         self.has_temporaries |= any(artifact.temporary for artifact in node.outputs)
         node.record = record = self.journal.records.get(node.key) or self._under_first_key(node)
-        if record is None and self.accept_existing and not node.waits and not node.forced:
-            record = accepting.take_on_trust(self, node)
+        assert isinstance(node.task, TrackedTask)
+        if record is None and not node.waits and not node.forced:
+            command = node.task.takes_over()
+            if self.accept_existing or command is not None:
+                record = accepting.take_on_trust(self, node, command or "")
         if node.forced:
             node.set(State.STALE, ["forced"])
             return
         if record is None:
             node.set(State.STALE, self.fingerprints.why_new(node))
             return
-        reasons = self.fingerprints.changes(node, record)
+        reasons = [*node.task.reasons_to_run(), *self.fingerprints.changes(node, record)]
         reasons += self._changed_outputs(node, record)
         reasons += self._changed_inputs(node, record)
         if record.uses:

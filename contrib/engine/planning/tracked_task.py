@@ -17,6 +17,8 @@ class TrackedTask(luigi.Task):
     """Libraries that it imports so seldom that they are not worth loading before it starts."""
     starts_jobs: ClassVar[bool] = False
     """It submits cluster jobs of its own, and so needs the variables that such jobs get."""
+    attempt = 1
+    """In the driver: the number of its next attempt. Its settings are read again before each retry."""
 
     def check(self) -> None:
         """Raise `UserError` to stop a run before any work. Called in the driver if this task may have to run."""
@@ -25,10 +27,30 @@ class TrackedTask(luigi.Task):
         """Return plain values, by name, that count in the fingerprint. Use it for what comes from `Config.peek()`."""
         return {}
 
+    def reasons_to_run(self) -> list[str]:
+        """Return why it must run although its fingerprint matches."""
+        return []
+
+    def takes_over(self) -> str | None:
+        """It has no record. To take its existing outputs as up to date, return the command that made them."""
+        return None
+
     def complete(self) -> bool:
         return self._is_up_to_date()
 
     def _is_up_to_date(self) -> bool:
+        raise NotImplementedError
+
+
+class Deciding:
+    """A mixin for a task or wrapper whose `requires()` is final only once some tasks that it gives are complete."""
+
+    def deciders(self) -> list[luigi.Task]:
+        """Return those tasks, or none if `requires()` is final."""
+        raise NotImplementedError
+
+    def decide(self) -> None:
+        """Called in the driver when they are complete. Then `requires()` and `deciders()` are asked again."""
         raise NotImplementedError
 
 

@@ -8,7 +8,7 @@ from contrib.engine.base.naming import find_class, from_stored_parameters
 from contrib.engine.outputs.artifacts import Artifact, Derived, Look
 from contrib.engine.planning.borrowing import Borrowing
 from contrib.engine.planning.fingerprint import Fingerprints
-from contrib.engine.planning.graph import Graph, Kind, Node, State, without_wrappers
+from contrib.engine.planning.graph import Graph, Kind, Node, State, temporaries_read, without_wrappers
 from contrib.engine.planning.made_files import MadeFiles
 from contrib.engine.state.journal import TERMS, Journal, Record, Stamped, Usage, Yielded
 from contrib.engine.tracking.uses import CurrentUses
@@ -27,6 +27,9 @@ class Verdicts:
         self.uses = CurrentUses(journal, self.made.is_made)
         self.has_temporaries = False
         self.has_borrowers = False
+        self.has_accepted = False
+        self.undecided: set[Node] = set()
+        """The nodes whose requirements are not final yet. Any temporary output may turn out to be one."""
         self.ran: dict[Node, None] = {}
         """As in Luigi, a task that has run is not asked again whether it is `complete()`."""
 
@@ -84,23 +87,21 @@ class Verdicts:
         if record and node.provides is node.outputs and node.kind is Kind.TRACKED:
             node.provided = record.outputs
 
-    def revive(self, nodes: Iterable[Node]) -> list[Node]:
+    def revive(self, nodes: list[Node], reader: Node | None = None) -> list[Node]:
         """A reader of these nodes must run. Make stale those whose temporary outputs are gone, and return them."""
         if not self.has_temporaries:
             return []
         waits: list[Node] = []
-        stack = [(waits, nodes)]
+        stack = [(waits, nodes, reader)]
         while stack:
-            blockers, deps = stack.pop()
-            for source in without_wrappers(deps):
-                gone = [item.name for item in source.outputs if item.temporary and not item.exists()]
-                if gone and source.kind is Kind.TRACKED and source.state in (State.FRESH, State.DONE, State.WAITING):
+            blockers, deps, reader = stack.pop()
+            for source, artifact in temporaries_read(deps, reader):
+                if source.state in (State.FRESH, State.DONE, State.WAITING) and not artifact.exists():
                     source.needed = True
-                    source.set(State.STALE, [f"its temporary output {gone[0]} is needed again"])
+                    source.set(State.STALE, [f"its temporary output {artifact.name} is needed again"])
                     source.waits = [dep for dep in source.deps if not dep.complete]
-                    stack.append((source.waits, source.deps))
-                if not source.complete:
-                    blockers.append(source)
+                    stack.append((source.waits, source.deps, source))
+            blockers += [source for source in without_wrappers(deps) if not source.complete]
         return waits
 
     def recall(self, yielded: Yielded, record: Record) -> luigi.Task | None:

@@ -7,11 +7,14 @@ import luigi
 from luigi import Event
 
 from contrib.engine.base import extensions
+from contrib.engine.base.resources import Request, request_of
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.display.live import Display
 from contrib.engine.display.logs import log_tail
+from contrib.engine.planning import declarations
 from contrib.engine.planning.graph import Kind, Node, State, upstream_of
 from contrib.engine.planning.plan import Plan
+from contrib.engine.planning.tracked_task import TrackedTask
 from contrib.engine.run.events import trigger_failure
 from contrib.engine.run.executors import Executors, placement
 from contrib.engine.run.orders import Orders
@@ -118,6 +121,8 @@ class Driver:
         return bool(waiting.freed or waiting.blocked) or self._ready.should_ask()
 
     def _offer(self, node: Node) -> None:
+        if node in self._plan.undecided and not self._decide(node):
+            return
         if node.only_wraps:
             self._plan.succeeded(node, None)
             self._end(node)
@@ -125,6 +130,22 @@ class Driver:
         if node not in self._turns:
             self._turns[node] = Turn(node, *placement(node, self._settings))
         self._ready.offer(self._turns[node])
+
+    def _decide(self, node: Node) -> bool:
+        """The tasks that decide its requirements are complete. Return whether it has nothing more to wait for."""
+        turn = self._turns[node] = Turn(node, "local", Request())
+        self._plan.judge(node)
+        self._watch(node, node.deps)
+        self._temporaries.keep_requested()
+        waits = [other for other in node.waits if not other.complete]
+        if node.state is State.BROKEN:
+            self._refuse(node, node.reasons[0] if node.reasons else "")
+        elif node.complete:
+            self._end(node)
+        elif waits:
+            self._wait_for(turn, waits)
+        self._turns.pop(node, None)
+        return not (waits or node.complete or node.state is State.FAILED)
 
     def _may_yet_start(self) -> bool:
         """Nothing runs, yet tasks are left. Fail those that never can."""
@@ -344,6 +365,13 @@ class Driver:
 
     def _retry(self, turn: Turn, outcome: Outcome) -> None:
         self._display.retrying(turn.node, outcome.cause)
+        task = turn.node.task
+        if isinstance(task, TrackedTask) and "attempt" not in task.param_kwargs:
+            asked = request_of(task)
+            task.attempt += 1
+            declarations.note_own_attributes(task, ["attempt"])
+            if request_of(task) != asked:
+                turn.request = request_of(task)
         self._ready.enqueue(turn)
 
     def _refuse(self, node: Node, cause: str) -> None:
@@ -379,6 +407,7 @@ class Driver:
         self._display.ended(node)
         self._waiting.end(node)
         self._ready.ask_again()
-        if node.complete and self._plan.has_temporaries and not self._settings.keep_temporary:
+        keeps_all = self._settings.keep_temporary or self._plan.undecided
+        if node.complete and self._plan.has_temporaries and not keeps_all:
             self._plan.journal.flush()
             self._temporaries.release(node.upstream)

@@ -309,7 +309,7 @@ class Session:
             settle_failures(journal, run, self._nodes)
             if self._lock.held:
                 journal.add(run)
-            if self._lock.held or self._settings.accept_existing or os.access(journal.folder, os.W_OK):
+            if self._lock.held or self._plan.has_accepted or os.access(journal.folder, os.W_OK):
                 journal.compact()
                 disk_cache.save_all(journal.folder)
         except OSError:

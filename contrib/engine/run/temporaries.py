@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 
-from contrib.engine.planning.graph import Kind, Node, upstream_of, without_wrappers
+from contrib.engine.planning.graph import Kind, Node, temporaries_read, upstream_of, without_wrappers
 from contrib.engine.tracking.task_code import Codebase
 from contrib.files import remove_path
 
@@ -16,15 +16,20 @@ class Temporaries:
     def __init__(self, requested: Iterable[Node], codebase: Codebase) -> None:
         self._may_yield = functools.cache(codebase.may_yield)
         self._generators: set[Node] = set()
-        self._kept = set(without_wrappers(requested))
+        self._kept: set[Node] = set()
         self._readers: dict[Node, list[Node]] = {}
+        self._requested = list(requested)
+        self.keep_requested()
+
+    def keep_requested(self) -> None:
+        self._kept.update(source for source, _ in temporaries_read(self._requested))
 
     def keep(self, node: Node) -> None:
         self._kept.add(node)
 
     def watch(self, reader: Node, deps: Iterable[Node]) -> None:
         if reader.kind is not Kind.WRAPPER:
-            for source in filter(_has_temporary, without_wrappers(deps)):
+            for source, _ in temporaries_read(deps, reader):
                 self._readers.setdefault(source, []).append(reader)
         if reader not in self._generators and reader.kind is Kind.TRACKED and reader.is_generator:
             self._generators.add(reader)
@@ -50,9 +55,10 @@ class Temporaries:
 def _remove_temporary_outputs(node: Node) -> None:
     if node.record and node.record.holds_moved_files:
         return
-    for artifact in node.outputs:
-        if artifact.temporary and not artifact.protected and artifact.exists():
+    spent = [item for item in node.outputs if item.temporary and not item.protected and not item.dispensable]
+    for artifact in spent:
+        if artifact.exists():
             artifact.remove()
-    if node.record and all(artifact.temporary and not artifact.protected for artifact in node.outputs):
+    if node.record and spent == node.outputs:
         for name, _ in node.record.sidecars:
             remove_path(name)
