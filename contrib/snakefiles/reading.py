@@ -1,0 +1,40 @@
+"""Reading a Snakefile, once for each process."""
+
+import argparse
+import contextlib
+import os
+from dataclasses import dataclass
+
+from contrib.snakefiles import rule_code
+from contrib.snakefiles.internals import Workflow
+
+
+@dataclass
+class Snakefile:
+    workflow: Workflow
+    codes: dict[str, rule_code.Code]
+    """Each rule's code. It is taken at once, because input functions may later change the Snakefile's variables."""
+
+
+_read: dict[bytes, Snakefile] = {}
+
+
+def read(options: argparse.Namespace) -> Snakefile:
+    """In the driver. Local task processes that are forked after this need not read the file again."""
+    options.reading = os.urandom(8)
+    return _parse(options)
+
+
+def _parse(options: argparse.Namespace) -> Snakefile:
+    workflow = Workflow(options)
+    with workflow.plain_errors():
+        codes = {name: rule_code.code_of(workflow, rule) for name, rule in workflow.rules.items()}
+    _read[options.reading] = Snakefile(workflow, codes)
+    return _read[options.reading]
+
+
+def read_as_driver_did(options: argparse.Namespace) -> Snakefile:
+    if options.reading in _read:
+        return _read[options.reading]
+    with contextlib.chdir(options.started_in):
+        return _parse(options)

@@ -1,0 +1,111 @@
+"""The command line, and a Snakefile's place among greenpipe's own tasks and commands."""
+
+import pytest
+
+from contrib.errors import UserError
+from contrib.snakefiles import options, requests
+
+COPY = """
+    rule copy:
+        input: "in.txt"
+        output: "{name}.out"
+        shell: "cat {input} > {output}; echo {config[tail]} >> {output}"
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--immediate-submit"], "--immediate-submit is not supported"),
+        (["--rerun-triggers", "mtime"], "--rerun-triggers is not supported.*--touch"),
+        (["--slurm-requeue"], "unrecognized arguments: --slurm-requeue"),
+        (["--profile", "cloud"], "--default-storage-provider is not supported"),
+    ],
+)
+def test_an_unsupported_flag_is_refused_by_name(snake, project, monkeypatch, words, message):
+    project.write("cloud/config.yaml", "default-storage-provider: s3\n")
+    monkeypatch.chdir(project.path)
+    with pytest.raises(UserError, match=message):
+        options.read(words)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rule", "flags", "message"),
+    [
+        ('cwl: "tool.cwl"', [], "rule b: the cwl directive is not supported"),
+        ('script: "gone.py"', [], "gone.py does not exist"),
+        ('conda: "named"\n    shell: "true"', ["--use-conda"], "a conda environment by name is not supported"),
+        ('shell: "echo {inptu}"', [], "inptu"),
+        ('input: "absent"\n    shell: "true"', [], "absent"),
+        ('shel: "true"', [], 'Snakefile", line 8'),
+        ('shell: "true"', ["--cluster", "qsub -V"], "'qsub -V' is not supported"),
+    ],
+)
+def test_a_faulty_or_unsupported_rule_stops_the_run_before_any_work(snake, project, rule, flags, message):
+    start = 'rule all:\n    input: "a", "b"\nrule a:\n    output: touch("a")\n    priority: 1\n'
+    snake.define(f'{start}rule b:\n    output: "b"\n    {rule}\n')
+    text = snake.run("-c1", *flags, ok=False)
+    assert message in text
+    assert "Traceback" not in text
+    assert not (project / "a").exists()
+
+
+def test_the_resources_of_snakemakes_slurm_plugin():
+    resources = {"mem_mb_per_cpu": 500, "runtime": 90, "slurm_account": "lab", "slurm_extra": "'--qos=long --nice=5'"}
+    asked = requests.from_resources(resources, 4, "slurm")
+    assert (asked["cpus"], asked["memory"], asked["walltime"]) == (4, 2000, 90)
+    assert asked["cluster_options"] == ["--account=lab --qos=long --nice=5"]
+
+
+@pytest.mark.slow
+def test_another_folder_a_config_file_and_greenpipes_own_commands(snake, project):
+    project.write("flow/Snakefile", COPY)
+    project.write("work/in.txt", "in\n")
+    project.write("settings.yml", "tail: end\n")
+    flags = ["-s", "flow/Snakefile", "-d", "work", "--configfile", "settings.yml"]
+    assert "digraph" in snake.run("x.out", *flags, "--dag")
+    assert not (project / "work/x.out").exists()
+    snake.run(*flags, "--", "x.out")
+    assert project.read("work/x.out") == "in\nend\n"
+    inside = ["env", "-C", "work", "greenpipe"]
+    assert "cat in.txt > x.out" in project.run(*inside, "logs", "copy", "--name", "x").text
+    assert "copy" in project.run(*inside, "usage").text
+    project.write("work/in.txt", "changed\n")
+    assert "in.txt changed" in project.run(*inside, "status").text
+
+
+def test_a_task_can_require_a_snakefiles_target(snake, project):
+    upper = """
+    rule upper:
+        input: "a.out"
+        output: "upper"
+        run:
+            shell("tr a-z A-Z < {input} > {output}")
+    """
+    snake.define(COPY + upper)
+    project.write("in.txt", "in\n")
+    project.write(
+        "flow.py",
+        """
+        import luigi
+        from contrib import Task
+        from contrib.snakefiles import SnakefileTarget
+
+        class Last(Task):
+            def requires(self):
+                return [SnakefileTarget(path, flags="--config tail=end") for path in ("upper", "a.out")]
+
+            def output(self):
+                return luigi.LocalTarget("last.txt")
+
+            def run(self):
+                self.shell("cat {input} > {output}")
+        """,
+    )
+    project.greenpipe("run", "--module", "flow", "Last")
+    assert project.read("last.txt") == "IN\nEND\nin\nend\n"
+    assert snake.ran("upper", "--config", "tail=end") == set()
+    project.write("in.txt", "new\n")
+    project.greenpipe("run", "--module", "flow", "Last")
+    assert project.read("last.txt") == "NEW\nEND\nnew\nend\n"
