@@ -131,3 +131,12 @@ def test_a_map_in_parquet(small_parts):
     assert events.Select("Alt$(weights['up'], 1)").value().tolist() == [1.5 * n if n % 3 else 1 for n in range(20)]
     with pytest.raises(UserError, match="the map has no such key in event 0"):
         events.Select("weights['up']").value()
+
+
+def test_delphes_leptons_are_massless_and_its_missing_energy_has_a_pt():
+    muons = {"fUniqueID": [[1, 2]], "PT": [[30.0, 30.0]], "Eta": [[0.0, 0.0]], "Phi": [[0.0, np.pi]]}
+    missing = {"fUniqueID": [[3]], "MET": [[12.0]], "Eta": [[1.0]], "Phi": [[0.0]]}
+    columns = {f"Muon.{name}": muons[name] for name in muons} | {f"MissingET.{name}": missing[name] for name in missing}
+    events = Dataset(write_events("a.root", columns))
+    found = events.Select("((Muon[0].P4() + Muon[1].P4()).M(), (MissingET[0] + Muon[0]).pt)").First().value()
+    assert found == pytest.approx((60, 42))
