@@ -15,14 +15,23 @@ def _names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
 
 
+def _added() -> Any:
+    """Return the entry points through which other packages add commands."""
+    from importlib.metadata import entry_points
+
+    return entry_points(group="greenpipe.commands")
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _names()
+        return sorted({*_names(), *_added().names})
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in _names():
-            return None
-        command: click.Command = getattr(importlib.import_module(f"contrib.cli.{name}"), name)
+        command: click.Command | None = None
+        if name in _names():
+            command = getattr(importlib.import_module(f"contrib.cli.{name}"), name)
+        elif name in _added().names:
+            command = _added()[name].load()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -107,9 +107,10 @@ def large_sample() -> None:
 
 JOIN = """
 import glob, os
-from tasks.metagenomics import joining, humann_tables, pipeline
+from tasks.metagenomics import joining, humann_tables
 tables = {os.path.basename(path)[:-4]: path for path in sorted(glob.glob("samples/*.tsv"))}
-joining.join(humann_tables.KINDS[0], tables, {name: name for name in pipeline.RESULTS}, ".")
+genes = humann_tables.KINDS[0]
+joining.join(genes, tables, {name: name for name in humann_tables.joined_files(genes)}, ".")
 """
 JOIN_BY_HAND = """
 humann_join_tables -i samples -o joined.tsv

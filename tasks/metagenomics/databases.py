@@ -11,6 +11,7 @@ from tasks.metagenomics.profiles import KNOWN_TO_HUMANN
 _INDEX_FILE = re.compile(r"(.+?)\.(?:rev\.[12]|[1-4])\.bt2l?")
 _FASTA = re.compile(r"\.(?:fa|fna|fasta)(?:\.gz)?$", re.IGNORECASE)
 _METAPHLAN_INDEX = "mpa_vJun23_CHOCOPhlAnSGB_202403"
+_INDEX_OF_4_2 = "mpa_vJan25_CHOCOPhlAnSGB_202503"
 _HUMANN = {
     "nucleotide_database": ("pangenomes", r"g__.*", "v201901_v31", "chocophlan full"),
     "protein_database": ("DIAMOND database", r".*\.dmnd", "201901b", "uniref uniref90_diamond"),
@@ -76,26 +77,51 @@ def check_host(path: str) -> None:
             raise UserError(f"{path}, the host's genome, is missing or empty.")
         _check_dna(path)
         return
-    _check_index(path, f"kneaddata_database --download human_genome bowtie2 {shlex.quote(path)}")
+    _check_index(path, _in_new_folder(path, ["kneaddata_database", "--download", "human_genome", "bowtie2", path]))
 
 
-def metaphlan_index(folder: str, named: str | None) -> str:
-    """The one to use. Left to itself, MetaPhlAn downloads the newest, which HUMAnN refuses."""
+def _in_new_folder(folder: str, command: list[str]) -> str:
+    """The download commands make only the last part of a path."""
+    if os.path.isdir(os.path.dirname(folder) or "."):
+        return shlex.join(command)
+    return f"{shlex.join(['mkdir', '-p', folder])} && {shlex.join(command)}"
+
+
+def _suits_humann(index: str) -> bool:
+    return any(mark in index for mark in KNOWN_TO_HUMANN)
+
+
+def metaphlan_index(folder: str, named: str | None) -> str | None:
+    """Return the index to use, or None if there is none. Left to itself, MetaPhlAn would download the newest."""
+    if named:
+        return named
     present = [name.removesuffix(".pkl") for name in _names(folder) if name.endswith(".pkl")]
-    usable = [name for name in present if any(mark in name for mark in KNOWN_TO_HUMANN)]
-    if not named and len(usable) > 1:
-        raise UserError(f"{folder} holds {' and '.join(usable)}. Choose one with `index:` under metaphlan.")
-    return named or next(iter(usable), _METAPHLAN_INDEX)
+    candidates = [name for name in present if _suits_humann(name)] or present
+    if len(candidates) > 1:
+        raise UserError(f"{folder} holds {' and '.join(candidates)}. Choose one with `index:` under metaphlan.")
+    return next(iter(candidates), None)
 
 
-def check_metaphlan(folder: str, named: str | None) -> None:
-    index = metaphlan_index(folder, named)
-    if not any(mark in index for mark in KNOWN_TO_HUMANN):
-        raise UserError(f"HUMAnN 3.9 does not take profiles made with {index}. Use {_METAPHLAN_INDEX}.")
-    download = shlex.join(["metaphlan", "--install", "--index", index, "--bowtie2db", folder])
+def check_metaphlan(folder: str, named: str | None, folder_flag: str, *, for_humann: bool) -> None:
+    newest = _INDEX_OF_4_2 if folder_flag == "--db_dir" and not for_humann else _METAPHLAN_INDEX
+    index = metaphlan_index(folder, named) or newest
+    if for_humann and not _suits_humann(index):
+        download = shlex.join(["metaphlan", "--install", "--index", _METAPHLAN_INDEX, folder_flag, folder])
+        raise UserError(f"HUMAnN 3.9 does not take profiles made with {index}. Use the one from: {download}")
+    download = shlex.join(["metaphlan", "--install", "--index", index, folder_flag, folder])
     if not os.path.isfile(os.path.join(folder, f"{index}.pkl")):
-        raise UserError(f"{folder} holds no MetaPhlAn database that HUMAnN 3.9 can use. Download it with: {download}")
+        raise UserError(f"{folder} does not hold the MetaPhlAn database {index}. Download it with: {download}")
     _check_index(os.path.join(folder, index), download)
+
+
+def _humann_download(choice: str, folder: str) -> str:
+    return _in_new_folder(folder, ["humann_databases", "--download", *choice.split(), folder, "--update-config", "no"])
+
+
+def check_mapping(path: str) -> None:
+    if not os.path.isfile(path):
+        download = _humann_download("utility_mapping full", os.path.dirname(os.path.dirname(path)) or ".")
+        raise UserError(f"{path} does not exist. This puts the mapping files in a folder utility_mapping: {download}")
 
 
 def check_humann(key: str, folder: str) -> None:
@@ -104,8 +130,10 @@ def check_humann(key: str, folder: str) -> None:
     if not any(re.fullmatch(pattern, name) for name in names):
         # The command makes a subfolder named after the database.
         parent, base = os.path.split(folder)
-        target, then = (parent or ".", "") if base == kind else (folder, f" (then set {key} to its subfolder {kind})")
-        download = f"humann_databases --download {choice} {shlex.quote(target)} --update-config no"
+        target, then = folder, f" (then set {key} to its subfolder {kind})"
+        if base == kind:
+            target, then = parent or ".", ""
+        download = _humann_download(choice, target)
         raise UserError(f"{folder} holds no {what}. Download it{then} with: {download}")
     if stray := [name for name in names if release not in name]:
         raise UserError(f"{folder} holds {stray[0]}, and HUMAnN 3.9 refuses any file there that is not of {release}.")

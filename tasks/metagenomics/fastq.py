@@ -168,6 +168,33 @@ def _looks_like_phred64(block: _Block) -> bool:
     return bool(scores) and min(scores) >= ord(";") and max(scores) > ord("]")
 
 
+def _records(paths: Iterable[str]) -> Iterator[tuple[int, int, tuple[bytes, ...]]]:
+    """Yield the serial, the mate and the lines of each read that `fetch` has named."""
+    for path in paths:
+        with open(path, "rb", _BUFFER) as file:
+            for lines in zip(file, file, file, file, strict=False):
+                _, serial, mate = lines[0].rsplit(b"/", 2)
+                yield int(serial), int(mate), lines
+
+
+def sort_mates(sources: Sequence[str], pairs: int, destinations: Sequence[str]) -> None:
+    """Write the first and second mates of whole pairs, and the first and second orphans, to four files.
+
+    KneadData removes tandem repeats from each mate's file by itself, and only host removal pairs the rest up again.
+    """
+    mates_left = bytearray(pairs + 1)
+    for serial, mate, _ in _records(sources):
+        if mates_left[serial] & mate:
+            raise UserError("KneadData exited 0, but wrote a read twice.")
+        mates_left[serial] |= mate
+    with contextlib.ExitStack() as stack:
+        outputs = [stack.enter_context(open(path, "wb", _BUFFER)) for path in destinations]
+        paired, orphans = outputs[:2], outputs[2:]
+        for serial, mate, lines in _records(sources):
+            files = paired if mates_left[serial] == 3 else orphans
+            files[mate - 1].writelines(lines)
+
+
 def pack(sources: Iterable[str], destination: str) -> int:
     """Write the files as one gzip file, with no name or time in it, and count their reads."""
     lines = 0

@@ -23,6 +23,19 @@ KINDS = (
 )
 
 
+def regrouped(name: str) -> Kind:
+    """The table of gene families, added up by EC number or the like."""
+    return KINDS[0]._replace(name=name)
+
+
+def joined_files(kind: Kind) -> list[str]:
+    """Return the names of a kind's tables for the whole study."""
+    endings = [".tsv", ".parquet", "_by_species.parquet"]
+    if kind.is_normalised:
+        endings += ["_relab.tsv", "_cpm.tsv"]
+    return [kind.name + ending for ending in endings]
+
+
 def keep_table(kind: Kind, sample: str, folder: Path | None, destination: str) -> None:
     """Copy a table from HUMAnN's `folder` under the sample's own name. With no folder, the table has no rows."""
     rows = b""

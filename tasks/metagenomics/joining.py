@@ -20,7 +20,8 @@ SCALES = {"_relab": ("RELAB", 1.0), "_cpm": ("CPM", 1e6)}
 _CELLS_IN_A_BLOCK = 4_000_000
 
 
-def _read(path: str) -> pa.Table:
+def read_rows(path: str) -> pa.Table:
+    """Return each row's name, and its value as text and as a number."""
     try:
         table = pyarrow.csv.read_csv(
             path,
@@ -37,7 +38,7 @@ def _sorted_rows(paths: Sequence[str]) -> pa.Array:
     """Every row name, in the order of humann_join_tables."""
     parts: list[pa.Array] = [pa.array([], pa.large_string())]
     for path in paths:
-        parts += _read(path)["row"].cast(pa.large_string()).chunks
+        parts += read_rows(path)["row"].cast(pa.large_string()).chunks
         if sum(map(len, parts[1:])) > len(parts[0]):
             parts = [pc.unique(pa.chunked_array(parts))]
     rows = pc.unique(pa.chunked_array(parts))
@@ -67,7 +68,7 @@ def join(kind: Kind, tables: Mapping[str, str], paths: Mapping[str, str], scratc
     with contextlib.ExitStack() as stack:
         writers: dict[str, pq.ParquetWriter] = {}
         for sample, path in tables.items():
-            table = _read(path)
+            table = read_rows(path)
             places = pc.index_in(table["row"].cast(rows.type), rows)
             if pc.count_distinct(places).as_py() != len(table):
                 raise UserError(f"{path} has two rows with one name.")

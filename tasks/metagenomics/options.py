@@ -12,8 +12,8 @@ from contrib import UserError
 _OURS = {
     "kneaddata": "--input1 --input2 --unpaired --output --output-prefix --scratch --reference-db --threads --log "
     "--log-level --cat-final-output --run-bmtagger -i1 -i2 -un -o -s -db -t",
-    "metaphlan": "--input_type --output_file --bowtie2db --bowtie2out --index --nproc --tmp_dir --tax_lev --install "
-    "--force_download --CAMI_format_output --legacy-output -o -t -x",
+    "metaphlan": "--input_type --output_file --bowtie2db --bowtie2out --db_dir --mapout --index --nproc "
+    "--tmp_dir --tax_lev --install --force_download --biom_format_output --CAMI_format_output --legacy-output -o -t -x",
     "humann": "--input --input-format --output --output-basename --output-format --o-log --log-level --threads "
     "--resume --nucleotide-database --protein-database --metaphlan-options --remove-stratified-output -i -o -r",
 }
@@ -22,7 +22,7 @@ _WATCHED = (
     "--bypass-prescreen --bypass-nucleotide-index --bypass-nucleotide-search --taxonomic-profile --decontaminate-pairs"
 )
 """Options that change the graph or the checks. The tools accept any abbreviation, which would go unnoticed here."""
-_WHOLE = {"--metaphlan"}
+_WHOLE = {"--metaphlan", "--biom"}
 """Options in their own right, though they look like abbreviations of the above."""
 _FOLDERS = {"--bowtie2", "--trimmomatic", "--trf", "--fastqc", "--diamond", "--metaphlan"}
 """Their values are paths even with no dot or slash in them."""

@@ -1,11 +1,14 @@
-"""Stacked bars, one for each sample."""
+"""Stacked bars, one for each sample, and the ordination."""
 
 import collections
+import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from contrib import natural_order
 
 Values = Mapping[str, Mapping[str, float]]
 _COLOURS = (
@@ -21,7 +24,15 @@ _COLOURS = (
     "#882255",
 )
 _GREYS = {"other": "#999999", "unclassified": "#dddddd"}
-_FATE_COLOURS = ("#4477aa", "#a6c8e8", "#ee6677", "#ccbb44", "#999999")
+_FATES = {
+    "clean": ("clean", "#4477aa"),
+    "mapped": ("clean, in a gene family", "#4477aa"),
+    "unmapped": ("clean, unmapped", "#a6c8e8"),
+    "host": ("host", "#ee6677"),
+    "repeats": ("tandem repeats", "#ccbb44"),
+    "trimmed": ("too short or low quality", "#999999"),
+}
+_MOST_LABELLED = 25
 _MOST_NAMED = 80
 _SPECIES_TITLES = {
     "MetaPhlAn": "Top species (MetaPhlAn)",
@@ -31,10 +42,41 @@ _SPECIES_TITLES = {
 
 
 def read_survival(reads: Values, path: str) -> None:
+    """`reads` has each sample's number of reads for each of their fates."""
     totals = [f"{sum(fates.values()):,} reads" for fates in reads.values()]
-    fates = [fate for fate in next(iter(reads.values())) if any(each[fate] for each in reads.values())]
-    colours = dict(zip(next(iter(reads.values())), _FATE_COLOURS, strict=True))
-    _bars(reads, {fate: colours[fate] for fate in fates}, "Read survival", "% of raw reads", path, totals)
+    labelled = {sample: {_FATES[fate][0]: number for fate, number in fates.items()} for sample, fates in reads.items()}
+    colours = dict(style for fate, style in _FATES.items() if any(fates.get(fate) for fates in reads.values()))
+    _bars(labelled, colours, "Read survival", "% of raw reads", path, totals)
+
+
+def ordination(
+    points: Mapping[str, Sequence[float]], explained: Sequence[float], groups: Mapping[str, str], column: str, path: str
+) -> None:
+    """`groups` has each sample's value in the sheet's `column`, which gives its colour."""
+    figure = Figure(figsize=(8, 6.5), layout="constrained")
+    axes = figure.add_subplot(title="Species composition: PCoA of Bray–Curtis dissimilarities")
+    axes.set(xlabel=f"PCo1 ({explained[0]:.0%})", ylabel=f"PCo2 ({explained[1]:.0%})")
+    axes.set_aspect(1, adjustable="datalim")
+    axes.margins(0.15)
+    names = sorted({groups.get(sample, "") for sample in points}, key=natural_order)
+    dots = []
+    for name, (marker, colour) in zip(names, itertools.cycle(itertools.product("os^Dv", _COLOURS))):
+        x, y = zip(*(point for sample, point in points.items() if groups.get(sample, "") == name), strict=True)
+        dots.append(axes.scatter(x, y, color=colour, marker=marker, alpha=0.85))
+    if len(points) <= _MOST_LABELLED:
+        for sample, point in points.items():
+            axes.annotate(sample, (point[0], point[1]), (4, 4), textcoords="offset points", size=8)
+    if len(points) < 2:
+        axes.text(0.5, 0.8, "An ordination needs two samples with species", ha="center", transform=axes.transAxes)
+    if column and dots:
+        labels = [_literal(name or "not given") for name in names]
+        figure.legend(dots[:30], labels[:30], title=_literal(column), loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
+def _literal(text: str) -> str:
+    """Matplotlib would read the text between two dollar signs as a formula."""
+    return text[:40].replace("$", r"\$")
 
 
 def top_species(percentages: Values, source: str, path: str) -> None:

@@ -12,18 +12,24 @@ from tasks.metagenomics.study import Study
 def _database_checks(study: Study) -> Iterator[Callable[[], None]]:
     for path in study.host_references:
         yield functools.partial(databases.check_host, path)
-    if "metaphlan" in _tools(study):
-        yield lambda: databases.check_metaphlan(study.database("metaphlan", "database"), study.metaphlan_index)
+    if "metaphlan" in study.tools:
+        yield functools.partial(_check_metaphlan_database, study)
+    if "humann" not in study.tools:
+        return
     for key, folder in study.humann_databases.items():
         if key == "nucleotide_database" and study.skips_pangenomes:
             yield functools.partial(databases.check_own_index, folder)
         else:
             yield functools.partial(databases.check_humann, key, folder)
+    for name in study.groupings:
+        yield functools.partial(databases.check_mapping, study.database("regroup", name))
 
 
-def _tools(study: Study) -> list[str]:
-    is_profiled = not (study.skips_prescreen or study.given_profile(""))
-    return ["kneaddata", *["metaphlan"] * is_profiled, "humann"]
+def _check_metaphlan_database(study: Study) -> None:
+    # The flag is only for the advice, so no image is pulled to learn it.
+    flag = "--bowtie2db" if study.image("metaphlan") else programs.metaphlan_flags(None)[0]
+    folder = study.database("metaphlan", "database")
+    databases.check_metaphlan(folder, study.metaphlan_index, flag, for_humann="humann" in study.tools)
 
 
 def _failures(checks: Iterator[Callable[[], None]]) -> Iterator[str]:
@@ -35,11 +41,11 @@ def _failures(checks: Iterator[Callable[[], None]]) -> Iterator[str]:
 
 
 def _program_checks(study: Study, *, with_images: bool) -> Iterator[Callable[[], None]]:
-    for tool in _tools(study):
+    for tool in study.tools:
         image = study.image(tool)
         if with_images or not image:
-            for program in programs.programs_for(tool, study.options(tool), in_image=bool(image)):
-                yield functools.partial(programs.check_program, program.command, image)
+            for program in study.programs(tool):
+                yield functools.partial(programs.check_program, program.command, image, study.tools)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """MetaPhlAn's taxonomic profiles."""
 
+import collections
 import contextlib
 import os
 import re
@@ -9,6 +10,17 @@ from contrib import UserError
 
 KNOWN_TO_HUMANN = ("v3", "vJun23")
 """HUMAnN 3.9 takes a profile only from a database with one of these in its name."""
+RANKS = {
+    "k": "kingdom",
+    "p": "phylum",
+    "c": "class",
+    "o": "order",
+    "f": "family",
+    "g": "genus",
+    "s": "species",
+    "t": "sgb",
+}
+"""By the letter that starts a clade's name. An SGB is one of MetaPhlAn 4's species-level genome bins."""
 _HEADER = "#clade_name\tNCBI_tax_id\trelative_abundance\tadditional_species\n"
 EMPTY = f"#No reads were left to profile.\n{_HEADER}"
 
@@ -60,6 +72,28 @@ def species_of(path: str) -> dict[str, float]:
             name = ".".join(ranks[-2:]) if ranks[-1].startswith("s__") else "UNCLASSIFIED"
             found[name] = found.get(name, 0) + row.percent
     return found
+
+
+def clades_of(path: str) -> dict[str, float]:
+    """Return the percentage of each clade, by its whole lineage. One that is not listed is the sum of those in it."""
+    found: dict[str, float] = collections.defaultdict(float)
+    for row in _read(path)[1]:
+        found["UNCLASSIFIED" if row.clade.upper() in ("UNCLASSIFIED", "UNKNOWN") else row.clade] += row.percent
+    listed = set(found)
+    for depth in range(max((clade.count("|") for clade in found), default=0), 0, -1):
+        for clade in [clade for clade in found if clade.count("|") == depth]:
+            if (parent := clade.rpartition("|")[0]) not in listed:
+                found[parent] += found[clade]
+    return dict(found)
+
+
+def rank_of(clade: str) -> str | None:
+    letter, separator, _ = clade.rpartition("|")[2].partition("__")
+    return RANKS.get(letter) if separator else None
+
+
+def database_of(path: str) -> str | None:
+    return next((line[1:] for line in _read(path)[0] if line.startswith("#mpa")), None)
 
 
 def check_given(path: str, pangenomes: set[str]) -> None:

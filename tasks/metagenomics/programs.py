@@ -7,18 +7,19 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Collection
 from typing import NamedTuple
 
 from contrib import UserError
 from tasks.metagenomics.options import Options
 
 _DEBIAN_JARS = "/usr/share/java"
-_ANY = (0,), (1 << 30,)
+Version = tuple[int, ...]
+_NEWEST = (1 << 30,)
 _ACCEPTED = {
     "kneaddata": ((0, 11), (1,), "0.11 or later"),
     "humann": ((3, 9), (4,), "3.9"),
-    "metaphlan": ((3,), (4, 2), "3.0 to 4.1, as HUMAnN 3.9 refuses 4.2"),
-    "diamond": ((2, 0, 15), _ANY[1], "2.0.15 or later"),
+    "diamond": ((2, 0, 15), _NEWEST, "2.0.15 or later"),
 }
 _ADVICE = {
     "trf": " To leave tandem repeats in, add --bypass-trf to KneadData's options.",
@@ -47,9 +48,9 @@ def trimmomatic(options: Options) -> str | None:
     return None
 
 
-def programs_for(tool: str, options: Options, *, in_image: bool) -> list[Program]:
+def programs_for(tool: str, options: Options, *, in_image: bool, aligns: bool) -> list[Program]:
     needed = [Program(tool)]
-    if not options.has("--bypass-nucleotide-search"):
+    if aligns and not options.has("--bypass-nucleotide-search"):
         needed.append(Program(_given("bowtie2", options)))
     if tool == "kneaddata":
         if not options.has("--bypass-trf"):
@@ -57,7 +58,8 @@ def programs_for(tool: str, options: Options, *, in_image: bool) -> list[Program
         if not options.has("--bypass-trim"):
             needed.append(Program("java", counts=False))
             script = None if in_image else trimmomatic(options) or "trimmomatic"
-            needed += [Program(script)] if script and not script.endswith(".jar") else []
+            if script and not script.endswith(".jar"):
+                needed.append(Program(script))
     if tool == "humann":
         if not options.has("--bypass-translated-search"):
             needed.append(Program(_given("diamond", options)))
@@ -110,16 +112,39 @@ def _passes_trial(trf: str, image: str | None) -> bool:
     return not _run(["bash", "-c", trial, trf], image).returncode
 
 
-def check_program(command: str, image: str | None) -> None:
+def as_numbers(version: str | None) -> Version:
+    return tuple(map(int, version.split("."))) if version else ()
+
+
+def metaphlan_flags(image: str | None) -> tuple[str, str]:
+    """Return MetaPhlAn's options for its database folder and for its file of hits. Version 4.2 renamed both."""
+    if as_numbers(version("metaphlan", image)) >= (4, 2):
+        return "--db_dir", "--mapout"
+    return "--bowtie2db", "--bowtie2out"
+
+
+def _accepted(name: str, tools: Collection[str]) -> tuple[Version, Version, str]:
+    """Return the oldest version, the first that is too new, and that in words. `tools` are those that will run."""
+    if name != "metaphlan":
+        return _ACCEPTED.get(name, ((), _NEWEST, ""))
+    if "humann" not in tools:
+        return (4, 0, 2), (5,), "4.0.2 or later, which can be told to download nothing"
+    if "metaphlan" in tools:
+        return (4, 0, 2), (4, 2), "4.0.2 to 4.1, as HUMAnN 3.9 refuses 4.2. With `stages: taxonomy`, 4.2 works"
+    return (3,), (4, 2), "3.0 to 4.1, as HUMAnN 3.9 refuses 4.2"
+
+
+def check_program(command: str, image: str | None, tools: Collection[str]) -> None:
     name, found = os.path.basename(command), version(command, image)
+    advice = "" if name in tools else _ADVICE.get(name, "")
     if found and name == "trf" and not _passes_trial(command, image):
-        raise UserError(f"this build of trf exits with an error when it succeeds. Use Bioconda's.{_ADVICE[name]}")
+        raise UserError(f"this build of trf exits with an error when it succeeds. Use Bioconda's.{advice}")
     if found is None and image:
-        raise UserError(f"{command} does not run in {image}.{_ADVICE.get(name, '')}")
+        raise UserError(f"{command} does not run in {image}.{advice}")
     if found is None and (path := shutil.which(command)):
         raise UserError(f"{path} fails when asked for its version. Install it again.")
     if found is None:
-        raise UserError(f"{command} is not on PATH. Install it, or set `tools: containers`.{_ADVICE.get(name, '')}")
-    oldest, too_new, wanted = _ACCEPTED.get(name, (*_ANY, ""))
-    if not oldest <= tuple(map(int, found.split("."))) < too_new:
+        raise UserError(f"{command} is not on PATH. Install it, or set `tools: containers`.{advice}")
+    oldest, too_new, wanted = _accepted(name, tools)
+    if not oldest <= as_numbers(found) < too_new:
         raise UserError(f"{name} is version {found}{f' in {image}' if image else ''}, and must be {wanted}.")

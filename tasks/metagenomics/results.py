@@ -1,83 +1,115 @@
-"""The study's tables and plots, from each sample's results."""
+"""The study's tables of samples, reads and species, and their plots."""
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tasks.metagenomics import joining, plots, profiles
+from tasks.metagenomics import diversity, plots, profiles
 from tasks.metagenomics.accounting import ReadCounts, read_counts
-from tasks.metagenomics.humann_tables import KINDS, unmapped_reads
+from tasks.metagenomics.humann_tables import unmapped_reads
+from tasks.metagenomics.writing import write_parquet, write_tsv
 
 Shares = dict[str, dict[str, float]]
 """For each sample, a number for each species or pathway."""
-_FATES = {
-    "mapped": "clean, in a gene family",
-    "unmapped": "clean, unmapped",
-    "host": "host",
-    "repeats": "tandem repeats",
-    "trimmed": "too short or low quality",
-}
 _STEPS = ("raw", "trimmed", "decontaminated", "final")
+_NUMBERS = ("lanes", "raw", "trimmed", "repeats", "host", "clean", "mapped", "unmapped")
 _REMARKS_SHOWN = 20
 _ENOUGH_TO_EXPECT_HOST = 100_000
 
 
-class Finished(NamedTuple):
-    name: str
-    counts: str
-    tables: dict[str, str]
-    profile: str | None
+@dataclass(frozen=True)
+class Finished:
+    """The files that the stages have made, by sample. Those of a stage that did not run are empty."""
+
+    counts: dict[str, str]
+    profiles: dict[str, str]
+    genefamilies: dict[str, str]
+    joined: dict[str, str]
+    """HUMAnN's tables for the whole study, by name."""
+    details: dict[str, dict[str, str]]
+    """The sheet's other columns."""
+    has_host: bool
+    profiles_were_given: bool
+    colour_by: str | None
 
 
-def write_results(
-    samples: Sequence[Finished], excluded: Sequence[str], source: str, paths: Mapping[str, str], scratch: str
-) -> list[str]:
-    """`source` says where species abundances come from. Gives a remark for each sample that needs a look."""
-    for kind in KINDS:
-        joining.join(kind, {sample.name: sample.tables[kind.name] for sample in samples}, paths, scratch)
-    counts = {sample.name: read_counts(sample.counts) for sample in samples}
+def write_results(finished: Finished, paths: Mapping[str, str]) -> list[str]:
+    """Return a remark for each sample that needs a look."""
+    counts = {sample: read_counts(path) for sample, path in finished.counts.items()}
     _write_steps(counts, paths)
-    by_genes = _sums(paths["genefamilies_by_species.parquet"], counts, ["species"], "rpk")
-    species = {
-        sample.name: profiles.species_of(sample.profile) if sample.profile else _percentages(by_genes[sample.name])
-        for sample in samples
-    }
-    # A profile given for all says nothing about a sample that has no reads.
-    species = {name: shares if counts[name].clean else {} for name, shares in species.items()}
-    _write_species(species, source, paths)
-    status = {name: _status(counts[name], by_genes[name]) for name in counts} | dict.fromkeys(excluded, "excluded")
-    summaries = {sample.name: _summary(counts[sample.name], sample.tables["genefamilies"]) for sample in samples}
-    _write_samples(summaries, status, paths)
+    summaries = {sample: msgspec.structs.asdict(each) for sample, each in counts.items()}
+    fates = ["clean", "host", "repeats", "trimmed"]
+    by_genes: Shares = {}
+    if finished.joined:
+        by_genes = _sums(finished.joined["genefamilies_by_species.parquet"], counts, ["species"], "rpk")
+        pathways = _sums(finished.joined["pathabundance.parquet"], counts, ["feature", "name"], "abundance")
+        plots.top_pathways(pathways, paths["top_pathways.png"])
+        fates[:1] = ["mapped", "unmapped"]
+        for sample, path in finished.genefamilies.items():
+            unmapped = unmapped_reads(path)
+            summaries[sample] |= {"mapped": counts[sample].clean - unmapped, "unmapped": unmapped}
+    reads = {sample: {fate: summary[fate] for fate in fates} for sample, summary in summaries.items()}
+    plots.read_survival(reads, paths["read_survival.png"])
 
-    fates = {name: {label: each[fate] for fate, label in _FATES.items()} for name, each in summaries.items()}
-    plots.read_survival(fates, paths["read_survival.png"])
-    plots.top_species(species, source, paths["top_species.png"])
-    plots.top_pathways(
-        _sums(paths["pathabundance.parquet"], counts, ["feature", "name"], "abundance"), paths["top_pathways.png"]
-    )
-    remarks = [f"Sample {name}: {text}." for name, text in status.items() if text != "ok"]
+    species = _write_taxonomy(finished, counts, by_genes, paths)
+    status = {}
+    for sample, each in counts.items():
+        fault = fault_in_reads(each, has_host=finished.has_host)
+        status[sample] = fault or _fault_in_species(species.get(sample), by_genes.get(sample)) or "ok"
+    _write_samples(summaries, status, finished.details, paths)
+
+    remarks = [f"Sample {sample}: {text}." for sample, text in status.items() if text != "ok"]
     if len(remarks) > _REMARKS_SHOWN:
         remarks[_REMARKS_SHOWN:] = [f"samples.tsv has {len(remarks) - _REMARKS_SHOWN:,} more remarks."]
+    databases = sorted(filter(None, set(map(profiles.database_of, finished.profiles.values()))))
+    if len(databases) > 1:
+        remarks.append(f"The profiles come from {' and '.join(databases)}, so their species may not be comparable.")
     return remarks
 
 
-def _summary(counts: ReadCounts, genefamilies: str) -> dict[str, int]:
-    unmapped = unmapped_reads(genefamilies)
-    return msgspec.structs.asdict(counts) | {"mapped": counts.clean - unmapped, "unmapped": unmapped}
-
-
-def _status(counts: ReadCounts, species: Mapping[str, float]) -> str:
+def fault_in_reads(counts: ReadCounts, *, has_host: bool) -> str | None:
     if not counts.clean:
         return "all host, so its columns are zero" if counts.host else "no clean reads, so its columns are zero"
     if counts.trimmed > counts.raw / 2:
         return f"trimming removed {counts.trimmed / counts.raw:.0%} of its reads"
-    if not counts.host and counts.clean >= _ENOUGH_TO_EXPECT_HOST:
+    if has_host and not counts.host and counts.clean >= _ENOUGH_TO_EXPECT_HOST:
         return "no read is host, so check that reference_db is the right one"
-    return "ok" if species.keys() - {"unclassified"} else "no gene family was assigned to a species"
+    return None
+
+
+def _fault_in_species(species: Mapping[str, float] | None, by_genes: Mapping[str, float] | None) -> str | None:
+    if by_genes is not None and not by_genes.keys() - {"unclassified"}:
+        return "no gene family was assigned to a species"
+    if species is not None and not species.keys() - {"UNCLASSIFIED"}:
+        return "no species was found"
+    return None
+
+
+def _write_taxonomy(
+    finished: Finished, counts: Mapping[str, ReadCounts], by_genes: Shares, paths: Mapping[str, str]
+) -> Shares:
+    """Write the tables of species and all that follows from them. Return each sample's species."""
+    if finished.profiles:
+        source = "given profile" if finished.profiles_were_given else "MetaPhlAn"
+        species: Shares = {sample: {} for sample in counts}
+        clades: Shares = {sample: {} for sample in counts}
+        for sample, path in finished.profiles.items():
+            if counts[sample].clean:  # a profile given for all says nothing about a sample that has no reads
+                species[sample], clades[sample] = profiles.species_of(path), profiles.clades_of(path)
+        write_ranks(clades, paths)
+    elif finished.joined:
+        source = "gene families"
+        species = {sample: _percentages(values) for sample, values in by_genes.items()}
+    else:
+        return {}
+    _write_species(species, source, paths)
+    plots.top_species(species, source, paths["top_species.png"])
+    diversity.write_diversity(species, finished.details, finished.colour_by, paths)
+    return species
 
 
 def _percentages(values: Mapping[str, float]) -> dict[str, float]:
@@ -95,16 +127,6 @@ def _sums(path: str, samples: Iterable[str], keys: list[str], value: str) -> Sha
     return sums
 
 
-def _write_tsv(path: str, rows: Iterable[Iterable[object]]) -> None:
-    with open(path, "w", encoding="utf-8") as file:
-        file.writelines("\t".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows)
-
-
-def _write_parquet(path: str, columns: Mapping[str, Any], rows: Iterable[Iterable[object]]) -> None:
-    records = [dict(zip(columns, row, strict=True)) for row in rows]
-    pq.write_table(pa.Table.from_pylist(records, pa.schema(columns, joining.FORMAT)), path, compression="zstd")
-
-
 def _write_steps(counts: Mapping[str, ReadCounts], paths: Mapping[str, str]) -> None:
     def order(heading: str) -> tuple[int, list[str], bool, str]:
         step, *database, part = heading.split(" ")
@@ -112,31 +134,62 @@ def _write_steps(counts: Mapping[str, ReadCounts], paths: Mapping[str, str]) -> 
 
     headings = sorted({heading for each in counts.values() for heading in each.steps}, key=order)
     rows = [[name, *(each.steps.get(heading, 0) for heading in headings)] for name, each in counts.items()]
-    _write_tsv(paths["read_counts.tsv"], [["Sample", *headings], *rows])
+    write_tsv(paths["read_counts.tsv"], [["Sample", *headings], *rows])
     tidy = [
         (name, *heading.rsplit(" ", 1), each.steps[heading])
         for name, each in counts.items()
         for heading in sorted(each.steps, key=order)
     ]
     columns = {"sample": pa.string(), "step": pa.string(), "part": pa.string(), "reads": pa.int64()}
-    _write_parquet(paths["read_counts.parquet"], columns, tidy)
+    write_parquet(paths["read_counts.parquet"], columns, tidy)
+
+
+def _write_wide(path: str, headings: Sequence[str], names: Iterable[str], values: Shares) -> None:
+    rows = ([name, *(float(shares.get(name, 0)) for shares in values.values())] for name in names)
+    write_tsv(path, [headings, *rows])
 
 
 def _write_species(species: Shares, source: str, paths: Mapping[str, str]) -> None:
     names = sorted({name for shares in species.values() for name in shares})
     measure = "Percent-of-RPKs" if source == "gene families" else "Percent"
-    rows = [[name, *(f"{shares.get(name, 0):.10g}" for shares in species.values())] for name in names]
-    _write_tsv(paths["species.tsv"], [["# Species", *(f"{sample}_{measure}" for sample in species)], *rows])
+    _write_wide(paths["species.tsv"], ["# Species", *(f"{sample}_{measure}" for sample in species)], names, species)
     tidy = [(sample, name, shares[name], source) for sample, shares in species.items() for name in sorted(shares)]
     columns = {"sample": pa.string(), "species": pa.string(), "percent": pa.float64(), "source": pa.string()}
-    _write_parquet(paths["species.parquet"], columns, tidy)
+    write_parquet(paths["species.parquet"], columns, tidy)
+
+
+def write_ranks(clades: Shares, paths: Mapping[str, str]) -> None:
+    names = sorted({name for shares in clades.values() for name in shares}, key=lambda name: name.split("|"))
+    ranks, headings = {name: profiles.rank_of(name) for name in names}, ["clade_name", *clades]
+    _write_wide(paths["profiles.tsv"], headings, names, clades)
+    for rank in profiles.RANKS.values():
+        chosen = [name for name in names if ranks[name] == rank or name == "UNCLASSIFIED"]
+        _write_wide(paths[f"ranks/{rank}.tsv"], headings, chosen, clades)
+    tidy = [
+        (sample, ranks[name], name.rpartition("__")[2], name, shares[name])
+        for sample, shares in clades.items()
+        for name in sorted(shares)
+    ]
+    columns = dict.fromkeys(["sample", "rank", "taxon", "clade"], pa.string()) | {"percent": pa.float64()}
+    write_parquet(paths["profiles.parquet"], columns, tidy)
 
 
 def _write_samples(
-    summaries: Mapping[str, dict[str, int]], status: Mapping[str, str], paths: Mapping[str, str]
+    summaries: Mapping[str, dict[str, int]],
+    status: Mapping[str, str],
+    details: Mapping[str, Mapping[str, str]],
+    paths: Mapping[str, str],
 ) -> None:
-    numbers = ("lanes", "raw", "trimmed", "repeats", "host", "clean", "mapped", "unmapped")
-    columns = {"sample": pa.string(), "status": pa.string(), "paired": pa.bool_()} | dict.fromkeys(numbers, pa.int64())
-    rows = [[name, text, *map(summaries.get(name, {}).get, ("paired", *numbers))] for name, text in status.items()]
-    _write_tsv(paths["samples.tsv"], [list(columns), *rows])
-    _write_parquet(paths["samples.parquet"], columns, rows)
+    columns = {"sample": pa.string(), "status": pa.string(), "paired": pa.bool_()} | dict.fromkeys(_NUMBERS, pa.int64())
+    others = list(dict.fromkeys(heading for row in details.values() for heading in row))
+    for heading in others:
+        name = heading
+        while name in columns:
+            name = f"sheet_{name}"
+        columns[name] = pa.string()
+    rows = []
+    for sample, summary in summaries.items():
+        given = [details.get(sample, {}).get(heading) or None for heading in others]
+        rows.append([sample, status[sample], *map(summary.get, ("paired", *_NUMBERS)), *given])
+    write_tsv(paths["samples.tsv"], [list(columns), *rows])
+    write_parquet(paths["samples.parquet"], columns, rows)

@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from contrib import UserError, did_you_mean, file_name
@@ -34,6 +34,7 @@ _COLUMNS = {
     "platform": ("instrumentplatform",),
     "long_reads": ("longreads",),
 }
+_FILE_COLUMNS = ("sample", "fastq_1", "fastq_2", "long_reads")
 _HEADINGS = {spelling: column for column, spellings in _COLUMNS.items() for spelling in spellings}
 
 
@@ -42,13 +43,37 @@ class Sample(NamedTuple):
     lanes: tuple[Files, ...]
 
 
-class _Lane(NamedTuple):
+class Lane(NamedTuple):
     sample: str
     files: Files
     place: str
+    details: tuple[tuple[str, str], ...] = ()
+    """The other headings of its sheet, each with its cell."""
 
 
 def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
+    return grouped(find_lanes(sources, single_end=single_end))
+
+
+def is_sheet(source: str) -> bool:
+    entry = None if has_wildcards(source) and not os.path.exists(source) else access.stat(source)
+    return bool(entry and not entry.is_folder and not _FASTQ.search(source))
+
+
+def details_of(lanes: Iterable[Lane]) -> dict[str, dict[str, str]]:
+    """Return each sample's other cells by heading. Where its lanes differ, all their values are given."""
+    values: dict[str, dict[str, dict[str, None]]] = {}
+    for lane in lanes:
+        row = values.setdefault(composed(lane.sample), {})
+        for heading, cell in lane.details:
+            row.setdefault(heading, {})[cell] = None
+    return {
+        sample: {heading: "; ".join(filter(None, cells)) for heading, cells in row.items()}
+        for sample, row in values.items()
+    }
+
+
+def find_lanes(sources: Sequence[str], *, single_end: bool) -> list[Lane]:
     """Each source is a sheet, a folder, a glob or a FASTQ file, local or remote."""
     lanes, loose = [], []
     for source in sources:
@@ -71,7 +96,7 @@ def find_samples(sources: Sequence[str], *, single_end: bool) -> list[Sample]:
         loose += reads
     if not single_end:
         _refuse_forgotten_mates(lanes)
-    return _grouped([*lanes, *_paired_up(loose, single_end)])
+    return [*lanes, *_paired_up(loose, single_end)]
 
 
 def named_reads(names: Sequence[str], sources: Sequence[str]) -> list[Sample]:
@@ -81,17 +106,23 @@ def named_reads(names: Sequence[str], sources: Sequence[str]) -> list[Sample]:
         homes = [source for source in sources if "://" not in name and not os.path.exists(name)]
         places = [_joined(home, name) for source in homes for home in (source, posixpath.dirname(source))]
         files.append(next((place for place in places if access.stat(place)), _joined("", name)))
-    return _grouped([_Lane(_parts(files[0]).name, tuple(files), "the command line")])
+    return grouped([Lane(_parts(files[0]).name, tuple(files), "the command line")])
 
 
-def without(samples: Sequence[Sample], excluded: Sequence[str]) -> list[Sample]:
+def without(samples: Sequence[Sample], excluded: Sequence[str], withdrawn: Collection[str] = ()) -> list[Sample]:
     names = [sample.name for sample in samples]
-    for name in set(excluded).difference(names):
+    for name in set(excluded).difference(names, withdrawn):
         advice = did_you_mean(name, names) or " Put a name in quotes if it looks like a number."
         raise UserError(f"exclude: there is no sample {name!r}.{advice}")
-    if set(names) == set(excluded):
-        raise UserError("exclude: no sample is left.")
-    return [sample for sample in samples if sample.name not in excluded]
+    left = [sample for sample in samples if sample.name not in excluded and sample.name not in withdrawn]
+    if not left:
+        raise UserError("every sample is excluded or withdrawn.")
+    return left
+
+
+def check_name(name: str, place: str) -> None:
+    if not _SAFE_NAME.fullmatch(name):
+        raise UserError(f"{place}: a name is up to 100 letters, digits, spaces and _.+#()-, and starts with no sign.")
 
 
 def composed(name: str) -> str:
@@ -138,9 +169,9 @@ def _parts(location: str) -> _Parts:
     return _Parts(name, home + match["name"] + (match.groupdict().get("rest") or ""), mates)
 
 
-def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
+def _paired_up(locations: Iterable[str], single_end: bool) -> list[Lane]:
     """A mate that is absent is listed all the same, so that its sample alone fails."""
-    lanes: dict[Files, _Lane] = {}
+    lanes: dict[Files, Lane] = {}
     origins: dict[str, tuple[str, str]] = {}
     present = dict.fromkeys(locations)
     for location in present:
@@ -151,7 +182,7 @@ def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
         first_origin, first = origins.setdefault(name, (origin, location))
         if first_origin != origin:
             raise UserError(f"sample {name}: {first} and {location} may be different samples. List them in a sheet.")
-        lanes[files] = _Lane(name, files, location)
+        lanes[files] = Lane(name, files, location)
     paired = [lane for lane in lanes.values() if len(lane.files) == 2]
     if paired and not {lane.files[1] for lane in paired}.intersection(present):
         raise UserError(
@@ -164,16 +195,16 @@ def _paired_up(locations: Iterable[str], single_end: bool) -> list[_Lane]:
     return list(lanes.values())
 
 
-def _refuse_two_copies(lanes: Iterable[_Lane]) -> None:
-    seen: dict[str, _Lane] = {}
+def _refuse_two_copies(lanes: Iterable[Lane]) -> None:
+    seen: dict[str, Lane] = {}
     for lane in lanes:
         if (other := seen.setdefault(_FASTQ.sub("", lane.files[0]), lane)) is not lane:
             raise UserError(f"sample {lane.sample}: {other.place} and {lane.place} look like copies. Remove one.")
 
 
-def _refuse_unpaired_mates(lanes: Iterable[_Lane]) -> None:
+def _refuse_unpaired_mates(lanes: Iterable[Lane]) -> None:
     """As single-end files, gut_fwd and gut_rev would quietly become two samples."""
-    seen: dict[str, _Lane] = {}
+    seen: dict[str, Lane] = {}
     for lane in lanes:
         if (other := seen.setdefault(_OTHER_MATE.sub("/", lane.sample), lane)).sample != lane.sample:
             raise UserError(
@@ -203,7 +234,7 @@ def _rows(sheet: str) -> Iterator[tuple[int, list[str], list[str]]]:
     raise UserError(f"{sheet}: found no header with the columns sample and fastq_1. Save the sheet as CSV.")
 
 
-def _read_sheet(sheet: str) -> list[_Lane]:
+def _read_sheet(sheet: str) -> list[Lane]:
     lanes = []
     for line, headings, cells in _rows(sheet):
         row = collections.defaultdict(str, zip(headings, cells, strict=False))
@@ -221,13 +252,15 @@ def _read_sheet(sheet: str) -> list[_Lane]:
             if heading not in _COLUMNS and _FASTQ.search(cell) and not row["fastq_2"]:
                 raise UserError(f"{prefix} has reads in the unknown column {heading!r}. Should it be fastq_2?")
         paths = [row["fastq_1"], *([] if row["fastq_2"].upper() in ("", "NA", "N/A") else [row["fastq_2"]])]
-        lanes.append(_Lane(row["sample"], tuple(_joined(posixpath.dirname(sheet), path) for path in paths), place))
+        files = tuple(_joined(posixpath.dirname(sheet), path) for path in paths)
+        details = tuple((heading, row[heading]) for heading in headings if heading and heading not in _FILE_COLUMNS)
+        lanes.append(Lane(row["sample"], files, place, details))
     if not lanes:
         raise UserError(f"{sheet} lists no samples.")
     return lanes
 
 
-def _refuse_forgotten_mates(lanes: Sequence[_Lane]) -> None:
+def _refuse_forgotten_mates(lanes: Sequence[Lane]) -> None:
     """An empty fastq_2 means single-end, and would quietly halve a sample whose second file was merely left out."""
     listed = {path for lane in lanes for path in lane.files}
     for lane in lanes:
@@ -240,15 +273,12 @@ def _refuse_forgotten_mates(lanes: Sequence[_Lane]) -> None:
                     )
 
 
-def _grouped(lanes: Iterable[_Lane]) -> list[Sample]:
-    by_name: dict[str, list[_Lane]] = {}
-    users: dict[str, _Lane] = {}
+def grouped(lanes: Iterable[Lane]) -> list[Sample]:
+    by_name: dict[str, list[Lane]] = {}
+    users: dict[str, Lane] = {}
     for lane in (lane._replace(sample=composed(lane.sample)) for lane in lanes):
         prefix = f"{lane.place}: sample {lane.sample}"
-        if not _SAFE_NAME.fullmatch(lane.sample):
-            raise UserError(
-                f"{prefix}: a name is up to 100 letters, digits, spaces and _.+#()-, and starts with no sign."
-            )
+        check_name(lane.sample, prefix)
         for path in lane.files:
             real = path if "://" in path else os.path.realpath(path)
             if other := users.get(real):

@@ -61,7 +61,11 @@ class KneadData(_SampleTask):
     def indexes(self) -> list[str]:
         """Those that exist already."""
         paths = [path for path in self.study.host_references if not databases.is_fasta(path)]
-        return [index for path in paths for index in databases.indexes(path) or [path]]
+        found: dict[str, str] = {}
+        for path in paths:
+            for index in databases.indexes(path) or [path]:
+                found.setdefault(os.path.realpath(index), index)
+        return list(found.values())
 
     @property
     def index_files(self) -> list[str]:
@@ -107,8 +111,13 @@ class KneadData(_SampleTask):
                 f'--trimmomatic-options, "SLIDINGWINDOW:4:20 MINLEN:{fetched.longest * 7 // 10}"'
             )
         report, made = self._clean(raw, work), self.output()
-        final = accounting.final_files(report, paired=self.paired)
-        kept = {name: fastq.pack(files, f"{made['reads'].path}/{name}.fastq.gz") for name, files in final.items()}
+        final = accounting.final_files(report, has_host=self.study.has_host)
+        if self.paired and not self.study.has_host:
+            by_mate = [f"{work}/{name}.fastq" for name in accounting.PAIRED_FILES]
+            fastq.sort_mates(final, fetched.reads // 2, by_mate)
+            final = by_mate
+        named = accounting.by_kept_name(final, paired=self.paired)
+        kept = {name: fastq.pack(files, f"{made['reads'].path}/{name}.fastq.gz") for name, files in named.items()}
         keeps_pairs = options.value("--decontaminate-pairs") != "unpaired"
         counts = accounting.account(report, fetched.reads, len(self.lanes), kept, keeps_pairs=keeps_pairs)
         accounting.write_counts(counts, made["counts"].path)
@@ -167,9 +176,12 @@ class MetaPhlAn(_Profiler):
         if not (reads := self.merged_reads(work)):
             Path(self.output().path).write_text(profiles.EMPTY)
             return
+        folder_flag, hits_flag = programs.metaphlan_flags(self.container)
         self.shell(
-            "TMPDIR={work} metaphlan {reads} {options} --input_type fastq --bowtie2db {database} --index {index}"
-            " --offline --nproc {cpus} --bowtie2out {work}/hits.txt -o {work}/profile.tsv",
+            "TMPDIR={work} metaphlan {reads} {options} --input_type fastq {folder_flag} {database} --index {index}"
+            " --offline --nproc {cpus} {hits_flag} {work}/hits.txt -o {work}/profile.tsv",
+            folder_flag=folder_flag,
+            hits_flag=hits_flag,
             work=work,
             reads=reads,
             options=self.options.words,
@@ -179,11 +191,8 @@ class MetaPhlAn(_Profiler):
         profiles.rewrite(f"{work}/profile.tsv", self.output().path)
 
 
-def profiling_of(config: str, sample: str, lanes: Any) -> luigi.Task | None:
-    study = Study(config)
-    if study.skips_prescreen:
-        return None
-    given = study.given_profile(sample)
+def profiling_of(config: str, sample: str, lanes: Any) -> luigi.Task:
+    given = Study(config).given_profile(sample)
     return File(given) if given else MetaPhlAn(config=config, sample=sample, lanes=lanes)
 
 
@@ -206,8 +215,8 @@ class HUMAnN(_Profiler):
     def requires(self) -> dict[str, Any]:
         study = self.study
         needed: dict[str, Any] = {key: File(path) for key, path in study.humann_databases.items()}
-        if profile := profiling_of(self.config, self.sample, self.lanes):
-            needed["taxonomic_profile"] = profile
+        if not study.skips_prescreen:
+            needed["taxonomic_profile"] = profiling_of(self.config, self.sample, self.lanes)
         elif not study.skips_pangenomes:
             needed["nucleotide_database"] = PangenomeIndex(self.config, study.database("humann", "nucleotide_database"))
         return {"clean": cleaning_of(self.config, self.sample, self.lanes), "tools": self.installed(), "flags": needed}
@@ -230,7 +239,7 @@ class HUMAnN(_Profiler):
                     reads=reads,
                     options=self.options.words,
                     flags=[(f"--{key.replace('_', '-')}", path) for key, path in given.items()],
-                    indexed=["--bypass-nucleotide-index"] * self.study.skips_prescreen,
+                    indexed=["--bypass-nucleotide-index"] if self.study.skips_prescreen else [],
                     tool_log=log,
                 )
             if self.study.given_profile(self.sample) and b"ChocoPhlAn database is empty" in log.read_bytes():

@@ -1,5 +1,6 @@
 """The analysis file of a metagenomics study."""
 
+import enum
 import os
 import re
 from typing import Annotated, Literal, TypeVar
@@ -8,6 +9,7 @@ import msgspec
 
 from contrib import UserError, did_you_mean, folder, load_config
 from tasks.metagenomics.options import Options, parse_options
+from tasks.metagenomics.programs import Program, programs_for
 from tasks.metagenomics.samples import composed
 
 IMAGES = {
@@ -15,6 +17,18 @@ IMAGES = {
     "metaphlan": "docker://quay.io/biocontainers/metaphlan:4.1.1--pyhdfd78af_0",
     "humann": "docker://quay.io/biocontainers/humann:3.9--py312hdfd78af_0",
 }
+
+GROUPINGS = ("ec", "ko", "go", "pfam", "eggnog")
+"""What gene families can be regrouped into."""
+_NO_HOST = "none"
+
+
+class Stages(enum.StrEnum):
+    """How far the samples are taken."""
+
+    CLEANING = "cleaning"
+    TAXONOMY = "taxonomy"
+    ALL = "all"
 
 
 class _Tool(msgspec.Struct, forbid_unknown_fields=True):
@@ -43,21 +57,31 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     single_end: bool = False
     generated: bool = False
     exclude: list[str | int] | str | int | None = None
+    stages: Stages = Stages.ALL
     tools: Literal["path", "containers"] = "path"
     kneaddata: _KneadData | None = None
     metaphlan: _MetaPhlAn | None = None
     humann: _HUMAnN | None = None
+    regroup: dict[str, str] | None = None
+    sheet_columns: list[str] | None = None
+    colour_by: str | None = None
     upload: str | None = None
     upload_reads: bool = True
 
 
 T = TypeVar("T")
-_NAME_ADVICE = "it names a folder, so use only letters, digits, spaces and _.+-"
+_ADVICE = {
+    "name": "it names a folder, so use only letters, digits, spaces and _.+-",
+    "stages": "write cleaning, taxonomy or all.",
+    "tools": "write path or containers.",
+}
 _SECTIONS: dict[str, type[_Tool]] = {"kneaddata": _KneadData, "metaphlan": _MetaPhlAn, "humann": _HUMAnN}
 
 
 def _listed(value: list[T] | T | None) -> list[T]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 class Study:
@@ -77,12 +101,20 @@ class Study:
                 known = _SECTIONS.get(place, _File).__struct_fields__
                 advice = did_you_mean(unknown[1], known) or f" The keys are: {', '.join(known)}."
                 cause = f"there is no key {unknown[1]!r}.{advice}"
-            cause = {"tools": "write path or containers.", "name": _NAME_ADVICE}.get(place, cause)
+            cause = _ADVICE.get(place, cause)
             raise UserError(": ".join(filter(None, [self.file, place.replace(".", ": "), cause]))) from None
         for tool in _SECTIONS:
             self.options(tool)
-        if not self.host_references:
-            raise UserError(f"{self.file}: kneaddata: give reference_db, or host reads would not be removed.")
+        if self.has_host and not self.host_references:
+            raise UserError(
+                f"{self.file}: kneaddata: give reference_db, or host reads would not be removed. "
+                f"For samples with no host, such as soil or water, write `reference_db: {_NO_HOST}`."
+            )
+        for name in self.groupings:
+            if name not in GROUPINGS:
+                raise UserError(
+                    f"{self.file}: regroup: there is no key {name!r}. The keys are: {', '.join(GROUPINGS)}."
+                )
         if self.options("kneaddata").value("--decontaminate-pairs") == "lenient":
             raise UserError(
                 f"{self.file}: kneaddata: options: `lenient` keeps reads that align to the host among the clean ones. "
@@ -98,7 +130,7 @@ class Study:
 
     def _database(self, tool: str, key: str, path: str | None) -> str:
         if not path:
-            raise UserError(f"{self.file}: {tool}: give {key}, the folder that holds this database or is to hold it.")
+            raise UserError(f"{self.file}: {tool}: give {key}, the place that holds this database or is to hold it.")
         if "://" in path:
             raise UserError(f"{self.file}: {tool}: {key} must be on a file system that the jobs see, not at a URL.")
         return self._config.resolve(path)
@@ -107,9 +139,54 @@ class Study:
         return self._database(tool, key, self._setting(tool, key))
 
     @property
+    def stages(self) -> Stages:
+        return Stages(self._config.get("stages", Stages.ALL))
+
+    @property
+    def tools(self) -> list[str]:
+        """The tools that the study's stages run."""
+        if self.stages is Stages.CLEANING:
+            return ["kneaddata"]
+        tools = ["kneaddata"]
+        if self.has_profiles and not self.given_profile(""):
+            tools.append("metaphlan")
+        if self.stages is Stages.ALL:
+            tools.append("humann")
+        return tools
+
+    @property
+    def has_profiles(self) -> bool:
+        if self.stages is Stages.ALL:
+            return not self.skips_prescreen
+        return self.stages is Stages.TAXONOMY
+
+    @property
+    def has_host(self) -> bool:
+        return str(self._setting("kneaddata", "reference_db") or "").lower() != _NO_HOST
+
+    @property
     def host_references(self) -> list[str]:
-        paths = _listed(self._setting("kneaddata", "reference_db"))
-        return [self._database("kneaddata", "reference_db", path) for path in paths]
+        """Each is listed once, however it is spelt."""
+        found: dict[str, str] = {}
+        for given in _listed(self._setting("kneaddata", "reference_db")) if self.has_host else ():
+            path = self._database("kneaddata", "reference_db", given)
+            found.setdefault(os.path.realpath(path), path)
+        return list(found.values())
+
+    @property
+    def groupings(self) -> list[str]:
+        return list(self._config.get("regroup") or ())
+
+    @property
+    def sheet_columns(self) -> list[str] | None:
+        """The columns of the sheet that go into samples.tsv. None means all."""
+        chosen = self._config.get("sheet_columns")
+        return None if chosen is None else list(chosen)
+
+    @property
+    def colour_by(self) -> str | None:
+        name: str | None = self._config.get("colour_by")
+        return name
 
     @property
     def metaphlan_index(self) -> str | None:
@@ -122,6 +199,10 @@ class Study:
         if named := self._setting(tool, "container"):
             return self._config.resolve(named)
         return IMAGES[tool] if self._config.get("tools") == "containers" else None
+
+    def programs(self, tool: str) -> list[Program]:
+        aligns = tool != "kneaddata" or self.has_host
+        return programs_for(tool, self.options(tool), in_image=bool(self.image(tool)), aligns=aligns)
 
     def given_profile(self, sample: str) -> str | None:
         path = self._setting("humann", "taxonomic_profile") or self.options("humann").value("--taxonomic-profile")
@@ -158,6 +239,10 @@ class Study:
     @property
     def excluded(self) -> list[str]:
         return [composed(str(name)) for name in _listed(self._config.get("exclude"))]
+
+    @property
+    def withdrawals_file(self) -> str:
+        return os.path.splitext(self.file)[0] + ".withdrawn.txt"
 
     @property
     def upload(self) -> str | None:

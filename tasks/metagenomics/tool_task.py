@@ -5,7 +5,7 @@ from typing import ClassVar
 import luigi
 
 from contrib import File, Task
-from tasks.metagenomics import preflight, programs
+from tasks.metagenomics import preflight
 from tasks.metagenomics.inputs import InstalledProgram
 from tasks.metagenomics.options import Options
 from tasks.metagenomics.study import Study
@@ -52,6 +52,6 @@ class ToolTask(Task):
 
     def installed(self) -> list[luigi.Task]:
         """The programs and files that the command uses. An image counts as a whole."""
-        needed = [] if self.container else programs.programs_for(self.tool, self.options, in_image=False)
+        needed = [] if self.container else self.study.programs(self.tool)
         versions = [InstalledProgram(program.command) for program in needed if program.counts]
         return [*versions, *map(File, self.options.files)]

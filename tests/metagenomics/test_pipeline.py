@@ -9,6 +9,7 @@ from support.clusters import cluster_project
 from support.project import wait_for
 
 INDEXES = {"HostIndex", "PangenomeIndex"}
+TABLES = {"AbundanceTables", "StudyTables"}
 
 
 def steps(*samples, families=("KneadData", "HUMAnN")):
@@ -19,7 +20,7 @@ def test_a_study_reruns_only_what_changed(lab):
     host_read = a_host_read(lab.add("A.1"))
     lab.add("all host", host=4)
     lab.config["upload"] = "archive"
-    each, tables = ("KneadData", "UploadReads", "HUMAnN", "UploadSample"), {"AbundanceTables", "UploadTables"}
+    each, tables = ("KneadData", "UploadReads", "HUMAnN", "UploadSample"), TABLES | {"UploadTables"}
     assert lab.run() == INDEXES | steps("A.1", "all host", families=each) | tables
     assert "Sample all host: all host" in lab.text
     assert lab.table("genefamilies.tsv")["F1: a family"] == {"A.1_Abundance-RPKs": "12", "all host_Abundance-RPKs": "0"}
@@ -38,7 +39,7 @@ def test_a_study_reruns_only_what_changed(lab):
     assert lab.table("species.tsv")[f"g__G.s__{RARE}"]["B_Percent-of-RPKs"] == "100"
 
     lab.config["humann"]["options"].append("--gap-fill off")
-    assert lab.run() == steps("A.1", "all host", "B", families=each[2:]) | {"AbundanceTables"}
+    assert lab.run() == steps("A.1", "all host", "B", families=each[2:]) | {"StudyTables", "UploadTables"}
 
     # The same reads come out, so nothing after them runs.
     tool = lab.tools / "kneaddata"
@@ -84,10 +85,9 @@ def test_each_bad_sample_is_named_and_stops_no_other(lab):
     assert not lab.files_holding(host_read) and not list(lab.tmp.iterdir())
 
     lab.config["exclude"] = ["crashes", "loses", "unpairs", "silent", "uneven", "lonely", "cut"]
-    assert lab.run() == {"AbundanceTables"}
-    assert "Sample cut: excluded" in lab.text
-    status = {name: row["status"] for name, row in lab.table("samples.tsv").items()}
-    assert status == {"good": "ok"} | dict.fromkeys(lab.config["exclude"], "excluded")
+    assert lab.run() == TABLES
+    assert "Sample cut is excluded. It has no results" in lab.text
+    assert list(lab.table("samples.tsv")) == ["good"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
@@ -124,6 +124,7 @@ def test_all_that_is_missing_is_listed_before_any_work(lab):
     humann.write_text(humann.read_text().replace("v3.9", "v2.8.1"))
     lab.config |= {
         "kneaddata": {"reference_db": "db/my host"},
+        "regroup": {"ko": "maps/new/utility_mapping/map_ko_uniref90.txt.gz"},
         "metaphlan": {"database": "db/metaphlan"},
         "humann": {"nucleotide_database": "db/chocophlan", "protein_database": "db/uniref"},
     }
@@ -133,6 +134,7 @@ def test_all_that_is_missing_is_listed_before_any_work(lab):
         "metaphlan --install --index mpa_vJun23_CHOCOPhlAnSGB_202403 --bowtie2db db/metaphlan",
         "humann_databases --download chocophlan full db ",
         "humann_databases --download uniref uniref90_diamond db ",
+        "mkdir -p maps/new && humann_databases --download utility_mapping full maps/new ",
         "kneaddata is not on PATH",
         "metaphlan is not on PATH",
         "humann is version 2.8.1, and must be 3.9",
@@ -156,6 +158,56 @@ def test_a_profile_that_humann_would_ignore_is_refused_before_any_work(lab):
     assert "A.tsv: the nucleotide database has none of its species (g__Nova.s__Nova_ignota)" in lab.text
 
 
+@pytest.mark.parametrize(("version", "message"), [("3.0.14", "must be 4.0.2 or later"), ("4.2.2", None)])
+def test_fewer_stages_ask_only_for_what_they_need(lab, version, message):
+    (lab.tools / "humann").unlink()
+    lab.add("A")
+    lab.config |= {"stages": "taxonomy", "metaphlan": {"database": "db/markers"}, "humann": None}
+    metaphlan = lab.project.write(lab.tools / "metaphlan", f"#!/bin/sh\necho MetaPhlAn version {version}\n")
+    metaphlan.chmod(0o755)
+    assert lab.run(ok=False) == set()
+    assert "humann" not in lab.text.lower()
+    if message:
+        assert message in lab.text
+        return
+    assert "must be" not in lab.text and "--index mpa_vJan25_CHOCOPhlAnSGB_202503 --db_dir db/markers" in lab.text
+
+    # One host, spelt in two ways, is one host.
+    (lab.project / "link.fa").symlink_to("db/host.fasta")
+    lab.config["kneaddata"]["reference_db"] = ["db/host.fasta", str(lab.project / "db/host.fasta"), "link.fa"]
+    lab.config |= {"stages": "cleaning", "upload": "archive"}
+    assert lab.run() == {"HostIndex", "KneadData A", "UploadReads A", "StudyTables", "UploadTables"}
+    assert len(list(lab.project.path.glob("scratch/metagenomics/indexes/*"))) == 1
+    assert [lab.table("samples.tsv")["A"][name] for name in ("status", "clean", "mapped")] == ["ok", "14", ""]
+    assert not lab.result("species.tsv").exists()
+
+
+def test_the_sheet_s_other_columns_reach_the_results_and_rerun_no_sample(lab):
+    lab.add("A")
+    lab.add("B", **{RARE: 5})
+    rows = [f"{name},reads/{name}_R1.fastq.gz,reads/{name}_R2.fastq.gz" for name in "AB"]
+    lab.project.write("sheet.csv", f"sample,fastq_1,fastq_2,host,donor\n{rows[0]},cow,=1+1\n{rows[1]},$pig$,-007\n")
+    lab.project.write("ec.txt", "1.1.1.1\tF1\n")
+    lab.config |= {"samples": "sheet.csv", "colour_by": "host"}
+    lab.run()
+    assert [(row["sheet_host"], row["donor"]) for row in lab.table("samples.tsv").values()] == [
+        ("cow", "'=1+1"),
+        ("$pig$", "-007"),
+    ]
+    assert lab.table("bray_curtis.tsv")["A"] == {"A": "0", "B": "1"}
+
+    lab.project.edit("sheet.csv", "cow", "goat")
+    lab.config |= {"sheet_columns": ["host"], "regroup": {"ec": "ec.txt"}}
+    assert lab.run() == {"StudyTables", "RegroupedTables"}
+    assert list(lab.table("samples.tsv")["A"].items())[-1] == ("sheet_host", "goat")
+    assert lab.table("ec.tsv")["1.1.1.1"] == {"A_Abundance-RPKs": "12", "B_Abundance-RPKs": "10"}
+
+    lab.project.edit("sheet.csv", "-007", "unused")
+    assert lab.run() == set()
+    lab.project.edit("sheet.csv", "goat", "sheep")
+    assert lab.run() == {"StudyTables"}
+
+
 @pytest.mark.server
 @pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
 def test_samples_run_on_a_cluster(cluster, service, tmp_path):
@@ -164,8 +216,8 @@ def test_samples_run_on_a_cluster(cluster, service, tmp_path):
         host_read = a_host_read(lab.add("A"))
         lab.add("B", **{COMMON: 2})
         small = "".join(f"[{family}]\nmemory = 500MB\n" for family in (*INDEXES, "KneadData", "HUMAnN"))
-        project.write("luigi.cfg", f"{small}[AbundanceTables]\nmemory = 1GB\n")
-        assert lab.run("--cluster", cluster) == INDEXES | steps("A", "B") | {"AbundanceTables"}
+        project.write("luigi.cfg", small + "".join(f"[{family}]\nmemory = 1GB\n" for family in TABLES))
+        assert lab.run("--cluster", cluster) == INDEXES | steps("A", "B") | TABLES
         assert list(lab.table("genefamilies.tsv")["F1: a family"].values()) == ["12", "4"]
         assert not lab.files_holding(host_read)
 
@@ -179,7 +231,7 @@ def test_tools_run_from_an_image_which_counts_in_the_fingerprint(lab, service, t
     host_read = a_host_read(lab.add("A"))
     for tool in ("kneaddata", "humann"):
         lab.config[tool]["container"] = str(image)
-    assert lab.run() == INDEXES | steps("A") | {"AbundanceTables"}
+    assert lab.run() == INDEXES | steps("A") | TABLES
     assert lab.table("samples.tsv")["A"]["mapped"] == "12"
     assert not lab.files_holding(host_read)
     (image / "etc/marker").write_text("another build")

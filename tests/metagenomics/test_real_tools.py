@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import json
+import os
 import pickle
 import subprocess
 import uuid
@@ -155,7 +156,7 @@ def lineage(species):
     return f"k__Bacteria|p__P|c__C|o__O|f__F|{taxon(species).replace('.', '|')}"
 
 
-def write_marker_database(world, folder):
+def write_marker_database(world, folder, name="mpa_vJun23_toy"):
     """A MetaPhlAn 4 database in which every gene of the toy world is a marker."""
     taxonomy, markers, fasta = {}, {}, ""
     for number, (species, genes) in enumerate(world.genes.items()):
@@ -165,8 +166,9 @@ def write_marker_database(world, folder):
             markers[f"{family}|{clade[3:]}"] = {"clade": clade, "len": len(bases), "ext": []}
             fasta += f">{family}|{clade[3:]}\n{bases}\n"
     folder.mkdir()
-    prefix = folder / "mpa_vJun23_toy"
-    prefix.with_suffix(".pkl").write_bytes(bz2.compress(pickle.dumps({"taxonomy": taxonomy, "markers": markers})))
+    prefix = folder / name
+    content = {"taxonomy": taxonomy, "markers": markers, "merged_taxon": {}}
+    prefix.with_suffix(".pkl").write_bytes(bz2.compress(pickle.dumps(content)))
     prefix.with_suffix(".fna").write_text(fasta)
     subprocess.run(["bowtie2-build", "-q", "--large-index", prefix.with_suffix(".fna"), prefix], check=True)
 
@@ -188,6 +190,56 @@ def test_metaphlan_chooses_the_pangenomes_that_humann_searches(real_lab):
     assert str(lab.tmp) not in lab.result("samples/A/profile.tsv").read_text()
 
 
+def test_taxonomy_alone_with_metaphlan_4_2_and_no_host(real_lab, service):
+    lab, newer = real_lab, service("biobakery")["METAPHLAN_4_2_BIN"]
+    lab.project.env["PATH"] = f"{newer}:{lab.project.env['PATH']}"
+    write_marker_database(lab.world, lab.project / "db/markers", "mpa_vJan25_toy")
+    lab.add("soil", **{COMMON: 900, RARE: 300})
+    lab.add("water", **{COMMON: 600, SPECIES[2]: 600})
+    lab.config = {
+        "samples": "reads",
+        "stages": "taxonomy",
+        "kneaddata": {"reference_db": "none", "options": ["--bypass-trf"]},
+        "metaphlan": {"database": "db/markers", "options": ["--skip_unclassified_estimation"]},
+    }
+    assert lab.run() == {"KneadData soil", "KneadData water", "MetaPhlAn soil", "MetaPhlAn water", "StudyTables"}
+    genera = {name.rpartition("|")[2]: float(row["water"]) for name, row in lab.table("ranks/genus.tsv").items()}
+    assert genera == pytest.approx({"g__Exemplum": 50, "g__Fictivibrio": 50}, abs=3)
+    assert float(lab.table("bray_curtis.tsv")["soil"]["water"]) == pytest.approx(0.5, abs=0.03)
+
+    for sample in ("soil", "water"):
+        os.link(lab.result(f"samples/{sample}/profile.tsv"), lab.tmp / f"{sample}.tsv")
+    subprocess.run(
+        [f"{newer}/merge_metaphlan_tables.py", "soil.tsv", "water.tsv", "-o", "all"], cwd=lab.tmp, check=True
+    )
+    _, heading, *theirs = rows_of(lab.tmp / "all")
+    assert rows_of(lab.result("profiles.tsv"))[0] == heading
+    ours = {name: list(map(float, row.values())) for name, row in lab.table("profiles.tsv").items()}
+    assert ours == {name: list(map(float, cells)) for name, *cells in theirs}
+
+
+def test_with_no_host_mates_stay_in_step_when_repeats_are_removed(real_lab):
+    lab = real_lab
+    clean, [poor] = lab.world.pairs({"unknown": 8}), lab.world.pairs({"poor": 1})
+    repeat = f"@repeat\n{'AC' * 50}\n+\n{'I' * 100}\n"
+    odd = [(repeat, clean[0][1]), (clean[1][0], repeat), (poor[0], clean[2][1]), (repeat, repeat)]
+    lab.write_pairs("A", renamed([*odd, *clean[3:]], "@r{n}/{mate}"))
+    write_fastq(lab.project / "reads/single.fq", (forward for forward, _ in clean))
+    lab.project.write("bin/trf", '#!/bin/sh\n/usr/bin/trf "$@" || [ $? = 253 ]\n').chmod(0o755)
+    lab.config = {
+        "samples": "reads",
+        "stages": "cleaning",
+        "kneaddata": {"reference_db": "none", "options": "--trf bin"},
+    }
+    lab.run()
+    assert counts_of(lab, "A") == [18, 1, 4, 0, 13]
+    assert counts_of(lab, "single") == [8, 0, 0, 0, 8]
+    names = {file: [name.partition("/")[0] for name in names] for file, names in lab.clean_names("A").items()}
+    assert names["paired_1"] == names["paired_2"] == ["@r4", "@r5", "@r6", "@r7", "@r8"]
+    assert (names["unmatched_1"], names["unmatched_2"]) == (["@r1"], ["@r0", "@r2"])
+    assert [lab.table("read_counts.tsv")["A"][f"final {part}"] for part in ("pair1", "orphan2")] == ["5", "2"]
+
+
 def test_the_demo_profile_stands_in_for_metaphlan(real_lab, reference_data):
     lab = real_lab
     # One of the profile's two species gets a toy pangenome, because indexing the real ones takes half a minute.
@@ -197,7 +249,8 @@ def test_the_demo_profile_stands_in_for_metaphlan(real_lab, reference_data):
     write_fastq(lab.project / "reads/A.fq", (read for read, _ in lab.world.pairs({COMMON: 1500, RARE: 100})))
     profile = reference_data / "metagenomics/demo_profile.tsv"
     lab.config["humann"]["options"] = [*TOY_PATHWAYS, "--taxonomic-profile", str(profile)]
-    assert lab.run() == {"HostIndex", "KneadData A", "HUMAnN A", "AbundanceTables"}
+    assert lab.run() == {"HostIndex", "KneadData A", "HUMAnN A", "AbundanceTables", "StudyTables"}
     assert lab.table("species.tsv")[dorei] == {"A_Percent": "54.24"}
     assert {row.partition("|")[2] for row in lab.table("genefamilies.tsv")} == {"", dorei}
     assert lab.table("samples.tsv")["A"]["unmapped"] == "100"
+    assert lab.table("ranks/phylum.tsv") == {"k__Bacteria|p__Bacteroidetes": {"A": "100"}}

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from contrib import UserError
-from tasks.metagenomics.samples import find_samples, named_reads, without
+from tasks.metagenomics.samples import details_of, find_lanes, find_samples, named_reads, without
 
 SHEET = "sample,fastq_1,fastq_2\nrené,a_1.fq.gz,a_2.fq.gz\n007,b.fastq,\nrené,c_1.fq.gz,c_2.fq.gz\n"
 LISTED = [("rené", (("a_1.fq.gz", "a_2.fq.gz"), ("c_1.fq.gz", "c_2.fq.gz"))), ("007", (("b.fastq",),))]
@@ -72,6 +72,12 @@ def test_a_faulty_row_is_named(extra, message, tmp_path):
         message = "line 5: sample new has no fastq_2, but d_R2.fq.gz exists"
     with pytest.raises(UserError, match=message):
         from_sheet(SHEET + extra)
+
+
+def test_a_sample_s_other_cells_come_from_all_its_lanes():
+    from_sheet("sample,fastq_1,site,run\na,1.fq,gut,R1\na,2.fq,gut,R2\nb,3.fq,,R1\n")
+    details = details_of(find_lanes(["sheet.csv"], single_end=True))
+    assert details == {"a": {"site": "gut", "run": "R1; R2"}, "b": {"site": "", "run": "R1"}}
 
 
 def test_a_damaged_sheet_gives_samples_or_a_message():

@@ -26,6 +26,8 @@ def study(folder, text):
     [
         ("samples: reads\n", "kneaddata: give reference_db, or host reads would not be removed"),
         ("kneaddata: {reference: db}\n", "kneaddata: there is no key 'reference'. Did you mean 'reference_db'"),
+        (HOST + "stages: clean\n", "stages: write cleaning, taxonomy or all"),
+        (HOST + "regroup: {kegg: map.gz}\n", "regroup: there is no key 'kegg'"),
         (HOST + "tools: docker\n", "tools: write path or containers"),
         (HOST + "name: ../elsewhere\n", "name: "),
         (HOST + "humann: {options: [--output, there]}\n", "humann: options: --output is set by greenpipe"),
