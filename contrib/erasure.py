@@ -15,7 +15,7 @@ from contrib.engine.base.settings import folder
 from contrib.engine.run.cleaning import Cleaning
 from contrib.engine.run.stale_marks import SUFFIX
 from contrib.engine.state import run_history
-from contrib.engine.state.journal import Forget, Journal, Marked
+from contrib.engine.state.journal import Forget, Journal, Marked, Record
 from contrib.engine.state.run_locks import RunLock, command_line, runs_in
 from contrib.engine.worker import memoise, scratch
 from contrib.errors import UserError
@@ -52,7 +52,7 @@ class Traces:
         reached = set(names)
         found: dict[str, str] = {}
         waiting = [record for key, record in self.journal.records.items() if key not in self.keys]
-        while readers := [record for record in waiting if not reached.isdisjoint(dict(record.inputs))]:
+        while readers := [record for record in waiting if not reached.isdisjoint(_read_by(record))]:
             for record in readers:
                 waiting.remove(record)
                 found.update((name, record.key) for name, _ in record.outputs)
@@ -116,6 +116,10 @@ class Traces:
             for key in [key for key, entry in table.items() if _mentions(msgspec.json.encode(entry), words)]:
                 del table[key]
         journal.compact(always=True)
+
+
+def _read_by(record: Record) -> list[str]:
+    return [*dict(record.inputs), *record.borrowed]
 
 
 def _mentions(content: bytes, words: Iterable[str]) -> bool:

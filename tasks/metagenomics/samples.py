@@ -1,16 +1,15 @@
 """Which samples a study has, and the files of each: from a sheet, or paired up by name."""
 
 import collections
-import csv
-import io
+import itertools
 import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from contrib import UserError, did_you_mean, file_name
+from contrib import UserError, did_you_mean, file_name, read_table
 from contrib.storage import access, has_wildcards
 
 Files = tuple[str, ...]
@@ -212,52 +211,41 @@ def _refuse_unpaired_mates(lanes: Iterable[Lane]) -> None:
             )
 
 
-def _rows(sheet: str) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Each row that is not blank, with its line number and the headings. Lines above the header are a title."""
-    from charset_normalizer import from_bytes
-
-    text = str(from_bytes(access.read_bytes(sheet), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best())
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error:
-            continue
-        for position, (_, cells) in enumerate(rows):
-            headings = [_HEADINGS.get(re.sub(r"[\W_]", "", cell.lower()), cell) for cell in cells]
-            if "sample" in headings and "fastq_1" in headings:
-                if twice := [column for column in _COLUMNS if headings.count(column) > 1]:
-                    raise UserError(f"{sheet}: two columns give {twice[0]}. Remove one.")
-                below = [(line, row) for line, row in rows[position + 1 :] if any(row) and row != cells]
-                yield from ((line, headings, row) for line, row in below if not row[0].startswith("#"))
-                return
-    raise UserError(f"{sheet}: found no header with the columns sample and fastq_1. Save the sheet as CSV.")
+def _read_sheet(path: str) -> list[Lane]:
+    sheet = read_table(access.read_bytes(path), path, _COLUMNS["sample"])
+    headings = [_HEADINGS.get(re.sub(r"[\W_]", "", heading.lower()), heading) for heading in sheet.headings]
+    if "fastq_1" not in headings:
+        raise UserError(f"{path}: its header has no column fastq_1. Its columns are: {', '.join(sheet.headings)}.")
+    if twice := [heading for heading in headings if heading and headings.count(heading) > 1]:
+        raise UserError(f"{path}: two columns give {twice[0]}. Remove or rename one.")
+    if not sheet.rows:
+        raise UserError(f"{path} lists no samples.")
+    return [_lane(path, line, headings, cells) for line, cells in sheet.rows]
 
 
-def _read_sheet(sheet: str) -> list[Lane]:
-    lanes = []
-    for line, headings, cells in _rows(sheet):
-        row = collections.defaultdict(str, zip(headings, cells, strict=False))
-        place = f"{sheet}, line {line}"
-        if not row["sample"]:
-            raise UserError(f"{place}: the sample has no name.")
-        prefix = f"{place}: sample {row['sample']}"
-        if any("\0" in cell for cell in cells):
-            raise UserError(f"{place} is damaged: it holds a zero byte.")
-        if not row["fastq_1"]:
-            raise UserError(f"{prefix} has no fastq_1.")
-        if row["platform"].upper() in ("OXFORD_NANOPORE", "PACBIO_SMRT"):
-            raise UserError(f"{prefix} is from {row['platform']}, and these tools take short reads only.")
-        for heading, cell in zip([*headings, *[""] * len(cells)], cells, strict=False):
-            if heading not in _COLUMNS and _FASTQ.search(cell) and not row["fastq_2"]:
-                raise UserError(f"{prefix} has reads in the unknown column {heading!r}. Should it be fastq_2?")
-        paths = [row["fastq_1"], *([] if row["fastq_2"].upper() in ("", "NA", "N/A") else [row["fastq_2"]])]
-        files = tuple(_joined(posixpath.dirname(sheet), path) for path in paths)
-        details = tuple((heading, row[heading]) for heading in headings if heading and heading not in _FILE_COLUMNS)
-        lanes.append(Lane(row["sample"], files, place, details))
-    if not lanes:
-        raise UserError(f"{sheet} lists no samples.")
-    return lanes
+def _lane(sheet: str, line: int, headings: Sequence[str], cells: Sequence[str]) -> Lane:
+    row = collections.defaultdict(str, zip(headings, cells, strict=False))
+    place = f"{sheet}, line {line}"
+    if not row["sample"]:
+        raise UserError(f"{place}: the sample has no name.")
+    prefix = f"{place}: sample {row['sample']}"
+    if any("\0" in cell for cell in cells):
+        raise UserError(f"{place} is damaged: it holds a zero byte.")
+    if not row["fastq_1"]:
+        raise UserError(f"{prefix} has no fastq_1.")
+    if row["platform"].upper() in ("OXFORD_NANOPORE", "PACBIO_SMRT"):
+        raise UserError(f"{prefix} is from {row['platform']}, and these tools take short reads only.")
+    for heading, cell in itertools.zip_longest(headings, cells, fillvalue=""):
+        if heading not in _COLUMNS and _FASTQ.search(cell) and not row["fastq_2"]:
+            raise UserError(f"{prefix} has reads in the unknown column {heading!r}. Should it be fastq_2?")
+    if any(cells[len(headings) :]):
+        raise UserError(f"{prefix} has more cells than the header. Put quotes round a text that holds the separator.")
+    paths = [row["fastq_1"]]
+    if row["fastq_2"].upper() not in ("", "NA", "N/A"):
+        paths.append(row["fastq_2"])
+    files = tuple(_joined(posixpath.dirname(sheet), path) for path in paths)
+    details = tuple((heading, row[heading]) for heading in headings if heading and heading not in _FILE_COLUMNS)
+    return Lane(row["sample"], files, place, details)
 
 
 def _refuse_forgotten_mates(lanes: Sequence[Lane]) -> None:
