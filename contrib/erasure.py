@@ -112,9 +112,9 @@ class Traces:
                 del journal.hashes[name]
         for record in journal.records.values():
             record.reasons = [reason for reason in record.reasons if not _mentions(reason.encode(), words)]
-        for table in (journal.runs, journal.members):
-            for key in [key for key, entry in table.items() if _mentions(msgspec.json.encode(entry), words)]:
-                del table[key]
+        for run in list(journal.runs.values()):
+            if _mentions(msgspec.json.encode(run), words):
+                del journal.runs[run.id]
         journal.compact(always=True)
 
 

@@ -1,6 +1,5 @@
 """Finding the tools' databases, and saying how to download one that is missing."""
 
-import glob
 import os
 import re
 import shlex
@@ -32,8 +31,11 @@ def indexes(path: str) -> list[str]:
 
 
 def index_files(prefix: str) -> list[str]:
-    matches = map(_INDEX_FILE.fullmatch, sorted(glob.glob(glob.escape(prefix) + ".*")))
-    return [match[0] for match in matches if match and match[1] == prefix]
+    """It lists no folder, because a task that has listed one reruns when anything is added there."""
+    files = [
+        f"{prefix}.{part}.{ending}" for part in ("1", "2", "3", "4", "rev.1", "rev.2") for ending in ("bt2", "bt2l")
+    ]
+    return [file for file in files if os.path.lexists(file)]
 
 
 def _check_index(path: str, download: str) -> None:

@@ -56,9 +56,12 @@ def _words(given: Sequence[object] | str) -> list[str]:
 
 
 def parse_options(
-    tool: str, given: Sequence[object] | str | None, resolve: Callable[[str], str], place: str
+    tool: str, given: Sequence[object] | str | None, resolve: Callable[[str], str] | None, place: str
 ) -> Options:
-    """`resolve` turns a path as the study wrote it into one that works from the current folder."""
+    """`resolve` turns a path as the study wrote it into one that works from the current folder.
+
+    Without it the words stay as they were written, and no file is looked for.
+    """
     try:
         words = _words(given or [])
     except ValueError as error:
@@ -70,6 +73,8 @@ def parse_options(
         longer = [full for full in f"{_OURS[tool]} {_WATCHED}".split() if full.startswith(flag) and full != flag]
         if flag.startswith("--") and longer:
             raise UserError(f"{place}: options: write {flag} in full. Did you mean {longer[0]!r}?")
+    if resolve is None:
+        return Options(tuple(words), ())
     files: list[str] = []
     folders = {word for flag, word in itertools.pairwise(re.split("[=\0]", "\0".join(words))) if flag in _FOLDERS}
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,10 +89,14 @@ class KneadData(_SampleTask):
             return sum(file.size * (4 if file.location.endswith(".gz") else 1) for file in files if file)
         return 0
 
-    def requires(self) -> list[luigi.Task]:
-        reads = [SampleReads(self.sample, path) for lane in self.lanes for path in lane]
-        files = map(File, [*self.index_files, *filter(None, [self.trimmomatic])])
-        return [*reads, *files, *self.genomes, *self.installed()]
+    def requires(self) -> dict[str, Sequence[luigi.Task]]:
+        return {
+            "reads": [SampleReads(self.sample, path) for lane in self.lanes for path in lane],
+            "indexes": [File(path) for path in self.index_files],
+            "trimmomatic": [File(self.trimmomatic)] if self.trimmomatic else [],
+            "genomes": self.genomes,
+            "tools": self.installed(),
+        }
 
     def output(self) -> dict[str, luigi.LocalTarget]:
         return {"reads": directory(self.path("reads")), "counts": luigi.LocalTarget(self.path("read_counts.json"))}
@@ -122,20 +126,33 @@ class KneadData(_SampleTask):
         counts = accounting.account(report, fetched.reads, len(self.lanes), kept, keeps_pairs=keeps_pairs)
         accounting.write_counts(counts, made["counts"].path)
 
+    def _link_programs(self, folder: Path) -> None:
+        """KneadData lists each folder of PATH until it finds a program, so it finds them all in this one.
+
+        Otherwise those listings would count, and installing any program would rerun every sample.
+        """
+        folder.mkdir()
+        paths = [found.path for found in self.input()["trimmomatic"]]
+        if not self.container:
+            paths += filter(None, map(shutil.which, ("java", "bowtie2", "trf")))
+        for path in paths:
+            (folder / os.path.basename(path)).symlink_to(os.path.abspath(path))
+
     def _clean(self, raw: dict[str, str], work: Path) -> str:
         """Run KneadData, and give its log."""
-        indexes, jar = [*self.indexes, *(genome.prefix for genome in self.genomes)], self.trimmomatic
+        indexes = [*self.indexes, *(genome.prefix for genome in self.genomes)]
+        self._link_programs(work / "bin")
         with self.tool_log(work) as log:
             try:
                 # Core dumps, Java's crash reports and files that options ask for hold raw reads too.
                 self.shell(
-                    "cd {work} && TMPDIR={work} kneaddata {options} {reads} {indexes} {jar} --output {work}/out"
-                    " --output-prefix sample --reorder --serial --threads {cpus} --log {tool_log}",
+                    'cd {work} && TMPDIR={work} PATH={work}/bin:"$PATH" kneaddata {options} {reads} {indexes} {jar}'
+                    " --output {work}/out --output-prefix sample --reorder --serial --threads {cpus} --log {tool_log}",
                     work=work,
                     options=self.options.words,
                     reads=list(raw.items()),
                     indexes=[("--reference-db", os.path.abspath(index)) for index in indexes],
-                    jar=["--trimmomatic", os.path.abspath(os.path.dirname(jar))] if jar else [],
+                    jar=["--trimmomatic", f"{work}/bin"] if self.input()["trimmomatic"] else [],
                     tool_log=log,
                 )
             except subprocess.CalledProcessError:

@@ -195,6 +195,11 @@ class Study:
     def options(self, tool: str) -> Options:
         return parse_options(tool, self._setting(tool, "options"), self._config.resolve, f"{self.file}: {tool}")
 
+    @property
+    def _humann_flags(self) -> Options:
+        """A task that only asks about a flag must not come to depend on the files that the options name."""
+        return parse_options("humann", self._setting("humann", "options"), None, f"{self.file}: humann")
+
     def image(self, tool: str) -> str | None:
         if named := self._setting(tool, "container"):
             return self._config.resolve(named)
@@ -205,22 +210,22 @@ class Study:
         return programs_for(tool, self.options(tool), in_image=bool(self.image(tool)), aligns=aligns)
 
     def given_profile(self, sample: str) -> str | None:
-        path = self._setting("humann", "taxonomic_profile") or self.options("humann").value("--taxonomic-profile")
+        path = self._setting("humann", "taxonomic_profile") or self._humann_flags.value("--taxonomic-profile")
         return self._config.resolve(path.replace("{sample}", sample)) if path else None
 
     @property
     def skips_prescreen(self) -> bool:
-        return self.options("humann").has("--bypass-prescreen") or self.skips_pangenomes
+        return self._humann_flags.has("--bypass-prescreen") or self.skips_pangenomes
 
     @property
     def skips_pangenomes(self) -> bool:
         """Whether HUMAnN aligns to an index that the user built, or to none."""
-        return self.options("humann").has("--bypass-nucleotide-index", "--bypass-nucleotide-search")
+        return self._humann_flags.has("--bypass-nucleotide-index", "--bypass-nucleotide-search")
 
     @property
     def humann_databases(self) -> dict[str, str]:
         """Those that HUMAnN will search, by key."""
-        options = self.options("humann")
+        options = self._humann_flags
         unless = {"nucleotide_database": "--bypass-nucleotide-search", "protein_database": "--bypass-translated-search"}
         return {key: self.database("humann", key) for key, flag in unless.items() if not options.has(flag)}
 

@@ -97,7 +97,7 @@ class RegroupedTables(JoiningTask):
 class StudyTables(JoiningTask):
     """Make the tables of samples, reads, species and diversity, and the plots."""
 
-    details: Any = luigi.ListParameter(
+    details = luigi.ListParameter(
         default=(), significant=False, description="Each sample's name, and its other headings and cells in the sheet"
     )
 
@@ -129,12 +129,13 @@ class StudyTables(JoiningTask):
         from tasks.metagenomics import results
 
         study, made = Study(self.config), self.input()
+        details: Any = self.details
         finished = results.Finished(
             counts=_each(made["clean"], "counts"),
             profiles=_paths(made["profiles"]),
             genefamilies=_each(made["humann"], "genefamilies"),
             joined=_paths(made["joined"]),
-            details={sample: dict(cells) for sample, cells in self.details},
+            details={sample: dict(cells) for sample, cells in details},
             has_host=study.has_host,
             profiles_were_given=bool(study.given_profile("")),
             colour_by=study.colour_by,

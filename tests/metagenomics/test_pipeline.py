@@ -31,6 +31,7 @@ def test_a_study_reruns_only_what_changed(lab):
     archive = lab.project / "archive"
     assert made == {path.relative_to(archive): path.read_bytes() for path in archive.rglob("*") if path.is_file()}
 
+    lab.project.write("db/another/database", "")
     assert lab.run() == set()
     assert "Sample all host: all host" in lab.text
 
