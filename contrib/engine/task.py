@@ -82,7 +82,7 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
             return super().input()
         planned = dict(order.inputs)
         assert attempt.current
-        with attempt.current.unobserved():  # the driver has made the same calls, and has judged their results
+        with attempt.current.engines_own():  # the driver has made the same calls, and has judged their results
             return self._planned_input(order, planned)
 
     def _planned_input(self, order: Order, planned: dict[str, str | None]) -> Any:

@@ -5,7 +5,6 @@ them lives, a daemon too, because without it they could not open a file.
 """
 
 import contextlib
-import mmap
 import os
 import select
 import signal
@@ -80,7 +79,7 @@ def forked(body: Callable[[], object]) -> int:
         os._exit(code)
 
 
-def _start_observer(line: socket.socket, paused: mmap.mmap, *, observe: bool) -> Observer:
+def _start_observer(line: socket.socket, paused: memoryview, *, observe: bool) -> Observer:
     """In the task's process: install the filter, and hand its other end to the supervisor."""
     descriptors = []
     obstacle = NOT_WANTED
@@ -102,7 +101,7 @@ class Supervisor:
         self._driver, self._busy = driver, busy
         self._poller = select.poll()
         self._listener = -1
-        self._paused = mmap.mmap(-1, 1)
+        self._paused = messages.shared_integer()
         self._privileged_program = ""
 
     def run(self, work: Callable[[Observer], None], inherited: Connection, *, observe: bool) -> None:

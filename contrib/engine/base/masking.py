@@ -33,7 +33,7 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.match(name.removesuffix("_ID")) or _PASSWORD_IN_URL.search(value))
 
 
-def _without(text: str, values: Iterable[str]) -> str:
+def without(text: str, values: Iterable[str]) -> str:
     for value in sorted(values, key=len, reverse=True):
         for spelling in (shlex.quote(value), value, repr(value)[1:-1]):
             text = text.replace(spelling, _MASK)
@@ -41,7 +41,7 @@ def _without(text: str, values: Iterable[str]) -> str:
 
 
 def masked_text(text: str, task: luigi.Task) -> str:
-    return _without(text, private_values(task))
+    return without(text, private_values(task))
 
 
 def masked_urls(text: str) -> str:
@@ -53,9 +53,12 @@ def masked_urls(text: str) -> str:
 
 def fit_to_share(text: str, private: Iterable[str] = ()) -> str:
     """Mask the secrets in a text that others will read: these values, secret variables, and passwords in URLs."""
-    variables = (value for name, value in os.environ.items() if _SECRET_NAME.match(name))
-    secrets = (value for value in variables if len(value) >= _SHORTEST_VARIABLE and not value.startswith("/"))
-    return masked_urls(_without(text, [*private, *secrets]))
+    return masked_urls(without(text, [*private, *secret_variables()]))
+
+
+def secret_variables() -> list[str]:
+    values = (value for name, value in os.environ.items() if _SECRET_NAME.match(name))
+    return [value for value in values if len(value) >= _SHORTEST_VARIABLE and not value.startswith("/")]
 
 
 def masked_arguments(words: Sequence[str]) -> list[str]:

@@ -1,12 +1,12 @@
 """Turning each trapped system call into a note. Every file that a task opens waits for this, so it must be quick."""
 
-import mmap
 import os
 import socket
 import sys
 
 from contrib.engine.base.pinned_files import UNOBSERVED
 from contrib.engine.observing import processes, variables
+from contrib.engine.observing.messages import EVERYONE
 from contrib.engine.observing.recorder import Recorder
 from contrib.engine.observing.seccomp import CALLS, Action, Call, Listener
 from contrib.engine.tracking import system
@@ -25,8 +25,7 @@ class NeedsPrivileges(Exception):
 
 
 class CallHandler:
-    def __init__(self, listener: Listener, paused: mmap.mmap) -> None:
-        """`paused` is a byte that the task's process shares with us, and sets while nothing is to count."""
+    def __init__(self, listener: Listener, paused: memoryview) -> None:
         self._listener, self._paused = listener, paused
         self.notes: Recorder | None = None
         self._system_files: set[bytes] = set()
@@ -40,7 +39,7 @@ class CallHandler:
         except OSError:  # the caller has been killed
             return
         try:
-            if self.notes and not self._paused[0]:
+            if self.notes and self._paused[0] not in (notice[0], EVERYONE):
                 self._note(self.notes, notice)
         except OSError:  # it has been killed meanwhile, or has named a descriptor that it does not have
             pass

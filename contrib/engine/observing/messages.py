@@ -1,10 +1,18 @@
 """What a task's process and its supervisor say to each other."""
 
 import enum
+import mmap
 
 import msgspec
 
 from contrib.engine.state.journal import Hash, Use
+
+EVERYONE = -1
+"""The two processes share one integer. It names the thread whose calls do not count just now, or is this, or is 0."""
+
+
+def shared_integer() -> memoryview:
+    return memoryview(mmap.mmap(-1, 4)).cast("i")
 
 
 class Begin(msgspec.Struct, array_like=True, tag=True):
@@ -84,8 +92,8 @@ class Observation(msgspec.Struct, array_like=True):
     written: list[str] = []
     """What it wrote outside its outputs."""
     used_network: bool = False
-    moved_files: bool = False
-    """It moved or removed files that it had not made, so its outputs may hold their only copy."""
+    moved_files: list[str] = []
+    """The files that it moved or removed and had not made. Its outputs may hold their only copy."""
     escaped: bool = False
     """Some of its work was done by processes that we cannot see."""
     may_have_cached: bool = False

@@ -5,12 +5,12 @@ Where the kernel does not observe, Python's audit hook and the words of commands
 
 import contextlib
 import glob
-import mmap
 import os
 import re
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -35,6 +35,7 @@ from contrib.engine.observing.messages import (
 from contrib.engine.tracking import scripts
 
 _REDIRECTED_CONFIG = re.compile(r">\s*([\w@%+=:,./-]+\.(?:ya?ml|[ct]sv))")
+_NAMES_CREDENTIAL = re.compile(r"TOKEN|SECRET|CREDENTIAL|PASSW|^(X509|KRB5|AWS|XrdSec|SSL|LUIGI)|_CA_|CERT").search
 _MOST_WORDS = 10_000
 _READS_FOR_ITSELF = ("contrib.engine.", "tokenize", "linecache", "importlib.")
 Ask = Callable[[Request], Observation | None]
@@ -51,10 +52,12 @@ def asking_through(connection: Connection) -> Ask:
 
 
 class Observer:
-    def __init__(self, ask: Ask, obstacle: str, paused: mmap.mmap | None = None) -> None:
+    def __init__(self, ask: Ask, obstacle: str, paused: memoryview | None = None) -> None:
         """`obstacle` says why the kernel does not observe this process. It is empty if it does."""
         self._ask, self.obstacle = ask, obstacle
-        self._paused = paused or bytearray(1)
+        self._paused = paused or messages.shared_integer()
+        self._pausing = threading.RLock()
+        self._telling = threading.Lock()
         self._process = os.getpid()
         self._snapshot: str | None = None
         self._is_active = False
@@ -82,25 +85,28 @@ class Observer:
 
     @property
     def is_paused(self) -> bool:
-        return bool(self._paused[0])
+        return self._paused[0] in (threading.get_native_id(), messages.EVERYONE)
 
     @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        if os.getpid() != self._process:  # a forked pool would also hide what the others read
+    def paused(self, *, everyone: bool) -> Iterator[None]:
+        """Stop counting what this thread uses or, with `everyone`, what any of the task's processes does."""
+        if os.getpid() != self._process or self.is_paused:
             yield
             return
-        before, self._paused[0] = self._paused[0], 1
-        try:
-            yield
-        finally:
-            self._paused[0] = before
+        with self._pausing:
+            self._paused[0] = messages.EVERYONE if everyone else threading.get_native_id()
+            try:
+                yield
+            finally:
+                self._paused[0] = 0
 
     def count_data(self, counts: bool) -> None:
         self._tell(CountData(counts))
 
     def _tell(self, request: Request) -> None:
         if self._is_active and os.getpid() == self._process:  # a forked pool must not write to our connection
-            self._ask(request)
+            with self._telling:
+                self._ask(request)
 
     def saw(self, path: str, how: How) -> None:
         if not self.is_paused:
@@ -201,9 +207,11 @@ def _setting(snapshot: str, modules: Iterable[str]) -> Setting:
 
     ours = [folder(kind) for kind in ("state", "logs", "cache")]
     ours = [path for path in ours if not (os.getcwd() + "/").startswith(os.path.abspath(path) + "/")]
+    credentials = [text.removeprefix("FILE:") for name, text in os.environ.items() if _NAMES_CREDENTIAL(name) and text]
+    credentials = [path for path in credentials if os.path.isfile(path)]
     return Setting(
         home=os.getcwdb(),
-        ignored=encoded([*ours, *map(os.path.realpath, ours), "luigi.cfg", "client.cfg", "luigi.toml"]),
+        ignored=encoded([*ours, *map(os.path.realpath, ours), *credentials, "luigi.cfg", "client.cfg", "luigi.toml"]),
         modules=encoded(modules),
         import_folders=encoded([*sys.path, *sys.path_importer_cache]),
         search_path=encoded(os.get_exec_path()),

@@ -52,7 +52,7 @@ class Recorder:
         """What the task's own process has used, and may therefore keep in memory."""
         self.made_links = False
         self.used_network = False
-        self.moved_files = False
+        self.moved_files: list[str] = []
         self.escaped = False
         self.imports = ImportListings(places.import_folders, self._note_listing)
 
@@ -219,6 +219,7 @@ class Recorder:
         self.made.add(destination)
 
     def _note_moved(self, thread: int, path: str) -> None:
-        if not self.moved_files and self._counts(thread, path) and os.path.lexists(path):
-            self.moved_files = True
-            leftovers.mark_as_holding_moved_files(self._staging)
+        if self._counts(thread, path) and os.path.lexists(path):
+            if not self.moved_files:
+                leftovers.mark_as_holding_moved_files(self._staging)
+            self.moved_files.append(path)

@@ -34,22 +34,24 @@ def counts(name: str) -> bool:
     return not _NOT_THE_RESULT(name) and not looks_secret(name, os.environ.get(name, ""))
 
 
-class _Listed(str):
-    """A name that came from going through the whole environment, as a copy does. The task has not named it."""
-
-
 def watch_environ(note: Callable[[str], None]) -> None:
     """Call `note` with each variable that the project's own Python looks up from now on."""
     stock: Any = type(os.environ)
 
+    listed: dict[int, str] = {}
+    """The names from the last walk through the whole environment, as a copy makes. The task has not named those."""
+
     class Watched(stock):  # type: ignore[misc]
         def __getitem__(self, name: str) -> Any:
-            if type(name) is str and _is_asked_by_project():
+            if id(name) not in listed and _is_asked_by_project():
                 note(name)
             return super().__getitem__(name)
 
         def __iter__(self) -> Iterator[str]:
-            return map(_Listed, super().__iter__())
+            names = list(super().__iter__())
+            listed.clear()
+            listed.update((id(name), name) for name in names if len(name) > 1)  # Python has one object for "K"
+            return iter(names)
 
     os.environ.__class__ = Watched
 

@@ -168,7 +168,7 @@ class Publisher:
             record.facts = self._plan.fingerprints.facts(turn.node, turn.cluster, terms)
             return record
         record.facts = turn.facts
-        record.holds_moved_files = outcome.observation.moved_files
+        record.holds_moved_files = not all(map(self._plan.made.maker, outcome.observation.moved_files))
         self.uses.add_to(record, turn, outcome)
         if _only_says_done(turn.node, used_network=outcome.observation.used_network):
             yielded = [item.inputs for group in record.yields for item in group]

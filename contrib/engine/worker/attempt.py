@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import inspect
 import io
 import itertools
@@ -20,7 +21,14 @@ from luigi.task import DynamicRequirements, flatten
 from luigi.task_register import Register
 
 from contrib.engine.base import luigi_patches, pinned_files
-from contrib.engine.base.masking import fit_to_share, masked_text, private_values
+from contrib.engine.base.masking import (
+    fit_to_share,
+    masked_text,
+    masked_urls,
+    private_values,
+    secret_variables,
+    without,
+)
 from contrib.engine.base.naming import file_name, key_of
 from contrib.engine.observing.messages import Begin, How, Observation
 from contrib.engine.observing.observer import Observer
@@ -85,7 +93,11 @@ class Attempt:
 
     def unobserved(self) -> contextlib.AbstractContextManager[None]:
         """Nothing that the task reads or starts inside this block counts in its fingerprint."""
-        return self._observer.paused()
+        return self._observer.paused(everyone=True)
+
+    def engines_own(self) -> contextlib.AbstractContextManager[None]:
+        """What this thread reads inside the block does not count. The task's other threads and processes go on."""
+        return self._observer.paused(everyone=False)
 
     def note_remote_listing(self, search: str, found: list[str]) -> None:
         if not self._observer.is_paused:
@@ -97,7 +109,7 @@ class Attempt:
         self._observer.note_command(command.script)
         if not self.order.named or os.getcwd() != self.folder:
             return command
-        with self.unobserved():
+        with self.engines_own():
             return command._replace(script=with_pinned_scripts(command.script, self.order, self._began_ns))
 
     def _note_command(self, shown: str) -> None:
@@ -105,7 +117,7 @@ class Attempt:
             self.tell("command", shown)
         if len(self._outcome.commands) < _COMMANDS_KEPT:
             shown = staging.unstaged(shown[:_LONGEST_COMMAND])
-            self._outcome.commands.append(fit_to_share(shown) if "://" in shown else shown)
+            self._outcome.commands.append(masked_urls(without(shown, _secret_values())))
 
     def scratch(self) -> str:
         self._scratch = self._scratch or self.cleanup.enter_context(scratch_folder())
@@ -114,7 +126,7 @@ class Attempt:
     def memoise(self, stamps: Mapping[str, str], compute: memoise.Compute) -> dict[str, bytes]:
         if self._items is None:
             is_forced = self.order.forced or not self.order.reuse_items
-            with self.unobserved():
+            with self.engines_own():
                 self._items = memoise.MemoisedItems(self.order.items, self.order.recipe, forced=is_forced)
         self._observer.count_data(False)  # each item's files are in its stamp
         try:
@@ -324,7 +336,7 @@ class Attempt:
             if not all(isinstance(task, luigi.Task) for task in tasks):
                 raise UserError("run() yielded something that is not a task.")
             keys = [key_of(task) for task in tasks]
-            with self.unobserved():
+            with self.engines_own():
                 outputs = [artifact_of(target) for task in tasks for target in flatten(task.output())]
             provided = [artifact.name for artifact in outputs if isinstance(artifact, LocalArtifact)]
             self._outcome.yields.append(keys)
@@ -335,7 +347,7 @@ class Attempt:
                     if reply is None:
                         raise _Paused
                     self._messages.append(reply)
-            with self.unobserved():
+            with self.engines_own():
                 file_view.look_again()
                 for name in provided:
                     signature(name)  # another host may have made it just now
@@ -410,6 +422,9 @@ def _return_to(folder: str) -> None:
         if os.getcwd() == folder:
             return
     os.chdir(folder)
+
+
+_secret_values = functools.cache(secret_variables)
 
 
 def _has_started_pool() -> bool:

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 
+from contrib.engine.base.pinned_files import UNOBSERVED
 from contrib.engine.state.host_locks import Process, this_process
 
 _PREFIX = f"greenpipe-scratch-{os.getuid()}-"
@@ -30,7 +31,7 @@ def _is_abandoned(name: str) -> bool:
 def sweep() -> None:
     """Remove the folders of this host's attempts that were killed. Some sites give several hosts one $TMPDIR."""
     parent = tempfile.gettempdir()
-    for name in os.listdir(parent):
+    for name in os.listdir(UNOBSERVED + parent):
         with contextlib.suppress(OSError, ValueError):
             if name.startswith(_PREFIX) and _is_abandoned(name):
                 shutil.rmtree(os.path.join(parent, name))
