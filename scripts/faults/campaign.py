@@ -196,7 +196,8 @@ class Campaign:
         self.edit(2)
         with contextlib.suppress(psutil.NoSuchProcess):
             run.resume()
-        run.communicate(timeout=300)
+        said = run.communicate(timeout=300)[0]
+        assert run.returncode == 0, said
 
     def fault_run_twice(self) -> None:
         with self.midway("run_twice", harmless=True):

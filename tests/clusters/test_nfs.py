@@ -109,7 +109,7 @@ def test_a_kill_by_the_jobs_cgroup_gets_more_memory_though_the_command_only_fail
     """This needs no NFS, but a kernel of the test's own, whose cgroups it may change."""
     script = """
         mkdir /run/cgroup; mount -t cgroup2 none /run/cgroup; echo +memory > /run/cgroup/cgroup.subtree_control
-        mkdir /run/cgroup/job; echo 500M > /run/cgroup/job/memory.max
+        mkdir /run/cgroup/job; echo 300M > /run/cgroup/job/memory.max
         on node1 'mount -t sysfs none /sys; mount -t cgroup2 none /sys/fs/cgroup'
         echo 'setup = echo $$ > /sys/fs/cgroup/job/cgroup.procs' >> luigi.cfg
         run login1 Hungry --cluster ssh; saw $(cat out/Hungry)

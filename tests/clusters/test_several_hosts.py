@@ -3,7 +3,7 @@
 import pytest
 from support import hep
 from support.clusters import hosts_project
-from support.project import Project
+from support.project import Project, wait_for
 
 pytestmark = pytest.mark.server
 
@@ -29,6 +29,27 @@ def test_the_toy_fit_gives_what_it_gives_on_one_host_also_after_an_edit(on_hosts
     assert hep.results(on_hosts)["parameters"] == hep.results(alone)["parameters"] != before
     on_hosts.host = "login1"
     assert hep.run(on_hosts) == set()
+
+
+def test_an_input_that_is_replaced_while_its_job_is_queued_is_read_anew(on):
+    flow = on("hosts")
+    project = flow.project
+    flow.define("""
+        class Copy(Step):
+            def requires(self):
+                return File("raw/" + "input")
+
+            def run(self):
+                self.shell("cat {input} > {output}")
+    """)
+    project.write("raw/input", "old")
+    project.write("luigi.cfg", "[slurm]\nsetup = touch queued; until ls | grep -qx go; do sleep 0.1; done\n")
+    running = flow.start("Copy")
+    wait_for((project / "queued").exists)
+    project.write("raw/new", "new").replace(project / "raw/input")
+    project.write("go", "")
+    running.wait()
+    assert project.read("out/Copy") == "new"
 
 
 def test_a_node_that_crashes_loses_only_its_own_task(on, own_servers, service):

@@ -35,6 +35,11 @@ _ENDINGS = {
 """What a job's end means for the task that it was running. After any other end, the task is lost."""
 
 
+def _has_made_outputs(outcome: Outcome) -> bool:
+    """An attempt that finds its input changed has not failed, but it has not run either."""
+    return outcome.succeeded and not outcome.unseen_input
+
+
 @dataclass(eq=False)
 class _Posted:
     """An order in the spool, and what has become of it."""
@@ -105,7 +110,7 @@ class BatchExecutor:
         )
         usable = entry.job is not None or entry.ticket.resources == resources
         if outcome:
-            usable = outcome.succeeded and all(map(visible, old.files_written))
+            usable = _has_made_outputs(outcome) and all(map(visible, old.files_written))
         if not (same and usable):
             self._withdraw(entry)
             return False
@@ -349,7 +354,7 @@ class BatchExecutor:
                 if outcome.cause:
                     self._forget(entry)
                 continue
-            unseen = [path for path in order.files_written if outcome.succeeded and not visible(path)]
+            unseen = [path for path in order.files_written if _has_made_outputs(outcome) and not visible(path)]
             if (unseen or outcome.ending is Ending.LOST) and time.monotonic() < entry.deadline:
                 continue
             if unseen and order.is_tracked:
