@@ -174,6 +174,7 @@ def test_a_result_names_the_repo_and_commit_that_it_came_from(project):
     assert metadata(project, "x")["commit"] in project.greenpipe("data", "inspect", "commit", "europe@master").text
 
 
+@pytest.mark.slow
 def test_a_task_of_the_user_s_own_reads_the_table(project):
     write(project / "dly", by_station(FOUND))
     project.write(

@@ -138,6 +138,7 @@ def test_stations_with_too_few_days_are_left_out(tmp_path):
     assert summarised(source, min_days=9000) == [[], []]
 
 
+@pytest.mark.slow
 def test_the_command_reads_only_what_changed(project):
     found = weather(random.Random(3))
     found[STATIONS[0], 2000, 1, "TMAX"][5] = (9999, "   ")

@@ -183,6 +183,7 @@ def test_fewer_stages_ask_only_for_what_they_need(lab, version, message):
     assert not lab.result("species.tsv").exists()
 
 
+@pytest.mark.slow
 def test_the_sheet_s_other_columns_reach_the_results_and_rerun_no_sample(lab):
     lab.add("A")
     lab.add("B", **{RARE: 5})

@@ -74,6 +74,7 @@ def test_the_starter_project_finds_what_was_simulated(real_lab):
     project = real_lab.project
     command = project.greenpipe("init", "metagenomics").stdout.partition("Next: ")[2].split()
     project.run(*command)
+    assert project.ran(*command[3:]) == set()
     summary = {row["sample"]: row for row in pq.read_table(project / "results/toy/samples.parquet").to_pylist()}
     species = pq.read_table(project / "results/toy/species.parquet").to_pylist()
     for sample, counts in PAIRS.items():

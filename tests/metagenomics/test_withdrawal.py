@@ -60,6 +60,7 @@ def test_a_withdrawn_sample_leaves_no_trace_and_the_others_do_not_rerun(lab):
     assert "has been withdrawn" in lab.text
 
 
+@pytest.mark.slow
 def test_an_excluded_sample_is_in_no_report_and_the_run_says_what_remains(lab):
     lab.add("A")
     lab.add(DONOR, **{RARE: 5})
@@ -80,6 +81,7 @@ def test_an_excluded_sample_is_in_no_report_and_the_run_says_what_remains(lab):
     assert lab.run() == set() and DONOR not in lab.text
 
 
+@pytest.mark.slow
 def test_nothing_is_removed_during_a_run_and_a_killed_task_s_log_goes_afterwards(lab):
     lab.add(DONOR, hold=1)
     lab.project.env["HELD"] = str(lab.project / "held")
