@@ -1,7 +1,9 @@
+import os
+
 import click
 
 from contrib.errors import UserError
-from contrib.watch.model import overview, resource_advice
+from contrib.watch.model import overview
 from contrib.watch.model.standing import Standing
 from contrib.watch.settings_file import set_values
 
@@ -13,7 +15,7 @@ from contrib.watch.settings_file import set_values
 )
 def advice(families: tuple[str, ...], should_apply: bool) -> None:
     """Suggest memory, time and cores for each family, from what its tasks used."""
-    demands = resource_advice.demands(overview.measured(Standing()))
+    demands = overview.advice(Standing())
     sections = {demand.family: demand.suggested for demand in demands if demand.suggested}
     if unknown := set(families) - sections.keys():
         raise UserError(f"There is no advice for {min(unknown)}. It is known for: {', '.join(sections) or 'none'}.")
@@ -27,5 +29,7 @@ def advice(families: tuple[str, ...], should_apply: bool) -> None:
     if should_apply:
         set_values("luigi.cfg", chosen)
         click.echo("These are now in luigi.cfg.")
+        if other := os.environ.get("LUIGI_CONFIG_PATH"):
+            click.echo(f"Where {other} sets the same keys, it wins.", err=True)
     else:
         click.echo("To put these into luigi.cfg, add --apply.", err=True)

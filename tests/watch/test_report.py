@@ -248,6 +248,10 @@ def test_it_replaces_only_an_earlier_report(flow):
 @pytest.mark.slow
 def test_advice_goes_into_a_section_that_is_already_there(study):
     study.project.write("luigi.cfg", "[Select]\nmemory = 9GB  # a guess\n\n[Table]\ndigits = 1\n")
+    study.project.edit(
+        "flow.py", "    digits =", "    walltime = luigi.IntParameter(5, significant=False)\n    digits ="
+    )
+    study.run("Table")
     study.project.greenpipe("advice", "--apply")
     text = study.project.read("luigi.cfg")
     assert re.match(r"\[Select]\nmemory = \d+MB  # a guess\nwalltime = 5m\n\n\[Table]\ndigits = 1\nmemory", text)

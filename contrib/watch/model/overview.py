@@ -5,6 +5,7 @@ The scheduler runs this module as a program, in the project's folder, with the f
 
 import collections
 import os
+import re
 import sys
 
 import msgspec
@@ -111,11 +112,21 @@ def problems(standing: Standing) -> list[Problem]:
     return found.largest(_CAUSES)
 
 
-def measured(standing: Standing) -> list[Record | Failure]:
+def _measured(standing: Standing) -> list[Record | Failure]:
     """Return the last attempts of the tasks that are still in the graph."""
     journal = standing.journal
     entries: list[Record | Failure] = [*journal.records.values(), *journal.failures.values()]
     return [entry for entry in entries if entry.usage.started and entry.key in standing.places]
+
+
+def advice(standing: Standing) -> list[Demand]:
+    """Suggest nothing under a name that a family has for a parameter: in luigi.cfg it would set that parameter."""
+    found = demands(_measured(standing))
+    flags = {row.family: row.flags for row in standing.table.tasks if row.flags}
+    for demand in found:
+        for name in re.findall(r"(?:^| )'?--(\w+)=", flags.get(demand.family, "")):
+            demand.suggested.pop(name, None)
+    return found
 
 
 def overview(standing: Standing, *, for_others: bool) -> Overview:
@@ -131,7 +142,7 @@ def overview(standing: Standing, *, for_others: bool) -> Overview:
         if result.may_open and (result.mark is Mark.CURRENT or not for_others):
             result.preview = previewer.of(result.name)
     private_values.mask(standing, shown)
-    entries = measured(standing)
+    entries = _measured(standing)
     by_run = collections.defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.usage.started, reverse=True):
         by_run[entry.run].append(entry)
@@ -143,7 +154,7 @@ def overview(standing: Standing, *, for_others: bool) -> Overview:
         problems=problems(standing),
         results=shown,
         results_in_all=len(found),
-        demands=demands(entries),
+        demands=advice(standing),
         timelines={run: timeline.timeline(by_run[run]) for run in list(by_run)[:_TIMELINES]},
         earlier_runs=[run for run in standing.runs if not run.host],
     )

@@ -34,12 +34,17 @@ class Check:
     table: bytes
     version: str
 
+    @property
+    def ended(self) -> float:
+        return self.began + self.seconds
+
 
 class Checker:
     def __init__(self) -> None:
         self.last: Check | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._busy = threading.Lock()
+        self._is_asked_for = False
 
     def is_recent(self, basis: object, *, during_run: bool) -> bool:
         """Say whether the last check may still be shown as true."""
@@ -50,10 +55,10 @@ class Checker:
 
     def keep_fresh(self, project: Project, basis: object, *, during_run: bool, at_once: bool) -> None:
         last = self.last
-        is_due = (
-            last is None or last.basis != basis or time.time() > last.began + last.seconds + _rest(last, during_run)
-        )
-        if (is_due or at_once) and self._busy.acquire(blocking=False):
+        self._is_asked_for |= at_once  # a check that is under way may have begun before the user's edit
+        is_due = last is None or last.basis != basis or time.time() > last.ended + _rest(last, during_run)
+        if (is_due or self._is_asked_for) and self._busy.acquire(blocking=False):
+            self._is_asked_for = False
             threading.Thread(target=self._check, args=(project, basis), daemon=True).start()
 
     @property
