@@ -167,11 +167,12 @@ def page() -> None:
 
 
 def report() -> None:
-    work = Work("report", 10_000)
-    work.time(OURS)
-    timing = timed(["greenpipe", "report"], work.folder, env={"N": "10000"}, repeat=3)
-    size = (work.folder / "report.html").stat().st_size / 1e6
-    print(f"the report of 30,001 jobs: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB of memory, {size:.1f} MB")
+    folder = WORK / "watched"
+    if not folder.exists():
+        _large_run(folder.name)
+    timing = timed(["greenpipe", "report"], folder)
+    size = (folder / "report.html").stat().st_size / 1e6
+    print(f"the report of {LARGE:,} tasks: {timing.seconds:.3g} s, {timing.megabytes:.0f} MB of memory, {size:.1f} MB")
 
 
 if __name__ == "__main__":
