@@ -14,12 +14,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from contrib.engine.state import file_view
 from contrib.errors import UserError
 from contrib.repos import sharing
 
 _PATIENCE = 5
 """Seconds to wait for another host, which is enough for a short command to end."""
-_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
 _SHARED_LOCKS = {"nfs", "nfs4", "lustre", "gpfs", "ceph"}
 _HOST_OPTIONS = {"nolock", "local_lock=all", "local_lock=flock", "local_lock=posix", "localflock", "nobrl"}
 _ADVICE = "Keep the store on a disk with working locks, by setting [repos] store in luigi.cfg."
@@ -40,8 +40,6 @@ class Reach(enum.StrEnum):
 
 
 def reach_on(kind: str, options: list[str]) -> Reach:
-    if kind in _DISKS:
-        return Reach.DISK
     if _HOST_OPTIONS.intersection(options):
         return Reach.THIS_HOST
     if kind in _SHARED_LOCKS:
@@ -50,12 +48,15 @@ def reach_on(kind: str, options: list[str]) -> Reach:
 
 
 def reach_in(folder: str) -> Reach:
-    device = os.stat(folder).st_dev
-    with contextlib.suppress(FileNotFoundError), open("/proc/self/mountinfo", errors="replace") as mounts:
+    status = os.stat(folder)
+    if not file_view.is_cached(status):
+        return Reach.DISK
+    device = f"{os.major(status.st_dev)}:{os.minor(status.st_dev)}"
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
         for fields in map(str.split, mounts):
-            if fields[2] == f"{os.major(device)}:{os.minor(device)}":
+            if fields[2] == device:
                 return reach_on(fields[fields.index("-") + 1], fields[-1].split(","))
-    return Reach.DISK
+    return Reach.UNKNOWN
 
 
 def _take(path: str, store: str, how: int) -> int:

@@ -10,6 +10,7 @@ import msgspec
 
 from contrib.digests import digest, digest_of
 from contrib.engine.base import pinned_files
+from contrib.engine.state import file_view
 from contrib.engine.tracking import scripts
 from contrib.errors import UserError
 from contrib.repos import code_copies, sharing
@@ -23,12 +24,8 @@ _NAMES_PFS = re.compile(rb"(?<![\w.}])/pfs\b").search
 
 
 def _changed_at(file: str) -> int | None:
-    """Opening a file and its folder makes NFS ask the server, and not answer from its cache."""
-    with contextlib.suppress(OSError):
-        os.scandir(os.path.dirname(file)).close()
     try:
-        with open(file, "rb", buffering=0) as opened:
-            return os.fstat(opened.fileno()).st_ctime_ns
+        return file_view.fresh_stat(file).st_ctime_ns
     except OSError:
         return None
 
@@ -51,6 +48,7 @@ class Code(msgspec.Struct):
             with contextlib.suppress(OSError):
                 if os.stat(file).st_ctime_ns == known:  # this costs a file server nothing
                     continue
+            file_view.look_again()
             if _changed_at(file) != known:
                 return file
         return None
@@ -124,6 +122,7 @@ def sources_of(pipeline: Pipeline, store: str) -> Sources:
     try:
         with contextlib.chdir(folder if os.path.isdir(folder) else home):
             while True:  # until no file was edited while they were read
+                file_view.look_again()
                 sources = _read_sources(words, home, folder, store)
                 read = {file: content for file, content in sources.contents.items() if content is not None}
                 if all(pinned_files.on_disk(file) == content for file, content in read.items()):

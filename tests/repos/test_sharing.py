@@ -70,7 +70,6 @@ def test_members_of_a_group_take_turns_whatever_their_umask(member):
 @pytest.mark.parametrize(
     ("kind", "options", "reach"),
     [
-        ("ext4", "rw", Reach.DISK),
         ("nfs4", "rw,hard,local_lock=none", Reach.EVERY_HOST),
         ("nfs", "rw,nolock,local_lock=all", Reach.THIS_HOST),
         ("nfs4", "rw,local_lock=posix", Reach.THIS_HOST),
