@@ -6,11 +6,12 @@ import shlex
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
-from harness import compare, fresh_folder, limit, main, peer, service, timed
+from harness import ROOT, compare, fresh_folder, limit, main, peer, service, timed
 
 JOBS = 200
 OURS = """
@@ -209,6 +210,26 @@ def each_way() -> None:
         print(f"{name}: {'; '.join(figures)}", flush=True)
 
 
+def file_server() -> None:
+    """Count the requests that each tiny task costs the server of scripts/services/hosts, with 6 and with 30 jobs."""
+    env, hosts = os.environ | service("hosts"), ROOT / "scripts/services/hosts"
+
+    def requests() -> dict[str, int]:
+        lines = subprocess.check_output([hosts, "forget"], env=env, text=True).splitlines()
+        return {host: int(count) for host, count in map(str.split, lines)}
+
+    for slots in (3, 15):
+        with tempfile.TemporaryDirectory(dir=env["HOSTS_SHARED"]) as folder:
+            Path(folder, "flow.py").write_text(OURS)
+            command = [hosts, "on", "login1", "greenpipe", "run", "--module", "flow", "Merge", "--size", "600"]
+            command += ["--cluster", "ssh", "--ssh-hosts", f"node1:{slots} node2:{slots}", "--quiet"]
+            for kind in (f"{2 * slots} jobs", "nothing to do"):
+                before = requests()
+                subprocess.run([*command, "--ssh-config-file", env["SSH_TEST_CONFIG"]], cwd=folder, env=env, check=True)
+                each = {host: (count - before[host]) / 600 for host, count in requests().items()}
+                print(f"{kind}: driver {each['login1']:.1f}, nodes {each['node1'] + each['node2']:.1f}", flush=True)
+
+
 def chain() -> None:
     folder, env = fresh_folder("clusters"), service("slurm") | {"PYTHONPATH": "."}
     (folder / "flow.py").write_text(OURS)
@@ -241,4 +262,4 @@ def in_flight() -> None:
 
 
 if __name__ == "__main__":
-    main(slurm, htcondor, each_way, chain, in_flight, snakemake_arrays, snakemake_groups, b2luigi)
+    main(slurm, htcondor, each_way, file_server, chain, in_flight, snakemake_arrays, snakemake_groups, b2luigi)

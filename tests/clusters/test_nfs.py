@@ -106,10 +106,13 @@ def test_with_locks_of_one_host_a_second_run_waits_and_repeats_nothing(on_nfs):
 
 
 def test_a_kill_by_the_jobs_cgroup_gets_more_memory_though_the_command_only_fails(on_nfs):
-    """This needs no NFS, but a kernel of the test's own, whose cgroups it may change."""
+    """This needs no NFS, but a kernel of the test's own, whose cgroups it may change.
+
+    The limit is low, because User-Mode Linux may itself kill a process that grows past 256 MB.
+    """
     script = """
         mkdir /run/cgroup; mount -t cgroup2 none /run/cgroup; echo +memory > /run/cgroup/cgroup.subtree_control
-        mkdir /run/cgroup/job; echo 300M > /run/cgroup/job/memory.max
+        mkdir /run/cgroup/job; echo 180M > /run/cgroup/job/memory.max
         on node1 'mount -t sysfs none /sys; mount -t cgroup2 none /sys/fs/cgroup'
         echo 'setup = echo $$ > /sys/fs/cgroup/job/cgroup.procs' >> luigi.cfg
         run login1 Hungry --cluster ssh; saw $(cat out/Hungry)
