@@ -30,6 +30,8 @@ from contrib.watch.model.recipes import Recipes
 from contrib.watch.model.rows import Rerun, Survey, Table, TaskRow, attempt_of
 
 _REASONS_KEPT = 12
+_FORCING_FLAGS = ("--forceall", "-F", "--force", "-f", "--touch", "-t")
+"""Those of `greenpipe snakemake`. A command that reruns one job must not keep them."""
 
 
 def write_and_exit(tasks: list[luigi.Task], check_settings: Callable[[], None]) -> NoReturn:
@@ -121,7 +123,8 @@ def _is_default(task: luigi.Task, name: str, parameter: luigi.Parameter) -> bool
 
 def _rerun(tasks: list[luigi.Task]) -> Rerun:
     if sys.argv[1:2] == ["snakemake"]:
-        return Rerun(shlex.join(["greenpipe", *masked_arguments(sys.argv[1:])]), names_task=False)
+        words = [word for word in masked_arguments(sys.argv[1:]) if word not in _FORCING_FLAGS]
+        return Rerun(shlex.join(["greenpipe", *words]), names_task=False)
     parser = CmdlineParser.get_instance()
     module = getattr(parser and parser.known_args, "core_module", None) or type(tasks[0]).__module__
     if module == "__main__":
