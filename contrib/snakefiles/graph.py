@@ -101,7 +101,14 @@ class Graph:
             for step in unit.steps:
                 step.forget_values()
 
-    def is_from_checkpoint(self, file: str) -> bool:
+    def producers(self, job: Job) -> dict[Job, set[str]]:
+        """Return the jobs that make this one's inputs, each with those files."""
+        found = self.dag.producers(job)
+        if not self.checkpoint_folders:
+            return found
+        return {other: files for other, files in found.items() if not all(map(self._is_from_checkpoint, files))}
+
+    def _is_from_checkpoint(self, file: str) -> bool:
         """Say whether a checkpoint has made this file in its folder. A rule's pattern may match it by chance."""
         folder = os.path.dirname(file)
         while folder not in self.checkpoint_folders:
@@ -116,7 +123,7 @@ class Graph:
     def _settled(self, job: Job) -> Job:
         """Call again the input functions that wait for no checkpoint that could still run."""
         while job.incomplete_input_expand or (self.has_checkpoints and _waits_for_checkpoint(job)):
-            if any(producer.is_checkpoint for producer in self.dag.producers(job)):
+            if any(producer.is_checkpoint for producer in self.producers(job)):
                 break
             before = list(job.input)
             with self.workflow.plain_errors():
@@ -191,11 +198,11 @@ class Unit:
         earlier: dict[Unit, None] = {}
         read = []
         for step in self.steps:
-            makers = {file: job for job, files in self.graph.dag.producers(step.job).items() for file in files}
+            makers = {file: job for job, files in self.graph.producers(step.job).items() for file in files}
             for file in step.job.input:
                 maker = makers.get(file)
                 read.append(str(file))
-                if maker is None or (self.graph.checkpoint_folders and self.graph.is_from_checkpoint(file)):
+                if maker is None:
                     if not is_ancient(file):
                         sources[str(file)] = None
                 elif is_ancient(file) and file not in maker.temp_output and os.path.exists(file):
@@ -222,7 +229,7 @@ class Unit:
         """Return the checkpoints after which its input functions must be called again."""
         if not self.graph.has_checkpoints:
             return []
-        jobs = (job for step in self.steps for job in self.graph.dag.producers(step.job) if job.is_checkpoint)
+        jobs = (job for step in self.steps for job in self.graph.producers(step.job) if job.is_checkpoint)
         return [unit for unit in map(self.graph.unit, jobs) if unit not in self._decided and unit is not self]
 
     def decide(self) -> None:

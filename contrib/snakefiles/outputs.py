@@ -1,5 +1,6 @@
 """A job's outputs as targets. They are written in place, because a Snakefile's commands may rebuild their paths."""
 
+import contextlib
 import os
 import shutil
 from typing import NamedTuple
@@ -29,12 +30,19 @@ class _Output(luigi.LocalTarget):
         self.temporary = "temp" in declared.marks or self.dispensable
 
     def artifact(self, *, external: bool) -> Artifact:
-        artifact = _Folder(self, external) if self.directory else InPlaceArtifact(self, external)
+        artifact = _Folder(self, external) if self.directory else _File(self, external)
         artifact.dispensable = self.dispensable
         return artifact
 
 
-class _Folder(InPlaceArtifact):
+class _File(InPlaceArtifact):
+    def seal(self, tag: str) -> str | None:
+        with contextlib.suppress(OSError):
+            os.mkdir(self.staging_folder(tag))  # a command may have removed the whole folder, and made it anew
+        return super().seal(tag)
+
+
+class _Folder(_File):
     """Later jobs often write into the folder that they read. Only the files that are older than its timestamp count."""
 
     admits_others = True

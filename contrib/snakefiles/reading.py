@@ -3,7 +3,10 @@
 import argparse
 import contextlib
 import os
+import pickle
 from dataclasses import dataclass
+
+import cloudpickle
 
 from contrib.snakefiles import rule_code
 from contrib.snakefiles.internals import Workflow
@@ -22,6 +25,9 @@ _read: dict[bytes, Snakefile] = {}
 def read(options: argparse.Namespace) -> Snakefile:
     """In the driver. Local task processes that are forked after this need not read the file again."""
     options.reading = os.urandom(8)
+    # The resources of each job are sent with it. Those on the command line may hold functions.
+    no_resources = {"resources": {}, "default_resources": None, "set_resources": {}, "set_threads": {}}
+    options.pickled = cloudpickle.dumps(argparse.Namespace(**vars(options) | no_resources))
     return _parse(options)
 
 
@@ -33,8 +39,9 @@ def _parse(options: argparse.Namespace) -> Snakefile:
     return _read[options.reading]
 
 
-def read_as_driver_did(options: argparse.Namespace) -> Snakefile:
-    if options.reading in _read:
-        return _read[options.reading]
+def read_as_driver_did(reading: bytes, pickled_options: bytes) -> Snakefile:
+    if reading in _read:
+        return _read[reading]
+    options = pickle.loads(pickled_options)
     with contextlib.chdir(options.started_in):
         return _parse(options)

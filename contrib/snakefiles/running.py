@@ -49,9 +49,7 @@ def _not_counted(work: Work) -> list[str]:
     paths = [*work.ignored, *work.logs, *(output.path for output in work.outputs if output.is_stream)]
     if work.benchmark:
         paths.append(work.benchmark)
-    if work.call or work.shadow:
-        paths.append(".snakemake")
-    return paths
+    return [*paths, ".snakemake"]
 
 
 def _run_one(task: Task, work: Work) -> None:
@@ -122,7 +120,7 @@ def _run_call(task: Task, rule: str, call: Call, folder: str) -> None:
     assert running
     running.order.single_use |= call.is_python
     with running.unobserved():
-        snakefile = reading.read_as_driver_did(call.options)
+        snakefile = reading.read_as_driver_did(call.reading, call.options)
     _require_planned_code(rule, call, snakefile)
     values = pickle.loads(call.values)
     resources = dict(values["resources"].items())

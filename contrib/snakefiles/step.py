@@ -287,7 +287,8 @@ class Step:
         packed = io.BytesIO()
         _Pickler(packed).dump(values)
         code = {name: digest_of(value) for name, value in self._rule_code.settings.items()}
-        return Call(self._options, packed.getvalue(), code, is_python=not (self.rule.shellcmd or self.source_file))
+        is_python = not (self.rule.shellcmd or self.source_file)
+        return Call(self._options.reading, self._options.pickled, packed.getvalue(), code, is_python)
 
     def _output(self, file: Any) -> Output:
         flags = internals.flags(file)

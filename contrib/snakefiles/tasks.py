@@ -221,6 +221,11 @@ class SnakemakeJob(_OfRule, Task):
     def reasons_to_run(self) -> list[str]:
         return self.unit.reasons_to_run()
 
+    def puts_off(self, reason: str) -> bool:
+        """A Snakefile's jobs often share scratch files, and may not bear a second start."""
+        self.unit.graph.notes.add(f"{self} will run again next time: {reason} during this run.")
+        return True
+
     def takes_over(self) -> str | None:
         if not self.unit.is_up_to_date_for_snakemake():
             return None

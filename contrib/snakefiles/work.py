@@ -1,6 +1,5 @@
 """One job of a Snakefile, as the process that runs it sees it."""
 
-import argparse
 import contextlib
 import hashlib
 import os
@@ -49,7 +48,10 @@ class Output:
 class Call:
     """A body that only Snakemake can run. The process must have read the Snakefile."""
 
-    options: argparse.Namespace
+    reading: bytes
+    """Names the driver's reading of the Snakefile."""
+    options: bytes
+    """The driver's options, pickled."""
     values: bytes
     """The job's `input`, `params` and so on, pickled."""
     code: dict[str, str]

@@ -20,12 +20,13 @@ from contrib.engine.planning.plain_tasks import PlainTasks
 from contrib.engine.planning.tracked_task import Deciding, TrackedTask, has_own_complete
 from contrib.engine.planning.verdicts import MOST_LISTED, Verdicts
 from contrib.engine.state import file_view
-from contrib.engine.state.journal import Forget, Journal, Record
+from contrib.engine.state.journal import Forget, Journal, Record, UseKind
 from contrib.engine.tracking import disk_cache, uses
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
 
 MAX_DEPTH = 100_000
+_ONLY_NAMES = (UseKind.PRESENCE, UseKind.LISTING)
 Steps = Iterator[Node]
 """Judging a node yields each node that must be judged first. A long chain would overflow Python's own stack."""
 
@@ -219,7 +220,10 @@ class Plan(Verdicts):
         reasons = []
         for use in self.uses.changed(record):
             may_come_back = node.waits and self.made.maker(use.name)
-            if not may_come_back and not self.made.is_spent(use.name):
+            if may_come_back or self.made.is_spent(use.name):
+                continue
+            assert isinstance(node.task, TrackedTask)
+            if not (use.kind in _ONLY_NAMES and node in self.ran and node.task.puts_off(uses.reason(use))):
                 reasons.append(uses.reason(use))
         return reasons
 

@@ -31,6 +31,10 @@ class TrackedTask(luigi.Task):
         """Return why it must run although its fingerprint matches."""
         return []
 
+    def puts_off(self, reason: str) -> bool:
+        """It has run in this run, and since then a file has come or gone. Return True to rerun it only in the next."""
+        return False
+
     def takes_over(self) -> str | None:
         """It has no record. To take its existing outputs as up to date, return the command that made them."""
         return None
