@@ -12,6 +12,7 @@ from luigi.task import MixinNaiveBulkComplete, flatten
 from contrib.engine.base import extensions, luigi_patches, resources
 from contrib.engine.base.masking import masked_text
 from contrib.engine.base.naming import key_of
+from contrib.engine.base.nesting import listed, rebuilt
 from contrib.engine.base.settings import usable_cores
 from contrib.engine.outputs.artifacts import artifact_of
 from contrib.engine.planning.plan import is_complete
@@ -31,7 +32,7 @@ def _planned_output(task: luigi.Task, planned: dict[str, str | None]) -> Any:
     key = key_of(task)
     if (key, planned.get(key)) in _many_outputs:
         return copy.copy(_many_outputs[key, planned[key]])
-    output = attempt.listed(task.output())
+    output = listed(task.output())
     if key not in planned:
         for artifact in map(artifact_of, flatten(output)):
             if artifact.tracked and artifact.name not in planned:
@@ -86,11 +87,11 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
             return self._planned_input(order, planned)
 
     def _planned_input(self, order: Order, planned: dict[str, str | None]) -> Any:
-        required = attempt.listed(self.requires())
+        required = listed(self.requires())
         tasks = flatten(required)
         if len(tasks) < order.required and luigi_patches.needs_only_what_it_requires(self):
             raise UserError(f"requires() now gives {len(tasks):,} tasks, and gave {order.required:,} when planned.")
-        targets = attempt.rebuilt(required, (_planned_output(task, planned) for task in tasks))
+        targets = rebuilt(required, (_planned_output(task, planned) for task in tasks))
         vars(self)["_input"] = copy.copy(targets)
         return targets
 

@@ -77,7 +77,9 @@ class Observer:
         self._is_active = True
 
     def ignore(self, path: str) -> None:
-        for spelling in {os.path.abspath(path), os.path.realpath(path)}:
+        with self.paused(everyone=False):
+            spellings = {os.path.abspath(path), os.path.realpath(path)}
+        for spelling in spellings:
             self._tell(Ignore(os.fsencode(spelling)))
 
     def declare(self, paths: list[bytes]) -> None:

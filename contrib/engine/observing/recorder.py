@@ -174,6 +174,8 @@ class Recorder:
     def _note_listing(self, thread: int, path: str) -> None:
         if path in self.listings or self.places.is_passing(path) or self.places.library(path) is not None:
             return
+        if path in self.places.search_path and not self.places.is_in_project(path):  # it looks for a program
+            return
         if self._is_undeclared_data(thread, path):
             self.look(thread, path)
             with contextlib.suppress(OSError):

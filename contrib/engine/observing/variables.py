@@ -27,7 +27,10 @@ _PASSES_ON = ("os", "collections.abc", "_collections_abc", "posixpath", "string"
 def named_in(text: str) -> set[str]:
     if "$" not in text and "env" not in text.lower():
         return set()
-    return {in_shell or in_call for in_shell, in_call in _NAMED.findall(text)}
+    found = _NAMED.findall(text)
+    # After a dollar sign, a lower-case name that is not set is the script's own variable.
+    in_shell = {name for name, _ in found if name.isupper() or os.fsencode(name) in os.environb}
+    return in_shell | {name for _, name in found if name}
 
 
 def counts(name: str) -> bool:

@@ -11,12 +11,12 @@ from luigi.task import flatten
 from contrib.digests import digest_of
 from contrib.engine.base import luigi_patches
 from contrib.engine.base.naming import parameters, task_key
+from contrib.engine.base.nesting import listed
 from contrib.engine.base.resources import member
 from contrib.engine.outputs.artifacts import Artifact, artifact_of
 from contrib.engine.planning import declarations
 from contrib.engine.planning.tracked_task import TrackedTask, has_own_complete
 from contrib.engine.state.journal import Record, Stamped
-from contrib.engine.worker.attempt import listed
 from contrib.errors import UserError
 
 MAX_TASKS = 2_000_000

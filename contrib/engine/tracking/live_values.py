@@ -63,7 +63,7 @@ class _Describer:
         if depth > 20:
             return None
         if isinstance(value, dict | configparser.RawConfigParser | configparser.SectionProxy | MappingProxyType):
-            return [self.of(item, depth + 1) for item in value.items()]
+            return [self.of((key, value[key]), depth + 1) for key in value]
         if isinstance(value, re.Pattern):
             return value.pattern, value.flags
         if isinstance(value, numbers.Number):

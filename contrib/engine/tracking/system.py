@@ -17,7 +17,7 @@ _COREUTILS = """
 _THEIR_KIN = """
     awk gawk mawk sed grep egrep fgrep find xargs diff cmp tar gzip gunzip zcat zgrep bzip2 bunzip2 bzcat xz unxz xzcat
     zstd zip unzip which hostname getent getconf locale ldconfig ldd ps kill pgrep free flock setsid taskset ionice time
-    column rev tput file less sudo su mount umount curl wget rsync scp
+    column perl rev tput file less sudo su mount umount curl wget rsync scp
 """
 _PROGRAMS = frozenset(f"{_SHELLS} {_COREUTILS} {_THEIR_KIN}".split())
 

@@ -12,7 +12,6 @@ import queue
 import shutil
 import sys
 import time
-import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -22,14 +21,12 @@ from luigi.task_register import Register
 
 from contrib.engine.base import luigi_patches, pinned_files
 from contrib.engine.base.masking import (
-    fit_to_share,
-    masked_text,
     masked_urls,
-    private_values,
     secret_variables,
     without,
 )
 from contrib.engine.base.naming import file_name, key_of
+from contrib.engine.base.nesting import listed, rebuilt
 from contrib.engine.observing.messages import Begin, How, Observation
 from contrib.engine.observing.observer import Observer
 from contrib.engine.outputs import staging
@@ -41,9 +38,11 @@ from contrib.engine.tracking import config, scripts, uses
 from contrib.engine.tracking.modules import is_project
 from contrib.engine.worker import memoise, seeds, snapshot
 from contrib.engine.worker.edited_scripts import with_pinned_scripts
+from contrib.engine.worker.failures import describe_failure
 from contrib.engine.worker.messages import Ending, Link, Needs, Order, Outcome, PackedTask, Resume, Status, UserMessage
+from contrib.engine.worker.node_view import refresh_view
 from contrib.engine.worker.scratch import scratch_folder
-from contrib.engine.worker.shell import CommandFailed, environment_now
+from contrib.engine.worker.shell import environment_now
 from contrib.engine.worker.shell_template import Command
 from contrib.engine.worker.usage import Meter
 from contrib.errors import SET_ADVICE, UserError
@@ -52,7 +51,6 @@ from contrib.files import STAGING_PREFIX
 _LARGEST_ATTRIBUTE = 1 << 16
 _COMMANDS_KEPT = 5
 _LONGEST_COMMAND = 2000
-_PATIENCE_WITH_CACHES = (0.1, 0.5, 2, 0)
 _POOL_STARTERS = (
     *("multiprocessing.popen_fork", "multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"),
     *("joblib.externals.loky.backend.popen_loky_posix", "loky.backend.popen_loky_posix"),
@@ -137,7 +135,7 @@ class Attempt:
     def run(self) -> Outcome:
         global current
         outcome, meter, task = self._outcome, Meter(), None
-        outcome.unseen_input = self._refresh_view()
+        outcome.unseen_input = refresh_view(self.order)
         if outcome.unseen_input:
             return outcome
         files = snapshot.activate(self.order.snapshot).files
@@ -152,7 +150,7 @@ class Attempt:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                self._describe(error, task)
+                describe_failure(error, task, outcome)
             finally:
                 current = None
         outcome.usage = meter.stop()
@@ -162,24 +160,6 @@ class Attempt:
             outcome.usage.cpu += seen.further_cpu
             outcome.spent = seen.may_have_cached or _has_started_pool()
         return outcome
-
-    def _refresh_view(self) -> str:
-        """Make sure that this host sees the files as the driver did. Return an input for which that fails."""
-        order = self.order
-        file_view.look_again()
-        for name in order.files_written:
-            file_view.refresh_folder(os.path.dirname(name).partition(STAGING_PREFIX)[0])
-        if order.signatures and snapshot.load(order.snapshot).folder != self.folder:  # it has copies of its own
-            return ""
-        for name, expected in order.signatures.items():
-            for pause in _PATIENCE_WITH_CACHES:
-                if signature(name) == expected:
-                    break
-                time.sleep(pause)
-                file_view.look_again()
-            else:
-                return name
-        return ""
 
     def _build(self) -> luigi.Task:
         cls, values = self.order.task.unpack()
@@ -359,32 +339,6 @@ class Attempt:
             self._messages.append(reply)
         return self._messages
 
-    def _describe(self, error: BaseException, task: luigi.Task | None) -> None:
-        outcome = self._outcome
-        if type(error).__name__ == "BdbQuit":
-            error = UserError("it reached a breakpoint(), which needs --debug.")
-        outcome.ending = Ending.REFUSED if isinstance(error, UserError) else Ending.RAISED
-        if isinstance(error, CommandFailed):
-            outcome.signal = error.signal
-        if isinstance(error, UserError | CommandFailed):
-            outcome.cause = str(error)
-            print(error, file=sys.stderr)
-        else:
-            outcome.cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-            frames = error.__traceback__
-            while frames and frames.tb_frame.f_globals is globals() and frames.tb_next:
-                frames = frames.tb_next
-            stack = "".join(traceback.format_exception(type(error), error, frames))
-            print(masked_text(stack, task) if task else stack, end="", file=sys.stderr)
-        outcome.cause = fit_to_share(outcome.cause, private_values(task) if task else ())
-        outcome.cause = staging.unstaged(outcome.cause.strip()) or "failed"
-        with contextlib.suppress(Exception):
-            outcome.exception = pickle.dumps(error)
-        try:
-            outcome.explanation = str(task.on_failure(error)) if task else traceback.format_exc()
-        except Exception:
-            traceback.print_exc()
-
 
 class _Inbox:
     """Luigi's `scheduler_messages`: a queue of what people send the task from the web view."""
@@ -435,25 +389,6 @@ def _doubt_edited(seen: Observation) -> None:
     """The task may have used the snapshot's text of a file, or the edited one. Neither gets the credit."""
     edited = set(map(file_name, pinned_files.edited()))
     seen.uses = [Use(use.kind, use.name, uses.CHANGED) if use.name in edited else use for use in seen.uses]
-
-
-def listed(structure: Any) -> Any:
-    """Turn a generator into a list, so that it can be gone through twice."""
-    return list(structure) if isinstance(structure, Iterator) else structure
-
-
-def rebuilt(structure: Any, targets: Iterator[Any]) -> Any:
-    """Return the same nesting of dicts and lists, with the next of `targets` in each place."""
-    if isinstance(structure, dict):
-        return {key: rebuilt(value, targets) for key, value in structure.items()}
-    if isinstance(structure, list | tuple):
-        values = [rebuilt(value, targets) for value in structure]
-        return structure._make(values) if hasattr(structure, "_make") else type(structure)(values)
-    if isinstance(structure, Iterator):  # flatten() has used it up
-        return list(targets)
-    if isinstance(structure, Iterable):
-        return [rebuilt(value, targets) for value in structure]
-    return None if structure is None else next(targets)
 
 
 def _pickled_changes(before: dict[str, Any], after: dict[str, Any]) -> bytes:
