@@ -36,10 +36,8 @@ def _try_categories(analysis: Analysis, variation: str, layout: Layout, sample: 
 
 
 def try_the_fit(analysis: Analysis, variation: str) -> None:
-    layout, place = (
-        analysis.layout(variation, analysis.listing(variation, "data").categories()),
-        analysis.place(variation),
-    )
+    layout = analysis.layout(variation, analysis.listing(variation, "data").categories())
+    place = analysis.place(variation)
     try:
         _try_densities(layout)
         for sample in dict.fromkeys(channel.sample for channel in layout.channels):

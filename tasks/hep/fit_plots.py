@@ -74,17 +74,16 @@ def _make_room(axes: Axes, panel: Mapping[str, Any], total: Array, lines: int, l
     legend = axes.get_legend()
     assert legend is not None
     legend.set_loc("upper left" if left < right else "upper right")
-    free = max(1 - 0.062 * min(lines, 10) - 0.005 * lines, 0.25)
+    below_legend = max(1 - 0.062 * min(lines, 10) - 0.005 * lines, 0.25)
     if log_scale:
-        bottom = 0.4 * max(
-            min(observed[observed > 0].min(), np.nanmin(total)), 1e-5 * tops.max(), 0.5 * observed[observed > 0].min()
-        )
-        axes.set(yscale="log", ylim=(bottom, max(2 * tops.max(), bottom * (min(left, right) / bottom) ** (1 / free))))
-    else:
-        lowest = min(
-            0, (observed - errors).min() if panel["variances"] else 0, *(min(each) for each in panel["curves"].values())
-        )
-        axes.set_ylim(lowest, max(1.1 * tops.max(), min(left, right) / free))
+        bottom = max(0.3 * observed[observed > 0].min(), 1e-6 * tops.max())
+        top = bottom * (min(left, right) / bottom) ** (1 / below_legend)
+        axes.set(yscale="log", ylim=(bottom, max(2 * tops.max(), top)))
+        return
+    bottom = min(0, np.min(list(panel["curves"].values())))
+    if panel["variances"]:
+        bottom = min(bottom, (observed - errors).min())
+    axes.set_ylim(bottom, max(1.1 * tops.max(), min(left, right) / below_legend))
 
 
 def _panel(top: Axes, bottom: Axes, panel: Mapping[str, Any], look: FitLook, test: str) -> None:

@@ -59,17 +59,16 @@ class Fitted:
     def gradients(self) -> dict[str, Array]:
         """How each parameter, expression and derived result changes with the free parameters."""
         steps = 1e-3 * np.sqrt(np.diag(self.curvature))
-        found = dict.fromkeys(self.values, np.zeros(len(steps))) | dict(
-            zip(self.starts, np.eye(len(steps)), strict=True)
-        )
+        found = dict.fromkeys(self.model.fixed, np.zeros(len(steps)))
+        found.update(zip(self.starts, np.eye(len(steps)), strict=True))
         if self.model.formulas:
-            best, everything = self.best, self.model.everything
-            ends = [
-                (everything((best + shift).tolist()), everything((best - shift).tolist())) for shift in np.diag(steps)
-            ]
-            steps[steps == 0] = 1
+            ups = [self.model.everything(row) for row in (self.best + np.diag(steps)).tolist()]
+            downs = [self.model.everything(row) for row in (self.best - np.diag(steps)).tolist()]
+            steps[steps == 0] = 1  # a parameter that is held has no error
             for name in self.model.formulas:
-                found[name] = np.array([up[name] - down[name] for up, down in ends]) / (2 * steps)
+                found[name] = np.array([up[name] - down[name] for up, down in zip(ups, downs, strict=True)]) / (
+                    2 * steps
+                )
         return found
 
     def error(self, name: str) -> float:

@@ -52,14 +52,12 @@ class Selected:
         """Simulation that lacks a wildcard serves each of its values."""
         if not channel.wildcards:
             return True
-        codes = [
-            code_of(category)
-            for category in self.tally.rows
-            if all(
-                values_of(category).get(name, value) in (value, ALL_YEARS) for name, value in channel.wildcards.items()
-            )
-        ]
-        return np.isin(chunk[CATEGORY], codes)
+
+        def agrees(category: str) -> bool:
+            own = values_of(category)
+            return all(own.get(name, ALL_YEARS) in (value, ALL_YEARS) for name, value in channel.wildcards.items())
+
+        return np.isin(chunk[CATEGORY], [code_of(category) for category in self.tally.rows if agrees(category)])
 
     def chunks(self, channels: Sequence[Channel], *others: str) -> Iterator[tuple[Chunk, list[Array]]]:
         """Some rows at a time, with a mask for each category."""

@@ -54,11 +54,10 @@ class Measurement:
         return self.samples[sample].entering(channels, may_overlap=channels[0].sample != sample)
 
     def _enough(self, sample: str, channel: Channel, events: Events, fewest: int) -> Events:
-        what = "simulated" if self.document.is_simulated(sample) else "data"
-        where = f"the range {channel.range[0]:g} to {channel.range[1]:g}"
-        if channel.name or sample not in ("data", "mc"):
-            where = f"category {channel.name}" if channel.name else where
-            what = sample
+        what = "simulated" if sample == "mc" else sample
+        where = (
+            f"category {channel.name}" if channel.name else f"the range {channel.range[0]:g} to {channel.range[1]:g}"
+        )
         if not len(events.x) and channel.name:
             raise FitFailed(f"{where} is empty: no candidate of {sample} passes its cut and lies in its range.")
         if len(events.x) < fewest:
@@ -119,13 +118,13 @@ class Measurement:
             for chunk, (mask,) in selected.chunks([channel]):
                 own = chunk.where(mask)
                 weights = own.get(WEIGHT, np.ones(own.rows))
-                signal = weights * (weigh.of(component, own[selected.observable].astype(float)) if weigh else 0)
+                signal = np.zeros(own.rows)
+                if weigh:
+                    signal = weights * weigh.of(component, own[selected.observable].astype(float))
                 for category in selected.tally.rows:
                     inside = own[CATEGORY] == code_of(category)
-                    share = Share(
-                        float(weights[inside].sum()), float(signal[inside].sum()), float((signal[inside] ** 2).sum())
-                    )
-                    shares.setdefault(category, Share()).add(share)
+                    sums = [float(values[inside].sum()) for values in (weights, signal, signal**2)]
+                    shares.setdefault(category, Share()).add(Share(*sums))
         return shares
 
     def _efficiencies(self, fitted: Fitted | None) -> dict[str, Efficiency]:
@@ -133,10 +132,8 @@ class Measurement:
         in_expressions = {each.owner for each in self.layout.parameters.values() if each.role == EFFICIENCY}
         for sample in filter(document.is_simulated, self.samples):
             if sample in in_expressions or (fitted and document.components_of(sample)):
-                tally, generated = (
-                    self.samples[sample].tally.extended(self.entering[sample]),
-                    document.samples[sample].generated,
-                )
+                tally = self.samples[sample].tally.extended(self.entering[sample])
+                generated = document.samples[sample].generated
                 found[sample] = Efficiency(sample, tally, generated, document.luminosity, self._shares(sample, fitted))
         return found
 
@@ -166,23 +163,15 @@ class Measurement:
                 raise FitFailed(f"while blind, a limit or toys need the signal's shape. Fix or constrain {name}.")
         return whole, starts | fitted.starts
 
-    def _limit(self, fitted: Fitted, layout: Layout) -> dict[str, Any]:
-        wanted = self.document.fit.limit
-        assert wanted is not None
-        loose = sorted(
-            profiles.undetermined_at_zero(layout if self.document.blind else fitted.layout, wanted.parameter)
-        )
-        if loose:
-            fitted.warnings.append(
-                f"Without signal nothing determines {', '.join(loose)}, so the limit holds them still."
-            )
+    def _limit(self, fitted: Fitted, layout: Layout, name: str, level: float) -> dict[str, Any]:
+        held = sorted(profiles.undetermined_at_zero(layout if self.document.blind else fitted.layout, name))
+        if held:
+            fitted.warnings.append(f"Without signal nothing determines {', '.join(held)}. The limit holds them still.")
         if not self.document.blind:
-            return profiles.limit(fitted, wanted.parameter, wanted.level)
+            return profiles.limit(fitted, name, level)
         whole, starts = self._unhidden(layout, fitted)
-        model = Model(whole.fixing({name: starts[name].value for name in loose}))
-        return profiles.blind_limit(
-            model, {name: starts[name] for name in model.free}, fitted, wanted.parameter, wanted.level
-        )
+        model = Model(whole.fixing({key: starts[key].value for key in held}))
+        return profiles.blind_limit(model, {key: starts[key] for key in model.free}, fitted, name, level)
 
     def _significance(self, fitted: Fitted) -> dict[str, Any]:
         limit, layout = self.document.fit.limit, fitted.layout
@@ -205,19 +194,20 @@ class Measurement:
         for sample, efficiency in efficiencies.items():
             fitted.warnings += efficiency.warnings
             for component in self.document.components_of(sample)[:1]:
-                own = by_component[component] = {"efficiency": efficiency.overall()._asdict()}
-                name = f"{component}_yield"
-                if name in fitted.values and not any(each.hidden for each in self._channels_of(sample)):
-                    own["corrected_yield"] = efficiency.corrected(
-                        Measured(fitted.values[name], fitted.error(name))
-                    )._asdict()
-        found = dict(by_component.get(self.document.signal) or next(iter(by_component.values()), {}))
-        return found | ({"corrections": by_component} if len(by_component) > 1 else {})
+                name, is_hidden = f"{component}_yield", any(each.hidden for each in self._channels_of(sample))
+                by_component[component] = {"efficiency": efficiency.overall()._asdict()}
+                if name in fitted.values and not is_hidden:
+                    corrected = efficiency.corrected(Measured(fitted.values[name], fitted.error(name)))
+                    by_component[component]["corrected_yield"] = corrected._asdict()
+        found = dict(by_component.get(self.document.signal, {}))
+        if by_component.keys() - {self.document.signal}:
+            found["corrections"] = by_component
+        return found
 
     def _toy_truth(self) -> dict[str, float]:
         """The generated values. The yields are of the candidates that were really selected."""
-        if self.document.blind or self.document.fit.blind_offset:
-            return {}
+        if self.document.blind:
+            return dict(toy.TRUTH)
         (columns,) = self.samples["data"].columns(self.layout.channels, TOY_SIGNAL, pooled=True)
         weights = columns.get(WEIGHT, np.ones(len(columns[TOY_SIGNAL])))
         signal = float(weights @ columns[TOY_SIGNAL])
@@ -240,9 +230,9 @@ class Measurement:
         if not document.blind:
             more |= self._significance(fitted)
         if document.fit.limit:
-            more["limit"] = self._limit(fitted, layout)
+            more["limit"] = self._limit(fitted, layout, document.fit.limit.parameter, document.fit.limit.level)
         if document.is_toy:
-            more["toy_truth"] = self._toy_truth() or dict(toy.TRUTH)
+            more["toy_truth"] = self._toy_truth()
         test, panels = goodness.compare(fitted, document.fit.bins)
         found = summary.published(fitted, test, panels) | more
         if document.fit.blind_offset:

@@ -82,10 +82,8 @@ def offset(found: Mapping[str, Any], layout: Layout, blind: BlindOffset) -> dict
     shown = {key: found[key] for key in _SHOWN_WITH_AN_OFFSET if key in found}
     for section in ("parameters", "derived"):
         shown[section] = {key: each for key, each in found[section].items() if not layout.behind([key]) & secret}
-        if name in found[section]:
-            shown[section] = {name: found[section][name] | {"value": found[section][name]["value"] + shift}} | shown[
-                section
-            ]
+        if measured := found[section].get(name):
+            shown[section][name] = {"value": measured["value"] + shift, "error": measured["error"]}
     if name in found["intervals"]:
         shown["intervals"] = {name: [end + shift for end in found["intervals"][name]]}
     return shown | {"blind_offset": name}
