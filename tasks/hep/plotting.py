@@ -96,7 +96,7 @@ class PlotSimulation(Plot):
         axis = self.axis(self.document.fit.observable)
         for component, found in read_json(self.input().path)["simulated"].items():
             panels, parameters = found["panels"], found["parameters"]
-            shape = [(name, each) for name, each in parameters.items() if each["error"] and "_yield" not in name]
+            shape = [(name, each) for name, each in parameters.items() if each["error"]]
             results = {panel["category"]: shape[:6] for panel in panels} if len(panels) == 1 else {}
             look = FitLook(axis, self.label, {component: False}, results, f"Sample {found['sample']}", log_scale=True)
             paths = in_all_formats(os.path.join(self.output().path, f"simulation-{component}"))

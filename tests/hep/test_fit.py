@@ -11,7 +11,7 @@ from tasks.hep.fitter import goodness, procedure, profiles, simulation, spectra,
 from tasks.hep.fitter.events import Events
 from tasks.hep.fitter.formulas import Formula
 from tasks.hep.fitter.layout import Term
-from tasks.hep.fitter.minimising import FitFailed, fit
+from tasks.hep.fitter.minimising import FitFailed, fit, minimise
 from tasks.hep.fitter.shapes import curve_of
 from tasks.hep.fitter.splot import SWeights
 from tasks.hep.physics import toy
@@ -322,3 +322,23 @@ def test_toys_draw_their_constraints_and_do_not_depend_on_the_batches():
     assert whole["failed"] == 0
     for found in toys.summary([whole])[0].values():
         assert (found["pull_mean"], found["pull_width"]) == (pytest.approx(0, abs=0.27), pytest.approx(1, abs=0.2))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_toys_quick_fit_is_minuits(weighted):
+    random = np.random.default_rng(1)
+    layout = hep.layout("""
+        categories: {a: c < 0, b: c > 0}
+        signal: {shape: crystal_ball, alpha: 1.7, n: {constraint: [4, 0.3]}, yield: {a: N * (1 + A), b: N * (1 - A)}}
+        parameters: {N: {start: 500}, A: {start: 0}}
+        split: [slope]""")
+    data = [events(np.append(toy.crystal_ball(random, 900, **SHAPE), hep.slope(random, 2000))) for _ in "ab"]
+    if weighted:
+        data = [Events(each.x, random.uniform(0.2, 3, len(each.x))) for each in data]
+    experiments = toys.Experiments(toys.Truth.of(layout, fit(layout, data).starts, data))
+    for _ in range(5):
+        cost = experiments.drawn(random)
+        quick, careful = experiments.refitter.fit(cost), minimise(cost, experiments.starts)
+        for name in careful.starts:
+            assert abs(pull(careful, name, quick.values[name])) < 0.05
+            assert quick.error(name) == pytest.approx(careful.error(name), rel=0.02)

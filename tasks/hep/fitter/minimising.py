@@ -187,10 +187,10 @@ def _is_signal_yield(layout: Layout, name: str) -> bool:
     return name in layout.behind(term.yield_name for term in layout.terms if not catalogue.is_smooth(term.shape))
 
 
-def _summary_holds(cost: Likelihood, best: Array, covariance: Array, starts: Mapping[str, Start]) -> bool:
+def summary_error(cost: Likelihood, best: Array, covariance: Array, starts: Mapping[str, Start]) -> float:
     """Compare the summary with all events, over a step of one standard deviation in every direction at once."""
     if all(category.summary is category.events for category in cost.categories):
-        return True
+        return 0.0
     errors = np.sqrt(np.diag(covariance))
     scale = np.where(errors > 0, errors, 1)
     sizes, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
@@ -199,7 +199,7 @@ def _summary_holds(cost: Likelihood, best: Array, covariance: Array, starts: Map
     # A short step stays where the model makes sense, and gives the same slope.
     moved = np.clip(best + shift / 100, (best + low) / 2, (best + high) / 2)
     here, there = cost.model.point(best.tolist()), cost.model.point(moved.tolist())
-    return 100 * math.hypot(*(each.error_of_summary(here, there) for each in cost.categories)) < _SUMMARY_TOLERANCE
+    return 100 * math.hypot(*(each.error_of_summary(here, there) for each in cost.categories))
 
 
 def _model_fault(fitted: Fitted) -> str | None:
@@ -229,7 +229,7 @@ def minimise(cost: Likelihood, starts: Mapping[str, Start]) -> Fitted:
             name: Start(value, math.sqrt(variance) or start.step, start.limits)
             for (name, start), value, variance in zip(starts.items(), best.tolist(), np.diag(curvature), strict=True)
         }
-        if not _summary_holds(cost, best, curvature, starts):
+        if summary_error(cost, best, curvature, starts) > _SUMMARY_TOLERANCE:
             return minimise(Likelihood(cost.model, cost.data, cost.constraints, 4 * cost.fineness), found)
         covariance = cost.corrected(best, curvature) if cost.is_weighted else curvature
         fitted = Fitted(cost, found, curvature, covariance, limited)

@@ -13,14 +13,17 @@ from tasks.hep.fitter import profiles
 from tasks.hep.fitter.events import Events
 from tasks.hep.fitter.layout import DERIVED, GLOBAL, YIELD, Constraint, Layout
 from tasks.hep.fitter.likelihood import Likelihood
-from tasks.hep.fitter.minimising import FitFailed, Fitted, minimise
+from tasks.hep.fitter.minimising import FitFailed, Fitted, minimise, summary_error
 from tasks.hep.fitter.model import Model
 from tasks.hep.fitter.procedure import intervals, of_interest
+from tasks.hep.fitter.refitting import Refitter
 from tasks.hep.fitter.start_values import Start
 
 _CELLS = 1 << 15
 _MOST_WEIGHTS = 2000
 _PARABOLIC_WITHIN = 0.1
+_SUMMARY_TOLERANCE = 0.05
+"""In standard deviations. A random shift of this size widens a pull by a thousandth."""
 _ORDER = {GLOBAL: 0, DERIVED: 1, YIELD: 2}
 
 
@@ -97,34 +100,55 @@ def _not_parabolic(typical: Fitted) -> list[str]:
     return found
 
 
+class Experiments:
+    """Fits toys. All that it settles beforehand depends on the model alone, so a toy is the same in any batch."""
+
+    def __init__(self, truth: Truth) -> None:
+        self.generator = Generator(truth)
+        self.starts, self.profiled, self.fineness = self.generator.starts, list[str](), 1
+        self.refitter: Refitter | None = None
+        typical = self.generator.typical()
+        if typical is None:
+            return
+        self.starts = {name: start._replace(step=typical.starts[name].step) for name, start in self.starts.items()}
+        self.profiled = _not_parabolic(typical)
+        if not typical.at_limits and not self.profiled:
+            self.refitter = Refitter(typical)
+            while max(self._summary_error(typical, seed) for seed in range(3)) > _SUMMARY_TOLERANCE:
+                self.fineness *= 2
+
+    def _summary_error(self, typical: Fitted, seed: int) -> float:
+        return summary_error(self.drawn(np.random.default_rng(seed)), typical.best, typical.curvature, typical.starts)
+
+    def drawn(self, random: np.random.Generator) -> Likelihood:
+        generator = self.generator
+        return Likelihood(generator.model, generator.events(random), generator.constraints(random), self.fineness)
+
+    def fitted(self, cost: Likelihood) -> Fitted:
+        if self.refitter and (quick := self.refitter.fit(cost)):
+            return quick
+        fitted = minimise(cost, self.starts)
+        if any(fitted.values[name] < 0 for name in self.profiled):
+            intervals(fitted)  # Hesse's error collapses where the density touches zero, and this widens it
+        return fitted
+
+
 def fit_batch(truth: Truth, seed: int, numbers: Iterable[int]) -> dict[str, Any]:
     """Give each parameter's pulls, and whether its interval held the truth. A toy's number seeds it."""
-    generator = Generator(truth)
-    typical, point = generator.typical(), generator.point
-    starts = generator.starts
-    if typical:
-        starts = {name: start._replace(step=typical.starts[name].step) for name, start in starts.items()}
-    profiled = _not_parabolic(typical) if typical else []
-    known = truth.layout.parameters
-    names = sorted(
-        point.keys() - generator.model.fixed.keys(), key=lambda name: (_ORDER.get(known[name].role, 3), name)
-    )
+    experiments, known = Experiments(truth), truth.layout.parameters
+    point, profiled = experiments.generator.point, experiments.profiled
+    names = [name for name, value in point.items() if known[name].value is None and math.isfinite(value)]
+    names.sort(key=lambda name: (_ORDER.get(known[name].role, len(_ORDER)), name))
     pulls: dict[str, list[float]] = {name: [] for name in names}
-    covered = dict.fromkeys(pulls, 0)
-    failed = 0
+    covered, failed = dict.fromkeys(names, 0), 0
     for number in numbers:
-        random = np.random.default_rng([seed, number])
         try:
-            fitted = minimise(
-                Likelihood(generator.model, generator.events(random), generator.constraints(random)), starts
-            )
+            fitted = experiments.fitted(experiments.drawn(np.random.default_rng([seed, number])))
         except FitFailed:
             failed += 1
             continue
-        if any(fitted.values[name] < 0 for name in profiled):
-            intervals(fitted)  # Hesse's error collapses where the density touches zero, and this widens it
-        for name in pulls:
-            if (error := fitted.error(name)) > 0 and math.isfinite(point[name]):
+        for name in names:
+            if (error := fitted.error(name)) > 0:
                 pulls[name].append((fitted.values[name] - point[name]) / error)
                 distance = profiles.rise(fitted, name, point[name]) if name in profiled else abs(pulls[name][-1])
                 covered[name] += distance <= 1

@@ -86,7 +86,9 @@ class Measurement:
 
     def _note_simulated(self, component: str, sample: str, fitted: Fitted) -> None:
         test, panels = goodness.compare(fitted, self.document.fit.bins)
-        found = {"sample": sample, "parameters": summary.parameters(fitted), "goodness_of_fit": test}
+        known = fitted.layout.parameters
+        shape = {name: each for name, each in summary.parameters(fitted).items() if known[name].role != YIELD}
+        found = {"sample": sample, "parameters": shape, "goodness_of_fit": test}
         self.simulated[component] = found | {"panels": panels}
 
     def _learn_shape(self, component: str, sample: str) -> None:
