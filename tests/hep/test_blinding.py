@@ -57,7 +57,7 @@ def test_a_blind_run_holds_no_signal_yield(project):
         project.read("report.html"),
         project.greenpipe("why", "FitResults", "--config", "analysis.yml").text,
         project.greenpipe("status").text,
-        *(path.read_text() for path in files if path.suffix != ".png"),
+        *(path.read_text() for path in files if path.suffix not in (".png", ".pdf")),
     ]
     for each in texts:
         assert "signal_yield" not in each
