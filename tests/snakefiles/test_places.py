@@ -1,6 +1,7 @@
 """Snakefiles on clusters, and in containers and conda environments."""
 
 import pytest
+from environments.test_conda import publish
 from support.clusters import cluster_project
 from support.snakefiles import Snake
 
@@ -111,10 +112,10 @@ def test_commands_run_blocks_and_scripts_enter_a_container(snake, project, servi
 
 def test_piped_rules_each_have_their_own_conda_environment(snake, project):
     project.env.update(MAMBA_ROOT_PREFIX=str(project.path.parent / "mamba"), MAMBA_NO_RC="true")
-    project.write("channel/noarch/repodata.json", "{}")
+    publish(project / "channel", "1")
     for name in ("one", "two"):
         text = (
-            f'channels: ["file://{project / "channel"}", nodefaults]\ndependencies: []\nvariables: {{MOOD: {name}}}\n'
+            f'channels: ["file://{project / "channel"}", nodefaults]\ndependencies: [greet]\nvariables: {{MOOD: {name}}}\n'
         )
         project.write(f"workflow/envs/{name}.yaml", text)
     project.write("workflow/mood.py", "import os\nopen(snakemake.output[0], 'w').write(os.environ['MOOD'])\n")
