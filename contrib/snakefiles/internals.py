@@ -5,7 +5,6 @@ Snakemake is imported inside the functions. A cluster job that only runs command
 
 import argparse
 import contextlib
-import importlib.util
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +15,6 @@ from contrib.errors import UserError
 Job = Any
 Rule = Any
 """Snakemake's own objects."""
-
-
-def require_installed() -> None:
-    if importlib.util.find_spec("snakemake") is None:
-        raise UserError("Running a Snakefile needs Snakemake. In greenpipe's folder, run: pip install '.[snakemake]'")
 
 
 @contextlib.contextmanager

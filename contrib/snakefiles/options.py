@@ -1,6 +1,7 @@
 """Snakemake's command line. A flag is carried out, handed to Snakemake, or refused by name."""
 
 import argparse
+import importlib.util
 import os
 
 from contrib.engine.base.settings import greenpipe, usable_cores
@@ -67,7 +68,8 @@ def _add_our_flags(parser: argparse.ArgumentParser) -> None:
 
 def read(words: list[str]) -> argparse.Namespace:
     """Return Snakemake's options, with these added: `cluster`, `deployment`, `runs_no_job` and `given`."""
-    internals.require_installed()
+    if importlib.util.find_spec("snakemake") is None:
+        raise UserError("Running a Snakefile needs Snakemake. In greenpipe's folder, run: pip install '.[snakemake]'")
     options, given = internals.parse_arguments(words, _add_our_flags)
     unsupported = sorted(given.keys() - _CARRIED_OUT - _ALWAYS_SO - _RUN_NO_JOB)
     if unsupported:

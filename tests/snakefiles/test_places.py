@@ -143,3 +143,18 @@ def test_piped_rules_each_have_their_own_conda_environment(snake, project):
     assert (project.read("both.txt"), project.read("script.txt")) == ("one\ntwo\n", "two")
     project.edit("workflow/envs/one.yaml", "MOOD: one", "MOOD: uno")
     assert snake.ran("--use-conda") == {"second()"}
+
+
+def test_envmodules_are_loaded_only_when_asked_for(snake, project, service):
+    project.env.update(MODULESHOME=service("modules")["TCL_TEST_HOME"], MODULEPATH=str(project / "modules"))
+    project.write("modules/aligner/1.0", "#%Module\nsetenv ALIGNER 1.0\n")
+    snake.define("""
+        rule a:
+            output: "a.txt"
+            envmodules: "aligner/1.0"
+            shell: "echo ${{ALIGNER:-none}} > {output}"
+    """)
+    snake.run()
+    assert project.read("a.txt") == "none\n"
+    snake.run("--use-envmodules")
+    assert project.read("a.txt") == "1.0\n"
