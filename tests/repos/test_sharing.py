@@ -22,10 +22,11 @@ GROUP = 61000
 
 
 @pytest.fixture
-def member():
+def member(service):
     """Gives a project of another user, who has a group of their own too. All of them name one store."""
     if os.geteuid():
         pytest.skip("only root can be several users")
+    path = service("htcondor")["HTCONDOR_TEST_PATH"]  # it has a Python that any user can run
     top = Path(tempfile.mkdtemp(dir="/var/tmp"))
     top.chmod(0o1777)
 
@@ -34,7 +35,7 @@ def member():
         os.chown(project.path, user, user)
         project.popen_options = {"user": user, "group": user, "extra_groups": list(groups), "umask": umask}
         project.env |= {"LOGNAME": f"user{user}", "HOME": str(project.path), "XDG_STATE_HOME": str(project.path)}
-        project.env["TMPDIR"] = str(project.path)
+        project.env |= {"TMPDIR": str(project.path), "PATH": path, "PYTHONPATH": str(SCRIPTS.parents[1])}
         project.write("luigi.cfg", f"[repos]\nstore = {top}/store\n")
         project.data = lambda line, ok=True: project.greenpipe("data", *line.split(), ok=ok)
         return project
@@ -43,7 +44,7 @@ def member():
     shutil.rmtree(top)
 
 
-@pytest.mark.slow
+@pytest.mark.server
 def test_members_of_a_group_take_turns_whatever_their_umask(member):
     first, second, outsider = member(61001, 0o077), member(61002, 0o022), member(61003, 0o022, groups=())
     first.write("up.json", json.dumps(spec()))

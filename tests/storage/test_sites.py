@@ -157,11 +157,11 @@ def test_a_bucket_that_takes_no_checksums_and_allows_only_get_and_put(project, s
     project.write("flow.py", FLOW)
     project.env |= {"PLACE": "s3://lab", "AWS_ENDPOINT_URL": bucket.url, "AWS_EC2_METADATA_DISABLED": "true"}
     project.env |= {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key", "AWS_DEFAULT_REGION": "us-east-1"}
-    assert "s3://lab/in does not exist, or you may not read it" in project.luigi("Copy", module="flow", ok=False).text
-    bucket.files["/lab/in"] = b"data"
     assert "s3://lab/out: the server refused (AccessDenied)" in project.luigi("Copy", module="flow", ok=False).text
     assert not (project / "logs/Copy").exists()
     bucket.may_put = True
+    assert "s3://lab/in does not exist, or you may not read it" in project.luigi("Copy", module="flow", ok=False).text
+    bucket.files["/lab/in"] = b"data"
     project.luigi("Copy", module="flow")
     assert bucket.files["/lab/out"] == b"data"
     project.env |= {"AWS_ACCESS_KEY_ID": "renewed", "AWS_SECRET_ACCESS_KEY": "renewed", "UNRELATED": "1"}
