@@ -113,11 +113,9 @@ def test_commands_run_blocks_and_scripts_enter_a_container(snake, project, servi
 def test_piped_rules_each_have_their_own_conda_environment(snake, project):
     project.env.update(MAMBA_ROOT_PREFIX=str(project.path.parent / "mamba"), MAMBA_NO_RC="true")
     publish(project / "channel", "1")
+    packages = f'channels: ["file://{project / "channel"}", nodefaults]\ndependencies: [greet]\n'
     for name in ("one", "two"):
-        text = (
-            f'channels: ["file://{project / "channel"}", nodefaults]\ndependencies: [greet]\nvariables: {{MOOD: {name}}}\n'
-        )
-        project.write(f"workflow/envs/{name}.yaml", text)
+        project.write(f"workflow/envs/{name}.yaml", f"{packages}variables: {{MOOD: {name}}}\n")
     project.write("workflow/mood.py", "import os\nopen(snakemake.output[0], 'w').write(os.environ['MOOD'])\n")
     project.write(
         "workflow/Snakefile",
