@@ -33,6 +33,7 @@ from contrib.errors import UserError, did_you_mean
 from contrib.watch import failed_starts
 
 _CORES_ON_A_LOGIN_NODE = 2
+prints_luigis_summary = True
 _clusters = registry.Clusters()
 
 
@@ -194,7 +195,7 @@ def run(tasks: list[luigi.Task], options: dict[str, Any], factory: object = None
     with paused_collector():
         result = _result(session.history(), succeeded=succeeded)
     ran_its_course = not session.problem and result.status is not LuigiStatusCode.SCHEDULING_FAILED
-    if ran_its_course and not settings.dry_run and not settings.quiet:
+    if ran_its_course and prints_luigis_summary and not settings.dry_run and not settings.quiet:
         logger = logging.getLogger("luigi-interface")
         if logger.isEnabledFor(logging.INFO):
             logger.info(result.summary_text)

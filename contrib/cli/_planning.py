@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from contrib.cli._arguments import spelled_out
 from contrib.engine.base import luigi_patches, pinned_files
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.planning.goals import Goals
@@ -14,7 +15,7 @@ from contrib.engine.planning.plan import Plan, open_plan, paused_collector
 from contrib.errors import UserError
 
 LUIGI_ARGUMENTS = {"ignore_unknown_options": True}
-task_and_flags = click.argument("arguments", metavar="TASK [FLAG]...", nargs=-1, required=True, type=click.UNPROCESSED)
+task_and_flags = click.argument("arguments", metavar="[TASK | FILE...] [FLAG]...", nargs=-1, type=click.UNPROCESSED)
 module_option = click.option("--module", default="tasks", show_default=True, help="The module that defines the tasks.")
 
 
@@ -31,7 +32,7 @@ def luigi_arguments(module: str, arguments: Sequence[str]) -> list[str]:
         raise UserError(
             f"--module {module}: there is no {error.name}.py in this folder, and none is installed."
         ) from None
-    return ["--module", module, *arguments]
+    return ["--module", module, *spelled_out(module, arguments)]
 
 
 @contextlib.contextmanager

@@ -23,6 +23,8 @@ def init(kind: str, folder: Path) -> None:
         raise UserError(f"There is no kind of project {kind!r}.{advice} A folder's name comes after the kind.")
     with tempfile.TemporaryDirectory() as draft:
         next_step = starters[kind].load()(Path(draft))
+        if not (folder / ".gitignore").exists():
+            Path(draft, ".gitignore").write_text("/.greenpipe/\n/logs/\n/results/\n/scratch/\n__pycache__/\n")
         files = sorted(path.relative_to(draft) for path in Path(draft).rglob("*") if path.is_file())
         for taken in (folder / file for file in files if (folder / file).exists()):
             raise UserError(f"{taken} exists already, so nothing was written. Use an empty folder.")

@@ -24,6 +24,8 @@ class greenpipe(luigi.Config):
     replace_protected = luigi.BoolParameter(description="Allow protected outputs to be replaced")
     keep_temporary = luigi.BoolParameter(description="Do not delete temporary outputs")
     accept_existing = luigi.BoolParameter(description="Take existing outputs that have no record as up to date")
+    kept_size = luigi.Parameter(default="2GB", description="The most that replaced results take; 0 keeps none")
+    default_task = luigi.Parameter(default="", description="The task that `greenpipe run` takes if none is named")
     detach = luigi.BoolParameter(description="Go on in the background, also after logging out")
     quiet = luigi.BoolParameter(description="Print only failures and what tasks announce")
 

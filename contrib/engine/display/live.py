@@ -21,13 +21,14 @@ _HEARTBEAT = 30
 class _Family:
     total: int = 0
     ran: int = 0
+    restored: int = 0
     unchanged: int = 0
     failed: int = 0
     blocked: int = 0
 
     @property
     def ended(self) -> int:
-        return self.ran + self.unchanged + self.failed + self.blocked
+        return self.ran + self.restored + self.unchanged + self.failed + self.blocked
 
     def add(self, state: State) -> None:
         if state is State.DONE:
@@ -40,7 +41,8 @@ class _Family:
             self.blocked += 1
 
     def __str__(self) -> str:
-        parts = {"ran": self.ran, "still up to date": self.unchanged, "failed": self.failed, "not run": self.blocked}
+        parts = {"ran": self.ran, "restored": self.restored}
+        parts |= {"still up to date": self.unchanged, "failed": self.failed, "not run": self.blocked}
         return ", ".join(f"{number:,} {name}" for name, number in parts.items() if number)
 
 
@@ -123,7 +125,10 @@ class Display:
         family = self._families.get(node.family)
         if family is None or node.kind is Kind.WRAPPER:
             return
-        family.add(node.state)
+        if node.state is State.DONE and node.record and node.record.is_restored:
+            family.restored += 1
+        else:
+            family.add(node.state)
         if family.ended < family.total or self._live or family.blocked == family.total:
             return
         if node.family not in self._said or time.monotonic() - self._shown > 2:  # a loop of yields ends it often

@@ -103,6 +103,8 @@ class Observation(msgspec.Struct, array_like=True):
     peak_memory: int = 0
     further_cpu: float = 0
     """The CPU time of the processes that it did not wait for."""
+    removed_files: bool = False
+    """It removed a file that it had not made, also one that it had not read."""
 
 
 Request = Begin | Setting | Ignore | Declare | CountData | Seen | End

@@ -53,6 +53,7 @@ class Recorder:
         self.made_links = False
         self.used_network = False
         self.moved_files: list[str] = []
+        self.removed_files = False
         self.escaped = False
         self.imports = ImportListings(places.import_folders, self._note_listing)
 
@@ -212,6 +213,7 @@ class Recorder:
     def remove(self, thread: int, path: str) -> None:
         if path in self.opened or lies_in(path, self.declared):  # as after `gzip raw`, or a move to another disk
             self._note_moved(thread, path)
+        self.removed_files = self.removed_files or (self._counts(thread, path) and os.path.lexists(path))
         self.write(thread, path)
 
     def rename(self, thread: int, source: str, destination: str) -> None:

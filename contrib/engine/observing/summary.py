@@ -65,6 +65,7 @@ class Summariser:
         written = sorted(path for path in notes.written if path not in notes.outputs and os.path.lexists(path))
         seen.written = [self._name(path) for path in written[:_MOST_WRITTEN]]
         seen.moved_files = list(map(self._name, notes.moved_files))
+        seen.removed_files = notes.removed_files
         seen.used_network, seen.escaped = notes.used_network, notes.escaped
         seen.may_have_cached = any(not notes.is_its_own(path) for path in notes.cached)
         return seen

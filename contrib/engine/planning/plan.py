@@ -13,7 +13,7 @@ from contrib.engine.base import extensions, luigi_patches, pinned_files, resourc
 from contrib.engine.base.naming import first_key
 from contrib.engine.base.settings import folder
 from contrib.engine.outputs.artifacts import Artifact, LocalArtifact
-from contrib.engine.planning import accepting
+from contrib.engine.planning import accepting, reuse
 from contrib.engine.planning.fingerprint import changed_inputs
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.planning.plain_tasks import PlainTasks
@@ -178,7 +178,7 @@ class Plan(Verdicts):
             node.set(State.STALE, ["forced"])
             return
         if record is None:
-            node.set(State.STALE, self.fingerprints.why_new(node))
+            self._set_stale(node, self.fingerprints.why_new(node))
             return
         reasons = [*node.task.reasons_to_run(), *self.fingerprints.changes(node, record)]
         reasons += self._changed_outputs(node, record)
@@ -192,11 +192,16 @@ class Plan(Verdicts):
         if not reasons and not node.waits and self._denies_being_complete(node):
             reasons.append("its own complete() says so")
         if reasons:
-            node.set(State.STALE, reasons)
+            self._set_stale(node, reasons)
         elif node.waits:
             node.set(State.WAITING)
         else:
             self.succeeded(node, record, State.FRESH)
+
+    def _set_stale(self, node: Node, reasons: list[str]) -> None:
+        if not node.waits and reuse.find_kept(self, node):
+            reasons = [reuse.WILL_BE_RESTORED, *reasons]
+        node.set(State.STALE, reasons)
 
     def _under_first_key(self, node: Node) -> Record | None:
         """Find a record that release 0.1.0 kept under another key, and move it."""

@@ -13,6 +13,8 @@ class TrackedTask(luigi.Task):
     """Paths, globs, modules or functions that count as its code, where parsing cannot find them."""
     observe: ClassVar[Any] = True
     """With False, the kernel does not observe it. Only what its Python opens and its commands name then counts."""
+    keep_results: ClassVar[Any] = True
+    """With False, a result that it replaces is not kept, and its family's kept results are erased when it runs."""
     seldom_imported: ClassVar[tuple[str, ...]] = ()
     """Libraries that it imports so seldom that they are not worth loading before it starts."""
     starts_jobs: ClassVar[bool] = False

@@ -11,6 +11,7 @@ from contrib.engine.planning.fingerprint import Fingerprints
 from contrib.engine.planning.graph import Graph, Kind, Node, State, temporaries_read, without_wrappers
 from contrib.engine.planning.made_files import MadeFiles
 from contrib.engine.state.journal import TERMS, Journal, Record, Stamped, Usage, Yielded
+from contrib.engine.state.kept_store import KeptStore
 from contrib.engine.tracking.uses import CurrentUses
 
 MOST_LISTED = 32
@@ -25,6 +26,7 @@ class Verdicts:
         self.made = MadeFiles(journal, self.graph)
         self.borrowing = Borrowing(self.made)
         self.uses = CurrentUses(journal, self.made.is_made)
+        self.kept = KeptStore()
         self.has_temporaries = False
         self.has_borrowers = False
         self.has_accepted = False

@@ -1,5 +1,6 @@
 """The driver's loop: start the tasks that are ready, and deal with each as it ends."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 
@@ -79,6 +80,8 @@ class Driver:
             for turn in self._attempts.values():
                 self._publisher.abandon(turn)
         self._plan.journal.flush()
+        with contextlib.suppress(OSError):  # it is only a cache
+            self._plan.kept.save()
 
     def _step(self) -> bool:
         self._executors.context.lock.require_held()
@@ -192,6 +195,8 @@ class Driver:
             self._executors[turn.cluster].reply(turn.tag, Resume())
             self._schedulers.started(node)
             self._display.started(node)
+        elif node.kind is Kind.TRACKED and not turn.tag and self._publisher.restorer.restore(node):
+            self._end(node)
         else:
             self._launch(turn)
 

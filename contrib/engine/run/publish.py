@@ -1,6 +1,7 @@
 """The end of an attempt, in the driver: put its outputs in place and record it, or remove what it wrote."""
 
 import contextlib
+import errno
 import os
 import pickle
 
@@ -19,6 +20,7 @@ from contrib.engine.planning.graph import Kind, Node
 from contrib.engine.planning.plan import Plan
 from contrib.engine.run.orders import is_foreign
 from contrib.engine.run.recorded_uses import RecordedUses
+from contrib.engine.run.restoring import Restorer, is_reusable
 from contrib.engine.run.turn import Seen, Turn, stamps_of
 from contrib.engine.state import file_view, leftovers
 from contrib.engine.state.journal import TERMS, Failure, Forget, Record, Stamped, Usage, Yielded
@@ -37,6 +39,7 @@ class InputChanged(UserError):
 class Publisher:
     def __init__(self, plan: Plan, cleanup: StagingCleanup, display: Display) -> None:
         self._plan, self._journal, self._cleanup, self._say = plan, plan.journal, cleanup, display.say
+        self.restorer = Restorer(plan)
         self.uses = RecordedUses(plan, display.note_once)
         self._state = folder("state")
         self._shared_looks: list[tuple[Node, Seen]] = []
@@ -52,6 +55,7 @@ class Publisher:
             if outcome.observation:
                 self.uses.learn_hashes(outcome.observation)
             self._check_inputs(turn)
+            self.restorer.keep_last_result(node, is_set_aside=True)
             sidecars = self._make_room(turn, outcome)
             outputs = self._put_in_place(turn, outcome)
         else:
@@ -63,6 +67,9 @@ class Publisher:
         self._forget_written(outcome)
         record = self._record(turn, outcome, outputs)
         record.sidecars = [(name, _local(name).look(self._journal)[0]) for name in sidecars]
+        if node.kind is Kind.TRACKED and outcome.observation:
+            record.is_reusable = is_reusable(node, record, outcome.observation)
+            self._plan.kept.supersede(record)
         _restore_attributes(node, outcome)
         self._journal.add(record)
         self._plan.made.add(record)
@@ -246,6 +253,8 @@ class Publisher:
 
     def record_failure(self, turn: Turn, outcome: Outcome) -> None:
         node = turn.node
+        if os.strerror(errno.ENOSPC) in outcome.cause or os.strerror(errno.EDQUOT) in outcome.cause:
+            self._plan.kept.empty()
         left = [artifact.name for artifact in turn.absent if artifact.exists()]
         self._journal.add(Failure(node.key, node.family, outcome.cause, self._plan.run, _usage(turn, outcome), left))
 

@@ -293,8 +293,13 @@ class Session:
         if self._ran and (edited := pinned_files.edited()):
             names = ", ".join(map(file_name, edited[:3]))
             self._display.say(f"{names} changed during the run, which used the earlier text. Run again to apply it.")
-        if ran := sum(node.kind is not Kind.WRAPPER for node in self._ran):
-            self._display.note(f"Ran {count(ran, 'task')} in {duration(time.time() - self._began)}.")
+        restored = sum(bool(node.record and node.record.is_restored) for node in self._ran)
+        ran = sum(node.kind is not Kind.WRAPPER for node in self._ran) - restored
+        took = duration(time.time() - self._began)
+        if restored:
+            self._display.note(f"Ran {count(ran, 'task')} and restored {restored:,} in {took}.")
+        elif ran:
+            self._display.note(f"Ran {count(ran, 'task')} in {took}.")
         else:
             self._display.note("Nothing to do.")
 

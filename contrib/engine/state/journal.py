@@ -146,6 +146,9 @@ class Record(msgspec.Struct, array_like=True, tag="done", gc=False):
     """It moved or removed files that it had not made, so its outputs are never deleted."""
     accepted: list[str] = []
     """The changes that the user has declared harmless since it ran."""
+    is_reusable: bool = False
+    """Its files are all that it did, so they can be kept and restored."""
+    is_restored: bool = False
 
 
 class Failure(msgspec.Struct, array_like=True, tag="failed"):

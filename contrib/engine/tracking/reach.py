@@ -14,6 +14,8 @@ DECLARATIONS = {"requires", "output"}
 """These members are judged by what they return."""
 NOT_CODE = {
     *resources.NAMES,
+    "keep_results",
+    "observe",
     *("after", "check", "priority", "resources", "process_resources", "worker_timeout", "retry_count", "owner_email"),
 }
 """Members of a task class that say how it is run and not what it makes."""
