@@ -16,7 +16,9 @@ from contrib.engine.run.cleaning import Cleaning
 from contrib.engine.run.stale_marks import SUFFIX
 from contrib.engine.state import run_history
 from contrib.engine.state.journal import Forget, Journal, Marked, Record
+from contrib.engine.state.kept_store import KeptStore
 from contrib.engine.state.run_locks import RunLock, command_line, runs_in
+from contrib.engine.state.shared_store import SharedStore
 from contrib.engine.worker import memoise, scratch
 from contrib.errors import UserError
 from contrib.files import remove_path
@@ -38,6 +40,12 @@ class Traces:
         journal = Journal(folder("state"))
         recorded = {key for key in (*journal.records, *journal.failures) if is_chosen(*split_key(key))}
         return cls(journal, recorded | set(map(key_of, tasks)))
+
+    def copies(self, names: Collection[str]) -> list[str]:
+        """Return these tasks' results in the lab's shared store, and what has been saved beside these files."""
+        store = SharedStore.configured()
+        beside = [path for name in names for path in glob.glob(f"{glob.escape(name)}.kept-*")]
+        return [*(store.results_of(self.keys) if store else []), *beside]
 
     def outputs(self) -> list[str]:
         """Return the files and URLs that these tasks were the last to make."""
@@ -97,6 +105,7 @@ class Traces:
         """Rewrite the journal without these tasks, the files that were removed, and the runs that hold the words."""
         journal, gone = self.journal, tuple(removed)
         names = {*gone, *self.inputs()}
+        KeptStore().empty()  # any task's earlier result may have been made from theirs
         for key in self.keys:
             journal.add(Forget(key))
             remove_path(memoise.table_path(journal.folder, key))

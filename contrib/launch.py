@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +18,7 @@ from luigi.execution_summary import LuigiRunResult, LuigiStatusCode
 from luigi.setup_logging import InterfaceLogging
 
 from contrib import (
+    run_settings,
     sections,  # noqa: F401  its settings are flags of every run
     shipped_tasks,
 )
@@ -28,8 +29,7 @@ from contrib.engine.planning.plan import paused_collector
 from contrib.engine.run.requests import request_of
 from contrib.engine.run.session import Session
 from contrib.engine.scheduler.client import SchedulerClient, find_own
-from contrib.engine.task import Task
-from contrib.errors import UserError, did_you_mean
+from contrib.errors import UserError
 from contrib.watch import failed_starts
 
 _CORES_ON_A_LOGIN_NODE = 2
@@ -48,10 +48,10 @@ def install() -> None:
     extensions.active += [_clusters, _ShippedCode()]
     for package in ("storage", "environments", "repos", "watch"):
         extensions.active.append(importlib.import_module(f"contrib.{package}.extension").extension)
-    luigi_cfg.tidy(_sections())
-    luigi_patches.install(run, greenpipe, refuse_shadowed, _check_settings)
+    luigi_patches.install(run, greenpipe, refuse_shadowed, run_settings.take_flags)
     if luigi_patches.is_command():  # which is now importing the user's module
         sys.excepthook = partial(_end_with_message, sys.excepthook)
+    run_settings.load_on_import()
     failed_starts.watch()
 
 
@@ -60,17 +60,6 @@ def _end_with_message(otherwise: Callable[..., object], kind: object, error: Bas
         print(error, file=sys.stderr)
     else:
         otherwise(kind, error, frames)
-
-
-def _check_settings() -> None:
-    families = (cls for cls in luigi_patches.registered_classes() if issubclass(cls, Task))
-    luigi_cfg.check([*families, *_sections()])
-
-
-def _sections() -> list[type[luigi.Config]]:
-    """Our own sections of luigi.cfg."""
-    configs = (cls for cls in luigi_patches.registered_classes() if issubclass(cls, luigi.Config))
-    return [cls for cls in configs if cls.__module__.startswith("contrib.") and cls.__name__.islower()]
 
 
 def refuse_shadowed(name: str) -> None:
@@ -120,31 +109,12 @@ def _detach() -> None:
             os.dup2(source.fileno(), descriptor)
 
 
-@contextlib.contextmanager
-def _as_config(options: dict[str, Any]) -> Iterator[None]:
-    """Make the keywords of `luigi.build` the settings that tasks and their jobs see."""
-    config = luigi.configuration.get_config()
-    before = {name: getattr(greenpipe(), name) for name in options}
-    try:
-        for name, value in options.items():
-            config.set("greenpipe", name, str(value))
-        yield
-    finally:
-        for name, value in before.items():
-            config.set("greenpipe", name, str(value))
-
-
-def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any]]:
-    """A session, its settings, and those of `options` that are settings of greenpipe's."""
-    _check_settings()
-    our_names, core_names = greenpipe.get_param_names(True), luigi.interface.core.get_param_names(True)
-    if unknown := options.keys() - {*our_names, *core_names}:
-        name = min(unknown)
-        raise UserError(f"luigi.build has no keyword {name!r}.{did_you_mean(name, [*our_names, *core_names])}")
-    ours = {name: options.pop(name) for name in our_names if name in options}
-    given = {*options, *filter(luigi_patches.core_option_given, core_names)}
+def _session(options: dict[str, Any], keywords: dict[str, Any]) -> tuple[Session, greenpipe]:
+    """Return a session and its settings. `options` are those of Luigi's [core]. A keyword wins over a flag."""
+    flags = {name: keywords[name] for name in greenpipe.get_param_names(True) if name in keywords and name != "set"}
+    given = {*options, *filter(luigi_patches.core_option_given, luigi.interface.core.get_param_names(True))}
     core = luigi.interface.core(**({} if "log_level" in given else {"log_level": "WARNING"}) | options)
-    settings = greenpipe(**ours)
+    settings = greenpipe(**flags)
     InterfaceLogging.setup(core)
     workers = core.workers if "workers" in given else usable_cores()
     if settings.cluster != "local":
@@ -157,14 +127,15 @@ def _session(options: dict[str, Any]) -> tuple[Session, greenpipe, dict[str, Any
     if settings.detach and not settings.dry_run:
         _detach()
     central = None if settings.dry_run else _central(core, given)
-    return Session(settings, workers, central, _clusters), settings, ours
+    return Session(settings, workers, central, _clusters), settings
 
 
 def run_part(tasks: list[luigi.Task], options: dict[str, Any], *, reported: bool) -> Session:
     """Run tasks that are one step of a larger command, so with no summary, and without the flags that choose tasks."""
     switches = dict.fromkeys(("dry_run", "detach", "force_all", "accept_existing", "fail_fast"), False)
-    session, _, ours = _session(options | switches | {"until": "", "force_from": ""})
-    with _as_config(ours):
+    keywords = options | switches | {"until": "", "force_from": ""}
+    with run_settings.in_force(keywords, tasks) as core:
+        session, _ = _session(core, keywords)
         session.run(tasks, reported=reported)
     return session
 
@@ -173,25 +144,25 @@ def _survey_and_exit(tasks: list[luigi.Task], options: dict[str, Any]) -> NoRetu
     """`greenpipe status`, the report or the page has started this process, to plan an earlier run again."""
     from contrib.watch.model import survey
 
-    ours = {name: value for name, value in options.items() if name in greenpipe.get_param_names(True)}
-    with _as_config(ours):
-        survey.write_and_exit(tasks, _check_settings)
+    with contextlib.ExitStack() as settings:
+        survey.write_and_exit(tasks, lambda: settings.enter_context(run_settings.in_force(options, tasks)))
 
 
 def run(tasks: list[luigi.Task], options: dict[str, Any], factory: object = None) -> tuple[LuigiRunResult, int]:
     failed_starts.stop_watching()
     if failed_starts.SURVEY in os.environ:
         _survey_and_exit(tasks, options)
-    try:
-        if factory is not None:
-            raise UserError("greenpipe has its own worker, so `worker_scheduler_factory` cannot be used. Leave it out.")
-        session, settings, ours = _session(options)
-    except (UserError, ValueError) as error:
-        print(error, file=sys.stderr)
-        failed_starts.record(str(error))
-        return _result([], succeeded=False), 1
-    with _as_config(ours):
-        succeeded = session.run(tasks, request=request_of(tasks, ours))
+    with contextlib.ExitStack() as in_force:
+        try:
+            if factory is not None:
+                raise UserError("`worker_scheduler_factory` cannot be used, because greenpipe has its own worker.")
+            core = in_force.enter_context(run_settings.in_force(options, tasks))
+            session, settings = _session(core, options)
+        except (UserError, ValueError) as error:
+            print(error, file=sys.stderr)
+            failed_starts.record(str(error))
+            return _result([], succeeded=False), 1
+        succeeded = session.run(tasks, request=request_of(tasks, options))
     with paused_collector():
         result = _result(session.history(), succeeded=succeeded)
     ran_its_course = not session.problem and result.status is not LuigiStatusCode.SCHEDULING_FAILED

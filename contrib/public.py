@@ -16,7 +16,17 @@ from contrib.engine.base.settings import folder
 from contrib.engine.base.tables import read_table
 from contrib.engine.history import current_run, made_by
 from contrib.engine.patterns import expand, matching, wildcards
-from contrib.engine.targets import File, StampedTarget, directory, in_place, marker, protected, target, temporary
+from contrib.engine.targets import (
+    File,
+    StampedTarget,
+    directory,
+    in_place,
+    marker,
+    optional,
+    protected,
+    target,
+    temporary,
+)
 from contrib.engine.task import HTCondorTask, SlurmTask, Task, run_after
 from contrib.engine.tracking.config import Config, load_config, load_table
 from contrib.errors import UserError, did_you_mean
@@ -48,6 +58,7 @@ __all__ = [
     "natural_order",
     "on_failure",
     "on_success",
+    "optional",
     "protected",
     "read_table",
     "run_after",
@@ -56,4 +67,7 @@ __all__ = [
     "wildcards",
 ]
 
-launch.install()
+try:
+    launch.install()
+except UserError as error:
+    sys.exit(str(error))

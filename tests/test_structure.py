@@ -24,6 +24,7 @@ LAYERS = [
     ["contrib.clusters"],
     ["contrib.storage"],
     ["contrib.environments", "contrib.watch", "contrib.starter", "contrib.erasure"],
+    ["contrib.run_settings"],
     ["contrib.query", "contrib.launch"],
     ["contrib.public"],
     ["contrib.repos"],
@@ -120,7 +121,7 @@ def test_every_library_that_is_imported_is_declared():
     declared = {normal(line) for line in lines if line} | {"distributed"}  # through dask[distributed]
     providers = importlib.metadata.packages_distributions()
     tops = {other.partition(".")[0] for others in IMPORTS.values() for other in others}
-    for top in tops - sys.stdlib_module_names - {"contrib", "tasks"}:
+    for top in tops - sys.stdlib_module_names - {"contrib", "tasks", "IPython"}:  # only a notebook, which has it
         assert declared & set(map(normal, providers.get(top, [top]))), top
 
 

@@ -1,12 +1,14 @@
 """The greenpipe command: argument parsing and printing only."""
 
 import importlib
+import os
 import pkgutil
 import sys
 from typing import Any
 
 import click
 
+from contrib.cli._project import start_again_in_project
 from contrib.errors import UserError
 
 
@@ -35,6 +37,8 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if os.path.basename(sys.argv[0]) == "greenpipe":
+            start_again_in_project()
         try:
             return super().invoke(ctx)
         except UserError as error:

@@ -15,7 +15,7 @@ from contrib.errors import UserError, did_you_mean
 def init(kind: str, folder: Path) -> None:
     """Make a small working project.
 
-    KIND is blank, hep, climate or metagenomics.
+    KIND is blank, hep, branching-ratio, climate or metagenomics.
     """
     starters = importlib.metadata.entry_points(group="greenpipe.starters")
     if kind not in starters.names:

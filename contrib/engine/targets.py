@@ -49,6 +49,15 @@ def protected(target: Any) -> Any:
     return _flagged(target, "protected")
 
 
+@overload
+def optional(target: PathText) -> luigi.LocalTarget: ...
+@overload
+def optional(target: T) -> T: ...
+def optional(target: Any) -> Any:
+    """An output that the task may leave out. Its readers ask `exists()`, and rerun when it comes or goes."""
+    return _flagged(target, "optional")
+
+
 def directory(path: PathText) -> luigi.LocalTarget:
     """An output that is a whole folder. `run()` finds it made and empty."""
     flagged: luigi.LocalTarget = _flagged(path, "directory")

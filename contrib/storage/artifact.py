@@ -105,6 +105,8 @@ class RemoteArtifact(Artifact):
 
     def seal(self, tag: str) -> str | None:
         if not os.path.exists(self._local):
+            if self.optional:
+                return None
             raise UserError(f"it returned without writing {self._url}. Write to its local_path(), or use its open().")
         with ThreadPoolExecutor(1) as beside:
             hashed = beside.submit(_contents, self._local)

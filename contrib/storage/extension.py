@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import luigi
@@ -33,6 +34,11 @@ class Storage(Extension):
         from contrib.storage import access
 
         return [entry.location for entry in access.glob(pattern)]
+
+    def file_access(self) -> ModuleType:
+        from contrib.storage import access
+
+        return access
 
     def run_started(self) -> None:
         self._close()

@@ -84,6 +84,11 @@ class Step(Task):
         """The report leaves these out. A toy's settings hold the size of its signal."""
         return ("toy",) if self.document.blind else ()
 
+    @property
+    def keep_results(self) -> bool:
+        """Nothing from before an analysis was blinded may stay to be restored."""
+        return not self.document.blind
+
     def is_precious(self, path: str) -> bool:
         return self.is_final
 

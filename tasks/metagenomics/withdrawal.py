@@ -105,6 +105,10 @@ def plan_withdrawal(config: str, typed: str) -> Withdrawal:
     if not any(path.startswith(f"{file_name(study.path())}/") for path in joined):
         withdrawal.traces.keys = {key for key in withdrawal.traces.keys if not _is_of_whole_study(key)}
     withdrawal.files = [*own, *joined, *withdrawal.traces.logs(withdrawal.words)]
+    try:
+        withdrawal.files += withdrawal.traces.copies([*own, *joined])
+    except UserError as error:
+        withdrawal.failures.append(f"the lab's shared results: {error}")
     if (own or joined) and os.path.isfile(_REPORT) and study.path().rstrip("/").encode() in Path(_REPORT).read_bytes():
         withdrawal.files.append(_REPORT)
     withdrawal.left = dict(_left(withdrawal))

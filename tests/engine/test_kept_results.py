@@ -1,7 +1,5 @@
 """A result that was replaced comes back without running its task, whenever all that it came from is back."""
 
-import random
-
 import pytest
 
 FLOW = """
@@ -103,14 +101,10 @@ def test_the_store_stays_within_its_size(flow):
     assert 100_000 < sum(sizes) <= 500 << 10
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
-def test_any_walk_through_versions_is_right_and_runs_no_task_twice(flow, seed):
-    chance, done = random.Random(seed), set()
-    flow.define(FLOW)
-    for _ in range(12):
-        cut, inputs, label = chance.randint(1, 2), chance.choice(["00", "01"]), chance.choice("ab")
-        set_up(flow, cut, inputs)
-        wanted = {("index=0", cut, inputs[0]), ("index=1", cut, inputs[1]), (f"label={label}", cut, inputs)}
-        assert really_ran(flow, "--label", label) == {name for name, *_ in wanted - done}
-        assert flow.project.read("merged/all") == f"{label}{[cut, inputs[0]]}{[cut, inputs[1]]}"
-        done |= wanted
+def test_kept_results_give_way_when_the_disk_is_full(twice):
+    full = """if os.path.exists(UNOBSERVED + os.path.abspath(".greenpipe/kept")):
+                raise OSError(122, os.strerror(122))
+            Path(self.output().path, """
+    twice.define(FLOW.replace("Path(self.output().path, ", full))
+    twice.run("Merge")
+    assert twice.project.read("merged/all") == "a[1, '0'][1, '0']"

@@ -37,6 +37,7 @@ def test_a_blind_run_holds_no_signal_yield(project):
     assert signal > 1000
 
     assert not {"TruthMatch", "TrainNetwork", "SWeight"} & hep.families(hep.run(project, text | {"blind": True}))
+    assert not list(project.path.glob(".greenpipe/kept/files/*"))
     skims = ("preselected", "full_sel")
     for stage in (*skims, "post_processed", "subjob_merged", "aggregated_pre_nn", "post_nn", "chosen", "full_lumi"):
         (path,) = project.path.glob(f"scratch/hep/analysis/data/**/{stage}/*.root")

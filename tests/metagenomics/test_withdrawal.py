@@ -29,7 +29,14 @@ def test_a_withdrawn_sample_leaves_no_trace_and_the_others_do_not_rerun(lab):
     lab.add("A")
     lab.add(DONOR, **{RARE: 5})
     lab.config["upload"] = "old archive"
+    (lab.project / "shared").mkdir()
+    lab.project.write("luigi.cfg", "[greenpipe]\nshared_results = shared\n")
     lab.run()
+    lab.add("B")
+    lab.run()
+    for path in lab.project.path.glob("reads/B_*"):
+        path.unlink()
+    assert list(lab.project.path.glob(".greenpipe/kept/files/*")) and list(lab.project.path.glob("shared/*/*"))
     lab.config["upload"] = "archive"
     lab.run()
     lab.project.greenpipe("report")

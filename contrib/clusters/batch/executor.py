@@ -35,6 +35,10 @@ _ENDINGS = {
 """What a job's end means for the task that it was running. After any other end, the task is lost."""
 
 
+def _unseen_outputs(order: Order, outcome: Outcome) -> list[str]:
+    return [path for path in order.files_written if path not in outcome.left_out and not visible(path)]
+
+
 def _has_made_outputs(outcome: Outcome) -> bool:
     """An attempt that finds its input changed has not failed, but it has not run either."""
     return outcome.succeeded and not outcome.unseen_input
@@ -110,7 +114,7 @@ class BatchExecutor:
         )
         usable = entry.job is not None or entry.ticket.resources == resources
         if outcome:
-            usable = _has_made_outputs(outcome) and all(map(visible, old.files_written))
+            usable = _has_made_outputs(outcome) and not _unseen_outputs(old, outcome)
         if not (same and usable):
             self._withdraw(entry)
             return False
@@ -354,7 +358,7 @@ class BatchExecutor:
                 if outcome.cause:
                     self._forget(entry)
                 continue
-            unseen = [path for path in order.files_written if _has_made_outputs(outcome) and not visible(path)]
+            unseen = _unseen_outputs(order, outcome) if _has_made_outputs(outcome) else []
             if (unseen or outcome.ending is Ending.LOST) and time.monotonic() < entry.deadline:
                 continue
             if unseen and order.is_tracked:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 import luigi
 
@@ -26,6 +27,10 @@ class Extension:
     def glob(self, pattern: str) -> list[str]:
         """The URLs that match a pattern."""
         return []
+
+    def file_access(self) -> Any:
+        """An object with `list_files`, `open_binary` and `upload`, which take both paths and URLs."""
+        return None
 
     def surround(self, tasks: list[luigi.Task], workers: int) -> AbstractContextManager[str]:
         """Enclose a whole run, in the driver. It may do work first. If it gives an error message, the run fails."""
@@ -67,3 +72,7 @@ class Extension:
 
 
 active: list[Extension] = []
+
+
+def file_access() -> Any:
+    return next(access for extension in active if (access := extension.file_access()))

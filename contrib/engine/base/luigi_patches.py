@@ -66,7 +66,7 @@ def _extend_parser(
         parser.allow_abbrev = root_task is not None
         vars(parser)["error"] = functools.partial(_refuse_arguments, parser)
         workers = parser._option_string_actions["--workers"]
-        workers.help, workers.metavar = "LocalExecutor cores to use; all by default", "N"
+        workers.help, workers.metavar = "Local cores to use; all by default", "N"
         for name, parameter in flags.get_params():
             flag = "--" + name.replace("_", "-")
             if flag not in parser._option_string_actions:  # the root task's own parameter wins
@@ -193,6 +193,21 @@ def core_option_given(name: str) -> bool:
     """Whether a [core] option was set by a flag or in luigi.cfg, and is not just at its default."""
     values = [value for value, _ in getattr(luigi.interface.core, name)._value_iterator("core", name)]
     return any(value is not luigi.parameter._no_value for value in values[:-1])
+
+
+def config_files() -> list[str]:
+    return list(luigi.configuration.LuigiConfigParser._config_paths)
+
+
+def raw_section(config: Any, section: str) -> Any:
+    """Return the dict that holds a section's values as a file has them. `set` would refuse a value with a lone %."""
+    if hasattr(config, "data"):  # TOML
+        return config.data.setdefault(section, {})
+    if section == config.default_section:
+        return config.defaults()
+    if section not in config:
+        config.add_section(section)
+    return config._sections[section]
 
 
 def export_settings() -> dict[str, Any]:

@@ -61,6 +61,14 @@ def secret_variables() -> list[str]:
     return [value for value in values if len(value) >= _SHORTEST_VARIABLE and not value.startswith("/")]
 
 
+def masked_override(text: str) -> str:
+    """Mask the value in `section.key=value`, if the key's name says that it is a secret or blinds a result."""
+    path, equals, _ = text.partition("=")
+    if equals and any(looks_secret(key, "") or key.lower() == "salt" for key in re.split("[.:]", path)):
+        return f"{path}={_MASK}"
+    return fit_to_share(text)
+
+
 def masked_arguments(words: Sequence[str]) -> list[str]:
     """Mask the values of private parameters, and other secrets, in a command line."""
     flags = {
@@ -75,6 +83,10 @@ def masked_arguments(words: Sequence[str]) -> list[str]:
         flag, equals, _ = word.partition("=")
         if before in flags:
             masked.append(_MASK)
+        elif before == "--set":
+            masked.append(masked_override(word))
+        elif equals and flag == "--set":
+            masked.append("--set=" + masked_override(word.removeprefix("--set=")))
         elif equals and flag in flags:
             masked.append(f"{flag}={_MASK}")
         else:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contrib.engine.display.drawing import Box, Edges
 from contrib.engine.display.verdict import Verdict, reasons_of, verdict_of
 from contrib.engine.planning.graph import Node, State
+from contrib.engine.planning.reuse import WILL_BE_RESTORED
 from contrib.engine.state.journal import Journal
 from contrib.text import count
 
@@ -58,7 +59,10 @@ def dry_run(nodes: list[Node]) -> str:
             lines.append(f"    {reason}" + (f" ({times:,})" if len(members) > 1 else ""))
         if len(reasons) > _REASONS_SHOWN:
             lines.append(f"    and {count(len(reasons) - _REASONS_SHOWN, 'more reason')}")
-    verdict = f"{count(totals[State.STALE], 'task')} would run"
+    restored = sum(WILL_BE_RESTORED in node.reasons for node in nodes)
+    verdict = f"{count(totals[State.STALE] - restored, 'task')} would run"
+    if restored:
+        verdict += f", {restored:,} would be restored"
     if totals[State.WAITING]:
         verdict += f", and {totals[State.WAITING]:,} more may"
     if any(node.is_generator and node.state is State.STALE for node in nodes):
@@ -90,6 +94,8 @@ def _up_to_date(node: Node) -> str:
     if not node.record or not node.record.usage.started:
         return f"{node.key} is up to date."
     when = time.strftime("%Y-%m-%d at %H:%M %Z", time.localtime(node.record.usage.started))
+    if node.record.is_restored:
+        return f"{node.key} is up to date; it was restored from its run of {when}."
     return f"{node.key} is up to date; it ran on {when}."
 
 

@@ -50,7 +50,9 @@ class Display:
     def __init__(self, tally: Tally, *, quiet: bool, plain: bool) -> None:
         self._tally = tally
         self._quiet = quiet
-        self._is_live = sys.stderr.isatty() and not quiet and not plain and os.environ.get("TERM") != "dumb"
+        self._is_in_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
+        is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._is_live = (is_terminal or self._is_in_notebook) and not quiet and not plain
         self._live: Any = None
         self._families: dict[str, _Family] = {}
         self._running: dict[Node, dict[str, Any]] = {}
@@ -61,7 +63,7 @@ class Display:
     def say(self, text: str, style: str = "") -> None:
         """Print whatever the verbosity. Users' text cannot steer the terminal."""
         text = printable(text)
-        if self._live:
+        if self._live and not self._is_in_notebook:
             self._live.console.print(text, style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             with contextlib.suppress(OSError):  # the terminal has gone away
@@ -81,12 +83,19 @@ class Display:
             if node.does_work:
                 self._families.setdefault(node.family, _Family()).total += 1
         if self._is_live and not self._live and self._families:
-            from rich.console import Console
-            from rich.live import Live
+            self._live = self._start_live()
 
-            console = Console(stderr=True)
-            self._live = Live(console=console, auto_refresh=False, redirect_stdout=False, get_renderable=self._table)
-            self._live.start(refresh=True)
+    def _start_live(self) -> Any:
+        if self._is_in_notebook:
+            from contrib.engine.display.notebook import CellOutput
+
+            return CellOutput(self._table)
+        from rich.console import Console
+        from rich.live import Live
+
+        live = Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False, get_renderable=self._table)
+        live.start(refresh=True)
+        return live
 
     def started(self, node: Node, *, queued: bool = False) -> None:
         self._tally.started(node, queued=queued)

@@ -25,6 +25,8 @@ from contrib.files import STAGING_PREFIX, remove_path
 Look = tuple[str | None, Hashable]
 """A stamp (None when absent), and a version that also differs after a change that was undone."""
 ABSENT: Look = (None, None)
+LEFT_OUT = "left out"
+"""In the place of what `seal` gives: the task has not written this optional output."""
 
 
 class Artifact:
@@ -43,6 +45,7 @@ class Artifact:
         self.target = target
         self.temporary: bool = getattr(target, "temporary", False)
         self.protected: bool = getattr(target, "protected", False)
+        self.optional: bool = getattr(target, "optional", False)
 
     def exists(self) -> bool:
         return bool(self.target.exists())
@@ -80,6 +83,11 @@ class Artifact:
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
         """In the driver: put the staged output in place, whole, and give its stamp."""
         return self.look(journal)[0]
+
+    def leave_out(self, tag: str) -> None:
+        """In the driver, in the place of `publish`: what an earlier run has made must not stay."""
+        if self.exists():
+            self.remove()
 
     def discard(self, tag: str) -> None:
         """Remove whatever the attempt staged."""
@@ -235,7 +243,7 @@ class LocalArtifact(Artifact):
     def publish(self, tag: str, sealed: str, journal: Journal) -> str | None:
         self._move_into_place(tag, sealed)
         if self.protected:
-            self._set_writable(False)
+            self.set_writable(False)
         self.expire()
         if not sealed:
             return self.look(journal)[0]
@@ -247,11 +255,11 @@ class LocalArtifact(Artifact):
         staged = self.staged_path(tag)
         if os.path.isdir(self.name) or (not sealed and os.path.lexists(self.name)):
             # A folder cannot be renamed over: set the old one aside, to go with the staging folder.
-            self._set_writable(True)
+            self.set_writable(True)
             os.rename(self.name, os.path.join(os.path.dirname(staged), "." + os.path.basename(staged)))
         os.replace(staged, self.name)
 
-    def _set_writable(self, writable: bool) -> None:
+    def set_writable(self, writable: bool) -> None:
         for path in staging.entries(self.name):
             status = os.lstat(path)
             if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:  # a hard link shares its mode with an input
@@ -305,6 +313,9 @@ class InPlaceArtifact(LocalArtifact):
         return stamps.hash_file(self.name) if is_plain_file else ""
 
     def _move_into_place(self, tag: str, sealed: str) -> None:
+        leftovers.close_in_place(self.name)
+
+    def leave_out(self, tag: str) -> None:
         leftovers.close_in_place(self.name)
 
     def undo(self, tag: str) -> None:

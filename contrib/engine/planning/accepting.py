@@ -21,10 +21,12 @@ def take_on_trust(plan: Verdicts, node: Node, command: str = "") -> Record | Non
     outputs: list[Stamped] = []
     for artifact in node.outputs:
         stamp = artifact.look(plan.journal)[0]
-        if stamp is None and not artifact.temporary:
+        if stamp is None and artifact.temporary:
+            stamp = _ACCEPTED
+        if stamp is None and not artifact.optional:
             return None
-        outputs.append((artifact.name, stamp or _ACCEPTED))
-    if not outputs or node.is_generator or plan.fingerprints.why_new(node) != ["never run"]:
+        outputs.append((artifact.name, stamp))
+    if not any(stamp for _, stamp in outputs) or node.is_generator or plan.fingerprints.why_new(node) != ["never run"]:
         return None
     record = plan.new_record(node, plan.inputs(node), outputs, Usage())
     record.facts = plan.fingerprints.facts(node)

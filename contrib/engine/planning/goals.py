@@ -4,6 +4,7 @@ import luigi
 
 from contrib.engine.base import luigi_patches
 from contrib.engine.base.settings import greenpipe
+from contrib.engine.planning import overriding
 from contrib.engine.planning.graph import Kind, Node, upstream_of
 from contrib.engine.planning.plan import Plan
 from contrib.errors import UserError, did_you_mean
@@ -25,7 +26,6 @@ class Goals:
         self._plan, self._tasks = plan, tasks
         self._until, self._force_from = _families(settings.until), _families(settings.force_from)
         self._force_all = settings.force_all
-        self._already_forced: set[Node] = set()
         self.requested: list[Node] = []
         """The nodes that must be complete for the run to succeed."""
         self.nodes: list[Node] = []
@@ -37,7 +37,7 @@ class Goals:
             plan.force = self._is_forced
 
     def _is_forced(self, node: Node) -> bool:
-        if node in self._already_forced:
+        if node in self._plan.forced:
             return False
         if self._force_all or node.family in self._force_from or any(dep.forced for dep in node.upstream):
             return True
@@ -49,7 +49,7 @@ class Goals:
 
     def judge(self) -> None:
         """Plan, or plan again. What a pass has forced is not forced twice."""
-        self._already_forced.update(node for node in self._plan.graph.nodes.values() if node.forced and node.complete)
+        self._plan.forced.update(node for node in self._plan.graph.nodes.values() if node.forced and node.complete)
         self._plan.start_over()
         self.requested = self._plan.judged(self._tasks)
         self.nodes = list(upstream_of(self.requested))
@@ -59,6 +59,7 @@ class Goals:
             self.nodes = list(upstream_of(self.requested))
         if not self._plan.errors:
             self._check_names()
+            overriding.check(self._plan, self.nodes)
         if self._until and not self._plan.errors:
             everything = self.nodes
             self.requested = [node for node in everything if node.family in self._until]

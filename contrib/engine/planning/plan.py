@@ -199,7 +199,7 @@ class Plan(Verdicts):
             self.succeeded(node, record, State.FRESH)
 
     def _set_stale(self, node: Node, reasons: list[str]) -> None:
-        if not node.waits and reuse.find_kept(self, node):
+        if not node.waits and reuse.find(self, node):
             reasons = [reuse.WILL_BE_RESTORED, *reasons]
         node.set(State.STALE, reasons)
 
@@ -264,6 +264,8 @@ class Plan(Verdicts):
         reasons = []
         for artifact, (name, made) in zip(node.outputs, record.outputs, strict=True):
             stamp = artifact.look(self.journal)[0]
+            if stamp is None and made is None and artifact.optional:
+                continue
             if stamp is None and node.needed:
                 reasons.append(f"its temporary output {name} is needed again")
             elif stamp is None and not artifact.temporary:

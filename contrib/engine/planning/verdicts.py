@@ -1,5 +1,6 @@
 """The part of a plan that tracked and plain tasks share: what each node gives its readers, and its record."""
 
+import functools
 from collections.abc import Iterable
 
 import luigi
@@ -12,6 +13,7 @@ from contrib.engine.planning.graph import Graph, Kind, Node, State, temporaries_
 from contrib.engine.planning.made_files import MadeFiles
 from contrib.engine.state.journal import TERMS, Journal, Record, Stamped, Usage, Yielded
 from contrib.engine.state.kept_store import KeptStore
+from contrib.engine.state.shared_store import SharedStore
 from contrib.engine.tracking.uses import CurrentUses
 
 MOST_LISTED = 32
@@ -32,8 +34,14 @@ class Verdicts:
         self.has_accepted = False
         self.undecided: set[Node] = set()
         """The nodes whose requirements are not final yet. Any temporary output may turn out to be one."""
+        self.forced: set[Node] = set()
+        """The nodes that earlier passes of this run have been forced to run."""
         self.ran: dict[Node, None] = {}
         """As in Luigi, a task that has run is not asked again whether it is `complete()`."""
+
+    @functools.cached_property
+    def shared(self) -> SharedStore | None:
+        return SharedStore.configured()
 
     def set_provides(self, node: Node) -> None:
         """Decide what counts for the node's readers, where that is not simply its outputs."""
@@ -98,6 +106,8 @@ class Verdicts:
         while stack:
             blockers, deps, reader = stack.pop()
             for source, artifact in temporaries_read(deps, reader):
+                if artifact.optional and source.record and (artifact.name, None) in source.record.outputs:
+                    continue
                 if source.state in (State.FRESH, State.DONE, State.WAITING) and not artifact.exists():
                     source.needed = True
                     source.set(State.STALE, [f"its temporary output {artifact.name} is needed again"])

@@ -73,7 +73,8 @@ class Cleaning:
         """Add the records that can never make a task fresh again, and old failures."""
         makers = self.journal.makers()
         for key, record in self.journal.records.items():
-            lasting = [name for name, _ in record.outputs if name not in record.temporary and ":" not in name]
+            made = [name for name, stamp in record.outputs if stamp]
+            lasting = [name for name in made if name not in record.temporary and ":" not in name]
             if lasting and all(makers[name] is not record or not os.path.lexists(name) for name in lasting):
                 self.records.append(key)
         failures = self.journal.failures.items()

@@ -90,6 +90,7 @@ class Driver:
             pass
         flushed = time.monotonic() >= self._flush_at
         if flushed:
+            self._plan.kept.flush()
             self._plan.journal.flush()
             self._flush_at = time.monotonic() + _FLUSH_EVERY
         active = any(not turn.parked for turn in self._attempts.values())
@@ -360,13 +361,17 @@ class Driver:
             turn.request = outcome.again
             self._retry(turn, outcome)
             return
+        log = self._orders.new_log(turn)
+        if not self.stopping and self._publisher.restorer.gives_way(outcome.cause + (log_tail(log) if log else "")):
+            self._retry(turn, outcome)
+            return
         trigger_failure(turn.node.task, outcome)
         turn.failures += 1
         allowed = self._settings.retries if turn.request.retries is None else turn.request.retries
         if turn.failures <= allowed and outcome.ending is not Ending.REFUSED and not self.stopping:
             self._retry(turn, outcome)
         else:
-            self._fail(turn, outcome, self._orders.new_log(turn))
+            self._fail(turn, outcome, log)
 
     def _retry(self, turn: Turn, outcome: Outcome) -> None:
         self._display.retrying(turn.node, outcome.cause)

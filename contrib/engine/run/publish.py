@@ -1,26 +1,23 @@
 """The end of an attempt, in the driver: put its outputs in place and record it, or remove what it wrote."""
 
 import contextlib
-import errno
 import os
 import pickle
 
-import luigi
-
 from contrib.digests import digest_of
-from contrib.engine.base import pinned_files
+from contrib.engine.base import overrides, pinned_files
 from contrib.engine.base.naming import ClassName, stored_parameters
 from contrib.engine.base.settings import folder
 from contrib.engine.display.live import Display
 from contrib.engine.outputs import staging
-from contrib.engine.outputs.artifacts import InPlaceArtifact, LocalArtifact
+from contrib.engine.outputs.artifacts import LEFT_OUT, InPlaceArtifact, LocalArtifact
 from contrib.engine.outputs.staging_cleanup import StagingCleanup
-from contrib.engine.planning import declarations
+from contrib.engine.planning import declarations, overriding
 from contrib.engine.planning.graph import Kind, Node
 from contrib.engine.planning.plan import Plan
 from contrib.engine.run.orders import is_foreign
 from contrib.engine.run.recorded_uses import RecordedUses
-from contrib.engine.run.restoring import Restorer, is_reusable
+from contrib.engine.run.restoring import Restorer, is_reusable, local_file
 from contrib.engine.run.turn import Seen, Turn, stamps_of
 from contrib.engine.state import file_view, leftovers
 from contrib.engine.state.journal import TERMS, Failure, Forget, Record, Stamped, Usage, Yielded
@@ -55,6 +52,8 @@ class Publisher:
             if outcome.observation:
                 self.uses.learn_hashes(outcome.observation)
             self._check_inputs(turn)
+            if overrides.current and outcome.observation:
+                overriding.refuse_plain_reads(node, outcome.observation.uses)
             self.restorer.keep_last_result(node, is_set_aside=True)
             sidecars = self._make_room(turn, outcome)
             outputs = self._put_in_place(turn, outcome)
@@ -66,7 +65,7 @@ class Publisher:
         self._plan.uses.forget(sidecars)
         self._forget_written(outcome)
         record = self._record(turn, outcome, outputs)
-        record.sidecars = [(name, _local(name).look(self._journal)[0]) for name in sidecars]
+        record.sidecars = [(name, local_file(name).look(self._journal)[0]) for name in sidecars]
         if node.kind is Kind.TRACKED and outcome.observation:
             record.is_reusable = is_reusable(node, record, outcome.observation)
             self._plan.kept.supersede(record)
@@ -135,7 +134,7 @@ class Publisher:
         """An index of the last result must not stay beside the new one."""
         for name, made in old.sidecars:
             is_ours = self._plan.made.sidecar_owner(name) == old.key and not self._plan.graph.is_declared(name)
-            if name not in new and is_ours and made and _local(name).look(self._journal)[0] == made:
+            if name not in new and is_ours and made and local_file(name).look(self._journal)[0] == made:
                 os.unlink(name)
 
     def _put_in_place(self, turn: Turn, outcome: Outcome) -> list[Stamped]:
@@ -143,8 +142,15 @@ class Publisher:
         local = [artifact for artifact in node.outputs if isinstance(artifact, LocalArtifact)]
         sealed_outputs = list(zip(node.outputs, outcome.sealed, strict=True))
         for output, sealed in sealed_outputs:
-            output.publish_sidecars(tag, sealed, self._plan.graph.is_declared)
-        outputs = [(output.name, output.publish(tag, sealed, self._journal)) for output, sealed in sealed_outputs]
+            if sealed != LEFT_OUT:
+                output.publish_sidecars(tag, sealed, self._plan.graph.is_declared)
+        outputs: list[Stamped] = []
+        for output, sealed in sealed_outputs:
+            if sealed == LEFT_OUT:
+                output.leave_out(tag)
+                outputs.append((output.name, None))
+            else:
+                outputs.append((output.name, output.publish(tag, sealed, self._journal)))
         if self._plan.has_temporaries and not all(outcome.sealed):
             self._copy_linked_temporaries(turn, local)
         if outcome.memoised:
@@ -175,6 +181,7 @@ class Publisher:
             record.facts = self._plan.fingerprints.facts(turn.node, turn.cluster, terms)
             return record
         record.facts = turn.facts
+        record.overrides = overrides.shown()
         record.holds_moved_files = not all(map(self._plan.made.maker, outcome.observation.moved_files))
         self.uses.add_to(record, turn, outcome)
         if _only_says_done(turn.node, used_network=outcome.observation.used_network):
@@ -253,14 +260,8 @@ class Publisher:
 
     def record_failure(self, turn: Turn, outcome: Outcome) -> None:
         node = turn.node
-        if os.strerror(errno.ENOSPC) in outcome.cause or os.strerror(errno.EDQUOT) in outcome.cause:
-            self._plan.kept.empty()
         left = [artifact.name for artifact in turn.absent if artifact.exists()]
         self._journal.add(Failure(node.key, node.family, outcome.cause, self._plan.run, _usage(turn, outcome), left))
-
-
-def _local(name: str) -> LocalArtifact:
-    return LocalArtifact(luigi.LocalTarget(name), external=False)
 
 
 def _only_says_done(node: Node, *, used_network: bool) -> bool:

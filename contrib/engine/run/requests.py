@@ -7,12 +7,12 @@ from typing import Any
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 
-from contrib.engine.base import luigi_patches
-from contrib.engine.base.masking import masked_arguments
+from contrib.engine.base import luigi_patches, overrides
+from contrib.engine.base.masking import masked_arguments, masked_urls
 from contrib.engine.base.naming import file_name
 from contrib.engine.state.run_history import Program, Request
 
-_PLANNING_OPTIONS = ("cluster", "until")
+_PLANNING_OPTIONS = ("cluster", "until", "profile")
 """The run settings that can change a verdict."""
 _RUNNING_COMMANDS = (["run"], ["snakemake"])
 
@@ -29,6 +29,14 @@ def request_of(tasks: list[luigi.Task], options: dict[str, Any]) -> Request:
         values = {name: str(text) for name, text in task.to_str_params(only_public=True).items()}
         request.tasks.append((type(task).__module__, type(task).__qualname__, values))
     request.options = {name: str(options[name]) for name in _PLANNING_OPTIONS if name in options}
+    for cls in luigi_patches.registered_classes():
+        for name, parameter in cls.get_params():
+            keyword = f"{cls.get_task_family()}_{name}"
+            if keyword in options and parameter.visibility is luigi.parameter.ParameterVisibility.PUBLIC:
+                value = options[keyword]
+                request.options[keyword] = masked_urls(value if isinstance(value, str) else parameter.serialize(value))
+    if overrides.current:
+        request.options["set"] = "\n".join(overrides.shown())
     return request
 
 
@@ -58,8 +66,8 @@ def general_flags() -> list[str]:
         for name, _ in cls.get_params():
             value = getattr(parser.known_args, f"{family}_{name}", None)
             is_run_setting = family in ("core", "greenpipe")
-            if not value or (is_run_setting and name != "cluster"):
+            if not value or (is_run_setting and name not in ("cluster", "profile")):
                 continue
-            flag = "--cluster" if is_run_setting else f"--{family}-{name}".replace("_", "-")
+            flag = f"--{name}" if is_run_setting else f"--{family}-{name}".replace("_", "-")
             flags.append(flag if value is True else f"{flag}={value}")
     return masked_arguments(list(dict.fromkeys(flags)))

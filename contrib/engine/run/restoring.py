@@ -1,20 +1,25 @@
-"""Keeping a result as it is replaced, and putting a kept one back."""
+"""Keeping a result as it is replaced, and putting an earlier one back."""
 
+import contextlib
+import errno
 import os
 
 import luigi
 import msgspec
 
-from contrib.engine.base import pinned_files
+from contrib.engine.base import overrides, pinned_files
 from contrib.engine.observing.messages import Observation
 from contrib.engine.outputs.artifacts import InPlaceArtifact, LocalArtifact
 from contrib.engine.planning import reuse
 from contrib.engine.planning.graph import Node
 from contrib.engine.planning.plan import Plan
-from contrib.engine.state import stamps
-from contrib.engine.state.journal import Record
+from contrib.engine.state import leftovers, stamps
+from contrib.engine.state.journal import Record, Stamped
 from contrib.engine.state.kept_store import files_of
+from contrib.engine.state.shared_store import DAMAGE
 from contrib.files import make_parent, remove_path
+
+_LACK_OF_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 def is_reusable(node: Node, record: Record, seen: Observation) -> bool:
@@ -27,14 +32,29 @@ def is_reusable(node: Node, record: Record, seen: Observation) -> bool:
     return all(name in sidecars for name in seen.written)
 
 
-def _local(name: str) -> LocalArtifact:
+def local_file(name: str) -> LocalArtifact:
     return LocalArtifact(luigi.LocalTarget(name), external=False)
+
+
+def _stamp_as(name: str, path: str) -> str | None:
+    """Return the stamp that a file or folder would have under another name."""
+    if not os.path.isdir(path):
+        return stamps.hash_file(path) if os.path.isfile(path) else None
+    folders: list[str] = []
+    found = {file: stamps.hash_file(file) for file, _ in stamps.walk(path, folders)}
+    found.update(dict.fromkeys(folders, "folder"))
+    return stamps.combined({name + file.removeprefix(path): stamp for file, stamp in found.items()})
 
 
 class Restorer:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._store, self._journal = plan, plan.kept, plan.journal
         self._erased: set[str] = set()
+
+    def _stamp(self, name: str) -> str | None:
+        return local_file(name).look(self._journal)[0]
+
+    # Keeping
 
     def keep_last_result(self, node: Node, *, is_set_aside: bool) -> None:
         """Keep the result that this task is about to replace. An attempt has `in_place` outputs set aside."""
@@ -49,7 +69,7 @@ class Restorer:
         for name, stamp in files_of(old):
             if name in aside:
                 places[name] = aside[name].replaced_path()
-            elif not os.path.islink(name) and _local(name).look(self._journal)[0] == stamp:
+            elif not os.path.islink(name) and self._stamp(name) == stamp:
                 places[name] = name
             else:
                 return
@@ -73,69 +93,110 @@ class Restorer:
             self._erased.add(family)
             self._store.erase(lambda kept: kept.family == family)
 
-    def restore(self, node: Node) -> bool:
-        """Put a kept result back if there is one, and if it is whole. Return whether that was done."""
-        kept = reuse.find_kept(self._plan, node)
-        if kept is None:
+    def gives_way(self, failure: str) -> bool:
+        """If a task has failed for lack of space, remove the kept results. Return whether there were any."""
+        if not any(text in failure for text in _LACK_OF_SPACE) or not self._store.size:
             return False
-        needed = [(name, stamp) for name, stamp in files_of(kept) if _local(name).look(self._journal)[0] != stamp]
-        if not all(self._is_whole(name, stamp) for name, stamp in needed):
-            self._store.drop(kept)
-            return False
-        if any(self._holds_more_than_a_result(node, name) for name, _ in needed):
-            return False
-        self._put_back(node, kept, needed)
+        self._store.empty()
         return True
 
-    def _is_whole(self, name: str, stamp: str | None) -> bool:
-        path = self._store.path_of(name, stamp)
-        try:
-            if not os.path.isdir(path):
-                is_whole = stamps.hash_file(path) == stamp
+    # Restoring
+
+    def restore(self, node: Node) -> bool:
+        """Put an earlier result back if there is one, and if it is whole. Return whether that was done."""
+        while found := reuse.find(self._plan, node):
+            wanted = [*found.record.outputs, *found.record.sidecars]
+            needed = [(name, stamp) for name, stamp in wanted if self._stamp(name) != stamp]
+            if any(self._holds_more_than_a_result(node, name) for name, _ in needed):
+                return False
+            with contextlib.suppress(*DAMAGE), contextlib.ExitStack() as cleanup:
+                sources = {file[0]: self._fetch(found, file, cleanup) for file in needed if file[1]}
+                self._put_back(node, found, needed, sources)
+                return True
+            if found.shared_at and self._plan.shared:
+                self._plan.shared.pass_over(found.shared_at)
             else:
-                folders: list[str] = []
-                found = {file: stamps.hash_file(file) for file, _ in stamps.walk(path, folders)}
-                found.update(dict.fromkeys(folders, "folder"))
-                is_whole = stamps.combined({name + file.removeprefix(path): found[file] for file in found}) == stamp
-        except OSError:
-            return False
-        if not is_whole:
+                self._store.drop(found.record)
+        return False
+
+    def _fetch(self, found: reuse.EarlierResult, file: Stamped, cleanup: contextlib.ExitStack) -> str:
+        """Return a path at which a file of the result lies, checked against its digest."""
+        name, stamp = file
+        if found.shared_at and self._plan.shared:
+            staging = leftovers.staging_folder(name, f"{self._plan.run}-shared")
+            cleanup.callback(remove_path, staging)
+            path = self._plan.shared.extract(found.shared_at, files_of(found.record).index(file), staging)
+        else:
+            path = self._store.path_of(name, stamp)
+        if _stamp_as(name, path) != stamp:
             remove_path(path)
-        return is_whole
+            raise ValueError(f"{name} is damaged")
+        return path
 
     def _holds_more_than_a_result(self, node: Node, name: str) -> bool:
         """Running the task knows how to save other people's files, and how to treat a protected output."""
+        own = next((artifact for artifact in node.outputs if artifact.name == name), None)
+        if own is None and self._plan.graph.is_declared(name):
+            return True
         if not os.path.lexists(name):
             return False
         old = self._last_result(node)
-        if old is None or old.holds_moved_files or name in old.protected or os.path.islink(name):
+        if old is None or old.holds_moved_files or (own and own.protected) or os.path.islink(name):
             return True
-        return os.path.isdir(name) and _local(name).look(self._journal)[0] != dict(old.outputs).get(name)
+        is_replaceable_file = own is not None and not os.path.isdir(name)
+        return not is_replaceable_file and (name, self._stamp(name)) not in files_of(old)
 
-    def _put_back(self, node: Node, kept: Record, needed: list[tuple[str, str | None]]) -> None:
-        old = self._last_result(node)
+    def _put_back(self, node: Node, found: reuse.EarlierResult, needed: list[Stamped], sources: dict[str, str]) -> None:
+        kept, old = found.record, self._last_result(node)
         has_folder_in_place = any(os.path.isdir(name) for name, stamp in kept.outputs if (name, stamp) not in needed)
         if not has_folder_in_place:  # keeping would move that folder away
             self.keep_last_result(node, is_set_aside=False)
         for name, stamp in old.sidecars if old else []:
-            if name not in dict(kept.sidecars) and _local(name).look(self._journal)[0] == stamp:
+            if name not in dict(kept.sidecars) and self._stamp(name) == stamp:
                 remove_path(name)
-        for name, stamp in needed:
-            make_parent(name)
-            if os.path.isdir(name) or os.path.isdir(self._store.path_of(name, stamp)):
-                remove_path(name)
-            os.replace(self._store.path_of(name, stamp), name)
-            pinned_files.release(name, folder=os.path.isdir(name))
-            self._plan.uses.forget([name, name + "/"] if os.path.isdir(name) else [name])
+        for name, _ in needed:
+            self._replace(name, sources.get(name))
         for artifact in node.outputs:
+            assert isinstance(artifact, LocalArtifact)
             artifact.expire()
-        for entry in self._store.uses_of(kept) or []:
+            if artifact.protected and artifact.name in sources:
+                artifact.set_writable(False)
+        if not found.shared_at:
+            self._store.drop(kept)
+        self._record(node, found)
+
+    def _replace(self, name: str, source: str | None) -> None:
+        is_folder = os.path.isdir(name) or os.path.isdir(source or name)
+        if is_folder or source is None:
+            remove_path(name)
+        if source:
+            make_parent(name)
+            os.replace(source, name)
+        pinned_files.release(name, folder=is_folder)
+        self._plan.uses.forget([name, name + "/"] if is_folder else [name])
+
+    def _record(self, node: Node, found: reuse.EarlierResult) -> None:
+        for entry in found.uses:
             if entry.id not in self._journal.uses:
                 self._journal.add(entry)
-        self._store.drop(kept)
-        code = self._plan.new_record(node, [], [], kept.usage).code
-        record = msgspec.structs.replace(kept, key=node.key, code=code, run=self._plan.run, is_restored=True)
-        record.reasons = [reason for reason in node.reasons if reason != reuse.WILL_BE_RESTORED][:3]
+        kept = found.record
+        record = msgspec.structs.replace(
+            self._plan.new_record(node, kept.inputs, kept.outputs, kept.usage),
+            facts=kept.facts,
+            reads=kept.reads,
+            scripts=kept.scripts,
+            uses=[entry.id for entry in found.uses],
+            borrowed=kept.borrowed,
+            sidecars=kept.sidecars,
+            announced=kept.announced,
+            commands=kept.commands,
+            accepted=kept.accepted,
+            overrides=overrides.shown(),
+            reasons=[reason for reason in node.reasons if reason != reuse.WILL_BE_RESTORED][:3],
+            is_observed=True,
+            is_reusable=True,
+            is_restored=True,
+        )
         self._journal.add(record)
         self._plan.made.add(record)
         self._plan.succeeded(node, record)

@@ -24,6 +24,7 @@ from contrib.engine.run.executors import ExecutorFactory, Executors, RunContext,
 from contrib.engine.run.orders import Orders
 from contrib.engine.run.publish import Publisher
 from contrib.engine.run.run_record import ROOTS_KEPT, RunRecorder, new_run_id, settle_failures
+from contrib.engine.run.sharing import share_results
 from contrib.engine.run.signals import Signals
 from contrib.engine.run.stale_marks import update_marks
 from contrib.engine.run.temporaries import Temporaries
@@ -134,13 +135,15 @@ class Session:
             print(explain.dry_run(explain.in_order(self._requested)))
             return not self._admission.report_problems(self._nodes)
         events.trigger_planned(self._nodes, self._plan.errors)
-        if not self._settle():
-            return False
-        self._conclude()
-        return True
+        is_complete = self._settle()
+        share_results(self._plan, self._nodes, self._display.note)
+        if is_complete:
+            self._conclude()
+        return is_complete
 
     def _open(self, cleanup: contextlib.ExitStack) -> None:
         self._plan = open_plan(self._run, writes=not self._settings.dry_run)
+        self._plan.shared  # noqa: B018  a mistyped place stops the run before any work
         self._ran = self._plan.ran
         self._lock = RunLock(self._plan.journal, self._run, command_line())
         self._admission = Admission(self._plan, self._lock, self._settings, self._display)

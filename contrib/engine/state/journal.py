@@ -95,6 +95,8 @@ class Use(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
 class Uses(msgspec.Struct, array_like=True, tag="uses"):
     id: str
     items: list[Use]
+    folder: str = ""
+    """Where the project lay, if a file outside it may have been reached from there, as `../data` is."""
 
 
 class Yielded(msgspec.Struct, array_like=True, gc=False):
@@ -149,6 +151,8 @@ class Record(msgspec.Struct, array_like=True, tag="done", gc=False):
     is_reusable: bool = False
     """Its files are all that it did, so they can be kept and restored."""
     is_restored: bool = False
+    overrides: list[str] = []
+    """The `--set` flags of the run that made it, with secrets masked."""
 
 
 class Failure(msgspec.Struct, array_like=True, tag="failed"):

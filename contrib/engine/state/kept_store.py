@@ -18,7 +18,7 @@ from contrib.engine.base.resources import parse_memory
 from contrib.engine.base.settings import folder, greenpipe
 from contrib.engine.state.journal import Forget, Journal, Record, Stamped, Uses
 from contrib.errors import UserError
-from contrib.files import remove_path
+from contrib.files import make_parent, remove_path
 
 _SHARE_OF_FREE_SPACE = 0.1
 _MOST_RESULTS = 20_000
@@ -26,7 +26,8 @@ _BLOCK = 4096
 
 
 def files_of(record: Record) -> list[Stamped]:
-    return [*record.outputs, *record.sidecars]
+    """Return the files that a task made. An optional output that it left out is not among them."""
+    return [(name, stamp) for name, stamp in (*record.outputs, *record.sidecars) if stamp]
 
 
 def key_of_kept(record: Record) -> str:
@@ -48,6 +49,7 @@ def size_on_disk(path: str) -> int:
 class KeptStore:
     def __init__(self) -> None:
         self._folder = folder("state", "kept")
+        self._has_folder = False
         self._has_changed = False
 
     @functools.cached_property
@@ -110,8 +112,9 @@ class KeptStore:
             self._has_changed = True
 
     def _take(self, place: str, path: str) -> None:
-        if not self._has_changed:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+        if not self._has_folder:
+            make_parent(path)
+            self._has_folder = True
         if os.path.isdir(place):
             remove_path(path)
             os.rename(place, path)
@@ -139,16 +142,22 @@ class KeptStore:
             self._index.must_compact = True
             self.save()
 
+    def flush(self) -> None:
+        """Write the new entries, so that a run that is killed loses none."""
+        if self._has_changed:
+            with contextlib.suppress(OSError):
+                self._index.flush()
+
     def save(self) -> None:
         """Get within the limits by dropping what is cheapest to make again for its size, and write the index."""
         if not self._has_changed:
             return
-        self._has_changed = False
         records = sorted(self.records(), key=lambda record: record.usage.wall / max(1, record.usage.written))
         for position, kept in enumerate(records):
             if self.size <= self.limit and len(records) - position <= _MOST_RESULTS:
                 break
             self.drop(kept)
+        self._has_changed = False
         self._index.compact()
         self._index.refresh()
         wanted = {self.path_of(*file) for record in self.records() for file in files_of(record)}
@@ -161,4 +170,4 @@ class KeptStore:
         shutil.rmtree(self._folder, ignore_errors=True)
         for cached in ("_index", "_by_task", "size"):
             vars(self).pop(cached, None)
-        self._has_changed = False
+        self._has_folder = self._has_changed = False

@@ -1,12 +1,12 @@
 """Finding all the code that a task class reaches, and the values that it holds."""
 
 import sys
-import uuid
 
 import luigi
 import msgspec
 
 from contrib.digests import digest_of
+from contrib.engine.tracking import session_code
 from contrib.engine.tracking.cache_validity import Met, Probe, Question, described, place_of
 from contrib.engine.tracking.members import ignored_members
 from contrib.engine.tracking.modules import Module, Modules
@@ -110,8 +110,8 @@ class Analysis:
             self._reach.add_task_class(module, piece, ignored)
         unwritten = {}
         for base, home in homes:
-            if home is None and not getattr(sys.modules.get(base.__module__), "__spec__", None):
-                unwritten[f"{base.__qualname__}, which has no source file,"] = uuid.uuid4().hex
+            if home is None and session_code.has_no_file(base.__module__):
+                unwritten[base.__qualname__] = self._class_without_file(base)
             elif home is None:
                 self._reach.libraries.add(base.__module__)
             elif not any(module is home and piece.names == [base.__qualname__] for module, piece in written):
@@ -120,6 +120,12 @@ class Analysis:
                 unwritten[f"{home.label}.{base.__qualname__}"] = self._value(*described(attributes, self._terms))
         self._values |= unwritten
         return not unwritten
+
+    def _class_without_file(self, cls: type) -> str:
+        if self._terms == 1:  # release 0.1.0 did not fingerprint such a class
+            return ""
+        members = session_code.task_members(cls, is_its_own=True)
+        return self._value(*described(members, self._terms))
 
     def _loaded_with(self, modules: list[Module]) -> set[Module]:
         """Return the modules that importing these is sure to load. Whether others are loaded varies from run to run."""
@@ -139,7 +145,11 @@ class Analysis:
 
     def _value(self, known: str, inside: list[Met]) -> str:
         for met in inside:
-            add_object(self._reach, met, inside_value=True)
+            module, name = met
+            if session_code.has_no_file(module):
+                self._globals.append(met)
+            else:
+                add_object(self._reach, met, inside_value=bool(name))
         return known
 
     def _add_values(self, loaded: set[Module]) -> dict[str, str]:

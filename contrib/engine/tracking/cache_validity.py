@@ -29,16 +29,6 @@ def described(value: Any, terms: int) -> tuple[str, list[Met]]:
     return digest_of(live_values.describe(value, met.append, by_state=terms > 1)), sorted(map(place_of, met))
 
 
-def parameter_defaults(cls: type[luigi.Task]) -> dict[str, str]:
-    """Return the defaults of a class's significant parameters. They come from flags, luigi.cfg or the class."""
-    family = cls.get_task_family()
-    return {
-        name: parameter.serialize(parameter.task_value(family, name))
-        for name, parameter in cls.get_params()
-        if parameter.significant and parameter.has_task_value(family, name)
-    }
-
-
 class Probe:
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
@@ -81,7 +71,7 @@ class Probe:
         """Whether a class is a `luigi.Config`, and its parameters' defaults."""
         cls = live_values.value_of(module, name)
         if isinstance(cls, type) and issubclass(cls, luigi.Task):
-            return issubclass(cls, luigi.Config), parameter_defaults(cls)
+            return issubclass(cls, luigi.Config), live_values.parameter_defaults(cls)
         return False, {}
 
     def given(self, family: str) -> dict[str, str]:

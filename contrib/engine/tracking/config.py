@@ -8,10 +8,10 @@ import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from contrib.digests import digest_of
-from contrib.engine.base import pinned_files, tables
+from contrib.engine.base import overrides, pinned_files, tables
 from contrib.engine.base.naming import file_name
 from contrib.engine.state.journal import Aspect, Read
 from contrib.engine.tracking.cached_reads import may_cache
@@ -32,6 +32,20 @@ _CALLERS = ("engine.worker.attempt", "engine.planning.plan", "engine.run.session
 
 class MissingKey(UserError, KeyError):
     __str__ = UserError.__str__
+
+
+class _Source(NamedTuple):
+    """All that a config's values come from."""
+
+    file: str
+    data: bytes
+    overrides: tuple[overrides.Override, ...]
+
+
+@functools.lru_cache(maxsize=64)
+def _overridden(source: _Source) -> Any:
+    document = _parsed(source.data, source.file)
+    return overrides.applied(document, source.file, source.overrides)
 
 
 @functools.lru_cache(maxsize=64)
@@ -59,32 +73,37 @@ def shown_keys(keys: tuple[Any, ...]) -> list[str]:
     return [str(key) for key in keys[1 if _is_table(keys) else 0 :]]
 
 
-def _text(file: str, path: str) -> bytes:
+def _source(file: str, path: str) -> _Source:
     data = pinned_files.read(path)
     if data is None:
         raise UserError(f"{file}: no such config file.")
-    return data
+    return _Source(file, data, overrides.current if file.endswith(ENDINGS) else ())
 
 
-def _lookup(data: bytes, file: str, keys: tuple[Any, ...]) -> Any:
+def as_written(file: str) -> Any:
+    """Return a YAML file's content without what `--set` changes."""
+    return _parsed(_source(file, os.path.abspath(file)).data, file)
+
+
+def _lookup(source: _Source, keys: tuple[Any, ...]) -> Any:
     if _is_table(keys):
-        value, keys = _table(data, file, keys[0]), keys[1:]
+        value, keys = _table(source.data, source.file, keys[0]), keys[1:]
     else:
-        value = _parsed(data, file)
+        value = _overridden(source)
     for key in keys:
         value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
     return value
 
 
 @functools.lru_cache(maxsize=256)
-def _pickled(data: bytes, file: str, keys: tuple[Any, ...]) -> bytes:
+def _pickled(source: _Source, keys: tuple[Any, ...]) -> bytes:
     """Each reader gets a copy of its own, and this is the quickest way to one."""
-    return pickle.dumps(_lookup(data, file, keys))
+    return pickle.dumps(_lookup(source, keys))
 
 
 @functools.lru_cache(maxsize=256)
-def _digest(data: bytes, file: str, keys: tuple[Any, ...], aspect: Aspect) -> str:
-    value = _lookup(data, file, keys)
+def _digest(source: _Source, keys: tuple[Any, ...], aspect: Aspect) -> str:
+    value = _lookup(source, keys)
     if value is _ABSENT:
         return "absent"
     if aspect is Aspect.KIND:
@@ -102,13 +121,13 @@ def still_true(read: Read) -> bool:
 
 
 def read_again(read: Read) -> Read:
-    data = _text(read.file, os.path.abspath(read.file))
-    return Read(read.file, read.keys, read.aspect, _digest(data, read.file, read.keys, read.aspect))
+    source = _source(read.file, os.path.abspath(read.file))
+    return Read(read.file, read.keys, read.aspect, _digest(source, read.keys, read.aspect))
 
 
 def whole_file(file: str) -> Read:
-    data = _text(file, os.path.abspath(file))
-    return Read(file, (), Aspect.VALUE, _digest(data, file, (), Aspect.VALUE))
+    source = _source(file, os.path.abspath(file))
+    return Read(file, (), Aspect.VALUE, _digest(source, (), Aspect.VALUE))
 
 
 class Config(Mapping[Any, Any]):
@@ -119,18 +138,18 @@ class Config(Mapping[Any, Any]):
         self.file = file_name(path)
 
     def _read(self, keys: tuple[Any, ...], aspect: Aspect | None) -> Any:
-        data = _text(self.file, self._path)
-        value = _lookup(data, self.file, keys)
+        source = _source(self.file, self._path)
+        value = _lookup(source, keys)
         if aspect is None:
             aspect = Aspect.KIND if isinstance(value, dict) else Aspect.VALUE
         if not all(isinstance(key, str | int | float | None) for key in keys):  # a date: the journal cannot name it
             _note(whole_file(self.file))
         else:
-            _note(Read(self.file, keys, aspect, _digest(data, self.file, keys, aspect)))
+            _note(Read(self.file, keys, aspect, _digest(source, keys, aspect)))
         return value
 
     def _copy(self, keys: tuple[Any, ...]) -> Any:
-        return pickle.loads(_pickled(_text(self.file, self._path), self.file, keys))
+        return pickle.loads(_pickled(_source(self.file, self._path), keys))
 
     def __getitem__(self, key: Any) -> Any:
         section = self.peek()
@@ -174,7 +193,7 @@ class Config(Mapping[Any, Any]):
 
     def peek(self) -> Mapping[Any, Any]:
         """The whole section, none of it counted. For validation only: never let a result depend on it."""
-        section = _lookup(_text(self.file, self._path), self.file, self._keys)
+        section = _lookup(_source(self.file, self._path), self._keys)
         return section if isinstance(section, dict) else {}
 
     def resolve(self, path: str) -> str:

@@ -14,7 +14,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, MappingProxyType, MethodType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import luigi
@@ -22,6 +22,7 @@ import luigi
 from contrib.digests import digest, digest_of
 from contrib.engine.base import luigi_patches, pinned_files
 from contrib.engine.base.naming import file_name, key_of
+from contrib.engine.tracking import session_code
 from contrib.engine.tracking.config import Config
 from contrib.engine.tracking.modules import Module, is_project
 from contrib.errors import UserError
@@ -50,6 +51,8 @@ def describe(value: Any, met: Callable[[Any], None], *, by_state: bool = False) 
 class _Describer:
     met: Callable[[Any], None]
     by_state: bool
+    entered: set[int] = dataclasses.field(default_factory=set)
+    """The functions and classes with no file that have been described. They may call each other."""
 
     def of(self, value: Any, depth: int) -> Any:
         if isinstance(value, str):
@@ -78,6 +81,8 @@ class _Describer:
             return [self.of(item, depth + 1) for item in value]
         if isinstance(value, set | frozenset):
             return sorted(repr(self.of(item, depth + 1)) for item in value)
+        if isinstance(value, FunctionType | type) and self._enters(value):
+            return self._without_file(value)
         if isinstance(value, FunctionType):
             held = [cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell)]
             self.met(value)
@@ -86,6 +91,31 @@ class _Describer:
             self.met(value)
             return value.__qualname__
         return self._object(value, depth)
+
+    def _enters(self, value: FunctionType | type) -> bool:
+        if not self.by_state or id(value) in self.entered or not session_code.has_no_file(value.__module__):
+            return False
+        self.entered.add(id(value))
+        return True
+
+    def _without_file(self, value: FunctionType | type) -> Any:
+        if isinstance(value, FunctionType):
+            used = session_code.globals_used(value)
+            for name, item in used.items():
+                self._meet_global(value.__module__, name, item)
+            return session_code.behaviour(value.__code__), self.of(used, 0), self.of(value, 0)
+        if not issubclass(value, luigi.Task):
+            return self.of([value.__bases__, session_code.members(value)], 0)
+        members = session_code.task_members(value, is_its_own=False)
+        return self.of([value.__bases__, members, parameter_defaults(value)], 0)
+
+    def _meet_global(self, module: str, name: str, value: Any) -> None:
+        self.met(SimpleNamespace(__module__=module, __qualname__=name))
+        home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+        if not isinstance(home, str) or session_code.has_no_file(home):
+            return
+        if isinstance(value, ModuleType) or not is_project(home, getattr(sys.modules.get(home), "__file__", "") or ""):
+            self.met(ModuleType(home))
 
     def _object(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -116,7 +146,17 @@ class _Describer:
         if isinstance(reduced, str):
             return reduced
         parts = [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
-        return type(value).__qualname__, _Describer(self.met, True).of(parts, depth + 1)
+        return type(value).__qualname__, self.of(parts, depth + 1)
+
+
+def parameter_defaults(cls: type[luigi.Task]) -> dict[str, str]:
+    """Return the defaults of a class's significant parameters. They come from flags, luigi.cfg or the class."""
+    family = cls.get_task_family()
+    return {
+        name: parameter.serialize(parameter.task_value(family, name))
+        for name, parameter in cls.get_params()
+        if parameter.significant and parameter.has_task_value(family, name)
+    }
 
 
 def value_of(module: str, name: str) -> Any:

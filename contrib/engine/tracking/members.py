@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contrib.engine.tracking.outline import Piece
 from contrib.engine.tracking.reach import DECLARATIONS, NOT_CODE
 
-_ALWAYS_RESOURCES = {"cpus", "memory", "walltime", "gpus"}
+ALWAYS_RESOURCES = {"cpus", "memory", "walltime", "gpus"}
 
 
 def ignored_members(members: list[Piece], kept: set[str], terms: int) -> set[str]:
@@ -16,9 +16,9 @@ def ignored_members(members: list[Piece], kept: set[str], terms: int) -> set[str
     code = [member for member in members if not NOT_CODE.issuperset(member.names)]
     used = {name for member in code for name in member.own_attributes}
     if terms == 1:
-        return NOT_CODE - (used - _ALWAYS_RESOURCES)
+        return NOT_CODE - (used - ALWAYS_RESOURCES)
     used.update(name for member in code for name in member.fields)
-    return (NOT_CODE - (used - _ALWAYS_RESOURCES)) | _declarations(code, kept)
+    return (NOT_CODE - (used - ALWAYS_RESOURCES)) | _declarations(code, kept)
 
 
 def _declarations(members: list[Piece], kept: set[str]) -> set[str]:

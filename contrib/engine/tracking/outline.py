@@ -15,11 +15,11 @@ from contrib.digests import digest
 EVERYTHING = ":*"
 """The reference that stands for this whole module."""
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_REFLECTION = {"globals", "eval", "exec"}
+REFLECTION = {"globals", "eval", "exec"}
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault"}
-_PANDAS_NAME = re.compile(r"(?<![\w.])@([A-Za-z_]\w*)")
+PANDAS_NAME = re.compile(r"(?<![\w.])@([A-Za-z_]\w*)")
 """As in df.query("pt > @CUT")."""
-_FIELD = re.compile(r"\{(?:self\.)?([A-Za-z_]\w*)")
+FIELD = re.compile(r"\{(?:self\.)?([A-Za-z_]\w*)")
 _FILE_WORD = re.compile(r"[\w./~+-]+\.[A-Za-z]\w{0,4}\b|\.{0,2}[\w+-]*/[\w./+-]+")
 
 
@@ -175,7 +175,7 @@ class _Uses(ast.NodeVisitor):
             self.references.update(".".join([target, *attributes]) for target in local)
         else:
             self.attributes.update(attributes)
-        if (local is None and root.id in _REFLECTION) or {"modules", "__subclasses__"} & set(attributes):
+        if (local is None and root.id in REFLECTION) or {"modules", "__subclasses__"} & set(attributes):
             self.references.add(EVERYTHING)
         if {root.id, *attributes} & {"import_module", "__import__", "run_module", "eval", "exec"} and local != []:
             self.imports_by_name = True
@@ -192,9 +192,9 @@ class _Uses(ast.NodeVisitor):
 
     def visit_Constant(self, node: ast.Constant) -> None:
         if isinstance(node.value, str):
-            self.fields.update(_FIELD.findall(node.value[:10_000]))
+            self.fields.update(FIELD.findall(node.value[:10_000]))
             self.words.update(_FILE_WORD.findall(node.value[:10_000]))
-            self.references.update(":" + name for name in _PANDAS_NAME.findall(node.value[:10_000]))
+            self.references.update(":" + name for name in PANDAS_NAME.findall(node.value[:10_000]))
 
 
 def _piece(statement: ast.stmt, names: set[str]) -> Piece:

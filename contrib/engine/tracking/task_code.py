@@ -16,7 +16,7 @@ from contrib.engine.state import stamps
 from contrib.engine.state.journal import TERMS
 from contrib.engine.tracking import config, live_values, scripts
 from contrib.engine.tracking.analysis import Analysis, Findings, add_object
-from contrib.engine.tracking.cache_validity import Probe, parameter_defaults, place_of
+from contrib.engine.tracking.cache_validity import Probe, place_of
 from contrib.engine.tracking.disk_cache import DiskCache
 from contrib.engine.tracking.modules import Modules
 from contrib.engine.tracking.reach import Reach
@@ -90,7 +90,7 @@ class Codebase:
 
     def defaults(self, cls: type[luigi.Task]) -> str:
         if cls not in self._defaults:
-            self._defaults[cls] = digest_of(parameter_defaults(cls))
+            self._defaults[cls] = digest_of(live_values.parameter_defaults(cls))
         return self._defaults[cls]
 
     def listed(self, item: Any) -> tuple[str, str]:
@@ -106,7 +106,7 @@ class Codebase:
         """Return a digest of a value, with the project's code for each function or class inside it."""
         met: list[Any] = []
         description = live_values.describe(value, met.append, by_state=True)
-        code = [self.listed(item)[1] for item in met if self.modules.get(item.__module__) and not _is_method(item)]
+        code = [self.listed(item)[1] for item in met if self.modules.get(place_of(item)[0]) and not _is_method(item)]
         return digest_of([description, code])
 
     def _object_digest(self, item: Any) -> str:

@@ -79,11 +79,24 @@ def library_stamp(name: str) -> str:
     return Modules().version(top) or ABSENT
 
 
-def variable_stamp(name: str) -> str:
+def variable_stamp(name: str, digested: Callable[[str], str] = salt.salted) -> str:
     value = os.environ.get(name)
     if value is None:
         return ABSENT
-    return salt.salted(value.replace(os.getcwd(), "."))
+    return digested(value.replace(os.getcwd(), "."))
+
+
+def seen_from_here(use: Use, folder: str) -> list[Use]:
+    """A project in `folder` used a file. If it may have got there through "..", return the use that we would make."""
+    if not _is_near(use, folder):
+        return []
+    path = os.path.abspath(os.path.relpath(use.name, folder))
+    return [Use(use.kind, file_name(path), use.stamp)]
+
+
+def _is_near(use: Use, folder: str) -> bool:
+    top = folder.split("/")[1]
+    return use.name.startswith(f"/{top}/") and use.kind is not UseKind.NODE_FILE
 
 
 def of_record(journal: Journal, record: Record) -> Iterator[Use]:
@@ -102,14 +115,26 @@ def unobserved(journal: Journal) -> list[str]:
     return [key for key, record in journal.records.items() if record.code and not record.is_observed]
 
 
-def store(journal: Journal, uses: Iterable[Use]) -> list[str]:
-    """Store uses as two sets, and return their ids. The one with programs and outside files is often shared."""
+def as_sets(uses: Iterable[Use]) -> list[Uses]:
+    """Divide uses into two sets. The one with programs and outside files is often the same for many tasks."""
     shared: list[Use] = []
     own: list[Use] = []
     for use in sorted(uses):
         is_shared = use.kind in CODE or use.name[0] == "/"
         (shared if is_shared else own).append(use)
-    sets = [Uses(digest_of(items), items) for items in (shared, own) if items]
+    return [_as_set(items) for items in (shared, own) if items]
+
+
+def _as_set(items: list[Use]) -> Uses:
+    folder = os.getcwd()
+    if any(_is_near(use, folder) for use in items):
+        return Uses(digest_of([items, folder]), items, folder)
+    return Uses(digest_of(items), items)
+
+
+def store(journal: Journal, uses: Iterable[Use]) -> list[str]:
+    """Store uses, and return the ids of their sets."""
+    sets = as_sets(uses)
     for entry in sets:
         if entry.id not in journal.uses:
             journal.add(entry)
@@ -174,11 +199,23 @@ class CurrentUses:
         found = []
         for identity in record.uses:
             if identity not in self._changed:
-                entry = self._journal.uses.get(identity)
-                items = entry.items if entry else [Use(UseKind.FILE, "the record of what it used", CHANGED)]
-                self._changed[identity] = [use for use in items if not self.holds(use)]
+                lost = Uses(identity, [Use(UseKind.FILE, "the record of what it used", CHANGED)])
+                self.changed_in(self._journal.uses.get(identity, lost))
             found += self._changed[identity]
         return found
+
+    def changed_in(self, entry: Uses) -> list[Use]:
+        if entry.id not in self._changed:
+            found = [use for use in entry.items if not self.holds(use)]
+            if entry.folder and entry.folder + "/" != self._home:
+                moved = (other for use in entry.items for other in seen_from_here(use, entry.folder))
+                found += filter(self.is_contradicted, moved)
+            self._changed[entry.id] = found
+        return self._changed[entry.id]
+
+    def is_contradicted(self, use: Use) -> bool:
+        """Say whether there is something else at that place."""
+        return self.stamp(use.kind, use.name) not in (ABSENT, use.stamp)
 
     def holds(self, use: Use) -> bool:
         if use.kind is UseKind.NODE_FILE:

@@ -30,7 +30,7 @@ from contrib.engine.base.nesting import listed, rebuilt
 from contrib.engine.observing.messages import Begin, How, Observation
 from contrib.engine.observing.observer import Observer
 from contrib.engine.outputs import staging
-from contrib.engine.outputs.artifacts import Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
+from contrib.engine.outputs.artifacts import LEFT_OUT, Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
 from contrib.engine.outputs.stable_paths import StablePaths
 from contrib.engine.state import file_view, leftovers
 from contrib.engine.state.journal import Read, Use
@@ -274,7 +274,7 @@ class Attempt:
             if self.order.is_tracked:
                 sealed = artifact.seal(self.order.tag)
                 if sealed is None:
-                    raise UserError(self._not_written(artifact))
+                    sealed = self._leave_out(artifact)
                 self._outcome.sealed.append(sealed)
                 if self.order.files_written and not sealed and isinstance(artifact, LocalArtifact):
                     assert self._outcome.observation
@@ -283,6 +283,14 @@ class Attempt:
                 self._outcome.sealed.append("")
             elif not task.complete():
                 raise UserError(f"it returned without writing {artifact.name}.")
+
+    def _leave_out(self, artifact: Artifact) -> str:
+        seen = self._outcome.observation
+        if not artifact.optional or (seen and artifact.name in seen.written):
+            raise UserError(self._not_written(artifact))
+        if isinstance(artifact, LocalArtifact):
+            self._outcome.left_out.append(artifact.staged_path(self.order.tag))
+        return LEFT_OUT
 
     def _not_written(self, artifact: Artifact) -> str:
         seen = self._outcome.observation

@@ -172,6 +172,8 @@ class Outcome(msgspec.Struct, array_like=True, tag=True):
     """It was stopped before it ran this setuid program, and must start again without being observed."""
     unseen_input: str = ""
     """Its node did not see this input as the driver had."""
+    left_out: list[str] = []
+    """The staged paths of the optional outputs that it has not written."""
 
     @property
     def succeeded(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from contrib.digests import digest
-from contrib.engine.base import globbing, luigi_patches, pinned_files, salt
+from contrib.engine.base import globbing, luigi_patches, overrides, pinned_files, salt
 from contrib.engine.tracking.modules import Modules, is_project, package_folders
 from contrib.files import make_parent, private, write_whole
 
@@ -29,6 +29,7 @@ class Snapshot(msgspec.Struct):
     salt: bytes = b""
     packages: dict[str, list[str]] = {}
     """The folders in which each of the modules has its submodules."""
+    set_values: tuple[overrides.Override, ...] = ()
 
 
 class SnapshotWriter:
@@ -49,6 +50,7 @@ class SnapshotWriter:
                 pinned_files.pinned(), modules, search_path, os.getcwd(), luigi_patches.export_settings()
             )
             snapshot.salt = salt.key
+            snapshot.set_values = overrides.current
             snapshot.packages = {name: folders for name in modules if (folders := package_folders(name))}
             content = msgspec.msgpack.encode(snapshot, enc_hook=str)
             self._revision, self._path = (
@@ -111,6 +113,7 @@ def activate(path: str) -> Snapshot:
     if _finder.path != path:
         _finder.path, _finder.snapshot = path, load(path)
         salt.key = _finder.snapshot.salt or salt.key
+        overrides.current = _finder.snapshot.set_values
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     return _finder.snapshot

@@ -36,7 +36,7 @@ class Recipes:
         if record is None or not record.code:
             return None
         accepted = record.accepted
-        parts = (record.reads, record.facts.items(), record.scripts.items(), record.uses, accepted)
+        parts = (record.reads, record.facts.items(), record.scripts.items(), record.uses, accepted, record.overrides)
         same = (node.complete, record.code, *map(tuple, parts))
         if same not in self._places:
             self._places[same] = len(self.listed)
@@ -65,6 +65,9 @@ def _values(node: Node, record: Record) -> dict[str, str]:
     for read in record.reads:
         if read.aspect is Aspect.VALUE and read.digest != "absent":
             values[f"{read.file}: {'.'.join(map(str, read.keys))}".removesuffix(": ")] = _config_value(read)
+    for override in record.overrides:
+        path, _, text = override.partition("=")
+        values[f"given with --set: {path}"] = text
     withheld = getattr(task, "withheld_settings", ())
     shown: dict[str, str] = {}
     for name, value in values.items():

@@ -34,7 +34,7 @@ _FORCING_FLAGS = ("--forceall", "-F", "--force", "-f", "--touch", "-t")
 """Those of `greenpipe snakemake`. A command that reruns one job must not keep them."""
 
 
-def write_and_exit(tasks: list[luigi.Task], check_settings: Callable[[], None]) -> NoReturn:
+def write_and_exit(tasks: list[luigi.Task], check_settings: Callable[[], object]) -> NoReturn:
     """The process ends here, so that nothing which follows the run in its program is done."""
     path = os.environ.pop(SURVEY)
     try:
