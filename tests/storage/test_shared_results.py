@@ -1,3 +1,7 @@
+import pytest
+from support.flow import Flow
+from support.project import Project
+
 FLOW = """
     class Make(Task):
         def output(self):
