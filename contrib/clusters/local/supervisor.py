@@ -145,8 +145,8 @@ class Supervisor:
 
     def _follow(self) -> int:
         """Serve the task's process until it has ended, and return its wait status."""
-        only_a_call = [(self._listener, select.POLLIN)]
         while True:
+            only_a_call = [(self._listener, select.POLLIN)]
             timeout = self._sample_if_due()
             events = self._poller.poll(timeout)
             for _ in range(_CALLS_IN_A_ROW):
@@ -173,6 +173,10 @@ class Supervisor:
         except NeedsPrivileges as program:
             self._privileged_program = str(program)
             kill_tree(self._worker)
+        if self._calls.relay and self._listener != self._calls.relay.waiting:
+            self._poller.unregister(self._listener)
+            self._listener = self._calls.relay.waiting
+            self._poller.register(self._listener, select.POLLIN)
 
     def _handle(self, events: dict[int, int]) -> int | None:
         # A message was sent before any call that is waiting, so the call is served only when no message is left.
@@ -217,6 +221,9 @@ class Supervisor:
         if self._calls is None:
             return
         self._calls.notes = None
+        if self._calls.relay:
+            self._calls.stop_relaying()
+            self._listener = self._calls.relay.descriptor
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

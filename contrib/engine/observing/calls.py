@@ -6,6 +6,7 @@ import sys
 
 from contrib.engine.base.pinned_files import UNOBSERVED
 from contrib.engine.observing import processes, variables
+from contrib.engine.observing.fuse_relay import DEVICE, FuseRelay
 from contrib.engine.observing.messages import EVERYONE
 from contrib.engine.observing.recorder import Recorder
 from contrib.engine.observing.seccomp import CALLS, Action, Call, Listener
@@ -15,6 +16,7 @@ from contrib.files import STAGING_PREFIX
 _CURRENT_FOLDER = 0xFFFFFF9C
 _UNOBSERVED = os.fsencode(UNOBSERVED)
 _STAGED = os.fsencode(STAGING_PREFIX)
+_FUSE = os.fsencode(DEVICE)
 _MOST_REMEMBERED = 100_000
 _CONNECT = Action.CONNECT
 _TRUNCATES = os.O_TRUNC | os.O_EXCL
@@ -31,6 +33,12 @@ class CallHandler:
         self._system_files: set[bytes] = set()
         """Absolute paths that are known not to matter, as programs spell them. They are most of all calls."""
         self._harmless_programs: set[str] = set()
+        self.relay: FuseRelay | None = None
+
+    def stop_relaying(self) -> None:
+        if self.relay:
+            self.relay.close()
+            self._listener = Listener(self.relay.descriptor)
 
     def serve_one(self) -> None:
         listener = self._listener
@@ -58,6 +66,8 @@ class CallHandler:
             return
         if text is None:
             notes.escaped = True
+        elif text == _FUSE and call.action is Action.OPEN and not self.relay:
+            self._listener = self.relay = FuseRelay(self._listener.descriptor)
         elif text.startswith(_UNOBSERVED):
             return
         elif _STAGED in text and call.action is not Action.RENAME and not notes.made_links:
@@ -104,7 +114,7 @@ class CallHandler:
             return False
         if not (system.is_system_file(path) or system.is_python_itself(path)):
             return False
-        if len(self._system_files) < _MOST_REMEMBERED:
+        if len(self._system_files) < _MOST_REMEMBERED and text != _FUSE:
             self._system_files.add(text)
         return True
 

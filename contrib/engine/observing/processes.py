@@ -30,6 +30,12 @@ def program_name(thread: int) -> str:
     return _link(f"/proc/{thread}/exe").rpartition("/")[2]
 
 
+def has_open(thread: int, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return any(_link(f"/proc/{thread}/fd/{number}") == path for number in os.listdir(f"/proc/{thread}/fd"))
+    return False
+
+
 def is_thread_of(thread: int, process: int) -> bool:
     return thread == process or os.access(f"/proc/{process}/task/{thread}", os.F_OK)
 

@@ -83,6 +83,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _PAGE = 4096
 _SHORT_PATH = 128
 _NOTICE = struct.Struct("=8xI4xi12x6Q")
+NOTICE_SIZE = _NOTICE.size
 _IOVEC = struct.Struct("PN")
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -127,7 +128,7 @@ class Listener:
         self.descriptor = descriptor
         with contextlib.suppress(OSError):  # from Linux 6.6, the two processes take turns on one core
             fcntl.ioctl(descriptor, _SET_FLAGS, 1)
-        self._notice = bytearray(80)
+        self.notice = bytearray(NOTICE_SIZE)
         self._answer = bytearray(struct.pack("QqiI", 0, 0, 0, 1))  # let the call go on
         self._room = ctypes.create_string_buffer(_PAGE + 1)
         self._here = _IOVEC.pack(ctypes.addressof(self._room), _PAGE)
@@ -135,12 +136,16 @@ class Listener:
 
     def receive(self) -> tuple[int, ...]:
         """Return the calling thread, the number of its call, and the call's six arguments."""
-        self._notice = bytearray(80)
-        fcntl.ioctl(self.descriptor, _RECEIVE, self._notice)
-        return _NOTICE.unpack(self._notice)
+        self.notice = self._next_notice()
+        return _NOTICE.unpack(self.notice)
+
+    def _next_notice(self) -> bytearray:
+        notice = bytearray(NOTICE_SIZE)
+        fcntl.ioctl(self.descriptor, _RECEIVE, notice)
+        return notice
 
     def resume(self) -> None:
-        self._answer[:8] = self._notice[:8]
+        self._answer[:8] = self.notice[:8]
         fcntl.ioctl(self.descriptor, _SEND, self._answer)
 
     def memory(self, thread: int, address: int, size: int) -> bytes:

@@ -71,6 +71,8 @@ class Watch:
         self.sample_at = self._began + _FIRST_SAMPLE
 
     def _end(self, notes: Recorder) -> Observation:
+        if self._calls and self._calls.relay:
+            notes.escaped |= self._calls.relay.has_unknown_daemon
         self._use_notes(None)
         self.sample_at = None
         seen = self._summariser.observation(notes, time.monotonic() - self._began)
