@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from contrib import Config, UserError, current_run, folder, load_config
+from contrib import Config, UserError, current_run, did_you_mean, folder, load_config
 from tasks.hep import reading, validation
 from tasks.hep.fitter.building import layout_of
 from tasks.hep.fitter.layout import Layout
@@ -34,11 +34,11 @@ class Analysis:
         self.documents = {NOMINAL: self.nominal}
         base = {key: value for key, value in text.items() if key not in ("variations", "systematics")}
         for name, changes in self.nominal.variations.items():
-            self.documents[name] = varied = self._checked(reading.laid_over(base, changes), name)
+            varied = self._checked(reading.laid_over(base, changes), name)
+            self.documents[name] = varied
             if varied.is_toy != self.nominal.is_toy:
                 raise UserError(f"{self.place(name)}: samples: toy and real samples cannot be mixed.")
-            for fault in validation.unblinding(self.nominal, varied):
-                raise UserError(f"{self.place(name)}: {fault}")
+            self._refuse(validation.unblinding(self.nominal, varied), name)
         stem = os.path.splitext(os.path.basename(config.file))[0]
         self.home = "" if built_in else os.path.join("hep", self.nominal.name or stem)
         """Its folder in scratch. The built-in toy has the top."""
@@ -60,10 +60,14 @@ class Analysis:
     def place(self, variation: str) -> str:
         return f"{self.file}: variations.{variation}" if variation else self.file
 
+    def _refuse(self, faults: validation.Faults, variation: str) -> None:
+        first = next(faults, None)
+        if first:
+            raise UserError(f"{self.place(variation)}: {first}")
+
     def _checked(self, text: dict[str, Any], variation: str) -> Document:
         document = reading.typed(text, self.place(variation))
-        for fault in validation.faults(document):
-            raise UserError(f"{self.place(variation)}: {fault}")
+        self._refuse(validation.faults(document), variation)
         check_texts(document, self.place(variation))
         return document
 
@@ -81,7 +85,7 @@ class Analysis:
             for key, value, _ in varying_keys(document):
                 check_keys(value, known | listed, f"{self.place(variation)}: {key}")
             self._check_functions(variation)
-            self.layout(variation, categories[variation, "data"])
+        self._check_labels([self.layout(variation, categories[variation, "data"]) for variation in self.documents])
         for (variation, sample), names in categories.items():
             for name in names:
                 recipe = self.recipe(variation, sample, name)
@@ -89,6 +93,15 @@ class Analysis:
                     self._check_same_observable(variation, sample, recipe.names_in_observable())
                 if recipe.is_simulated:
                     self._check_counts(variation, sample, values_of(name))
+
+    def _check_labels(self, layouts: list[Layout]) -> None:
+        known = {"efficiency", "corrected_yield"}
+        for layout in layouts:
+            known.update(layout.parameters, *layout.terms_by_key)
+        for name in self.nominal.labels:
+            if name not in known:
+                advice = did_you_mean(name, known)
+                raise UserError(f"{self.file}: labels: no component, category or parameter {name!r}.{advice}")
 
     def _check_counts(self, variation: str, sample: str, values: dict[str, str]) -> None:
         document, place = self.documents[variation], self.place(variation)
@@ -142,7 +155,8 @@ class Analysis:
         return Listing(self.documents[variation], sample, self._config, self.place(variation), self.home, self._matched)
 
     def recipe(self, variation: str, sample: str, category: str) -> Recipe:
-        if (key := (variation, sample, category)) not in self._recipes:
+        key = variation, sample, category
+        if key not in self._recipes:
             document, place = self.documents[variation], self.place(variation)
             self._recipes[key] = Recipe(document, sample, category, place, self.function)
         return self._recipes[key]
@@ -153,23 +167,28 @@ class Analysis:
         Skims keep the branches of them all, and so can be shared.
         """
         if (sample, category) not in self._kindred:
-            groups: dict[object, dict[object, Recipe]] = {}
-            wants = {}
-            for name in (name for name, document in self.documents.items() if sample in document.samples):
-                with contextlib.suppress(UserError):  # it has no such year
-                    recipe, patterns = (
-                        self.recipe(name, sample, category),
-                        self.listing(name, sample).patterns_of(category),
-                    )
-                    wants[name] = groups.setdefault(
-                        (recipe.tree, *sorted(recipe.rename.items()), *sorted(patterns)), {}
-                    )
-                    wants[name].setdefault(tuple(map(recipe.wanted_after, STAGES[:-1])), recipe)
-            self._kindred[sample, category] = {name: list(group.values()) for name, group in wants.items()}
+            self._kindred[sample, category] = self._kindred_by_variation(sample, category)
         return self._kindred[sample, category].get(variation) or [self.recipe(variation, sample, category)]
 
+    def _kindred_by_variation(self, sample: str, category: str) -> dict[str, list[Recipe]]:
+        by_files: dict[object, dict[object, Recipe]] = {}
+        groups = {}
+        for name, document in self.documents.items():
+            if sample not in document.samples:
+                continue
+            with contextlib.suppress(UserError):  # it has no such year
+                recipe = self.recipe(name, sample, category)
+                patterns = self.listing(name, sample).patterns_of(category)
+                files = (recipe.tree, *sorted(recipe.rename.items()), *sorted(patterns))
+                branches = tuple(map(recipe.wanted_after, STAGES[:-1]))
+                groups[name] = by_files.setdefault(files, {})
+                groups[name].setdefault(branches, recipe)
+        return {name: list(group.values()) for name, group in groups.items()}
+
     def scratch(self, variation: str, *parts: str) -> str:
-        return folder("scratch", self.home, *(["variations", variation] if variation else []), *parts)
+        if variation:
+            parts = ("variations", variation, *parts)
+        return folder("scratch", self.home, *parts)
 
     def results(self, *parts: str) -> str:
         return folder("results", self.nominal.name or "", *parts)
@@ -181,9 +200,11 @@ _loaded: dict[tuple[str, str], Analysis] = {}
 def load(path: str) -> Analysis:
     """No reading of the file counts in a fingerprint here: each stage names the settings that it uses."""
     # Luigi takes an empty flag, as from an unset shell variable, for no flag.
-    if not path or (path == TOY and ("--config=" in sys.argv or ("--config", "") in itertools.pairwise(sys.argv))):
+    has_empty_flag = "--config=" in sys.argv or ("--config", "") in itertools.pairwise(sys.argv)
+    if not path or (path == TOY and has_empty_flag):
         raise UserError("--config is empty. Name an analysis file, or leave the flag out to run the toy.")
-    if (key := (os.getcwd(), path)) not in _loaded or _loaded[key].is_edited():
+    key = os.getcwd(), path
+    if key not in _loaded or _loaded[key].is_edited():
         _loaded[key] = Analysis(load_config(toy_file() if path == TOY else path), built_in=path == TOY)
     _loaded[key].join(current_run())
     return _loaded[key]

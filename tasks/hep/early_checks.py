@@ -7,6 +7,9 @@ from tasks.hep.fitter.shapes import OwnDensity
 from tasks.hep.physics import categories, skim
 from tasks.hep.schema import SCORE
 
+_MOST_CHUNKS = 20
+"""This runs on the login node, which is shared."""
+
 
 def _try_densities(layout: Layout) -> None:
     known = {name: each.centres[0] for each in layout.constraints for name in each.names}
@@ -22,17 +25,32 @@ def _try_densities(layout: Layout) -> None:
 
 
 def _try_categories(analysis: Analysis, variation: str, layout: Layout, sample: str) -> None:
-    """Look for an overlap among the first candidates of the first file. The fit itself looks at all."""
-    document = analysis.documents[variation]
+    """Read until every category has had a candidate, and look for an overlap on the way. The fit itself reads all."""
+    document, observable = analysis.documents[variation], analysis.documents[variation].fit.observable
     own = [channel for channel in layout.channels if channel.sample == sample]
-    channels = [channel for channel in own if channel.wildcards == own[0].wildcards]
-    names = categories.columns_for(channels, document.fit.observable)
-    if len(channels) < 2 or SCORE in names or document.is_toy or document.samples[sample].task:
+    names = categories.columns_for(own, observable)
+    if SCORE in names or document.is_toy or document.samples[sample].task:
         return
-    category, path = analysis.listing(variation, sample).sources()[0]
-    if chunk := skim.selected_sample(path, analysis.recipe(variation, sample, category), names):
-        masks = [categories.in_cut(chunk, channel, document.fit.observable) for channel in channels]
-        categories.refuse_overlap(channels, masks)
+    unseen, chunks = {channel.name: channel for channel in own}, 0
+    for category, path in analysis.listing(variation, sample).sources():
+        channels = [channel for channel in own if categories.has_wildcards(category, channel)]
+        if not any(channel.name in unseen for channel in channels):
+            continue
+        recipe = analysis.recipe(variation, sample, category)
+        if skim.needs_own_python(recipe, names):
+            return
+        for chunk in skim.selected_chunks(path, recipe, names):
+            masks = [categories.in_cut(chunk, channel, observable) for channel in channels]
+            categories.refuse_overlap(channels, masks)
+            for channel, mask in zip(channels, masks, strict=True):
+                if mask.any():
+                    unseen.pop(channel.name, None)
+            chunks += 1
+            if not unseen or chunks == _MOST_CHUNKS:
+                return
+    # If all are empty, the stages tell which cut has left nothing.
+    if len(unseen) < len(own):
+        raise UserError(f"fit: {categories.empty_category(next(iter(unseen.values())))}")
 
 
 def try_the_fit(analysis: Analysis, variation: str) -> None:
@@ -40,7 +58,7 @@ def try_the_fit(analysis: Analysis, variation: str) -> None:
     place = analysis.place(variation)
     try:
         _try_densities(layout)
-        for sample in dict.fromkeys(channel.sample for channel in layout.channels):
+        for sample in dict.fromkeys(channel.sample for channel in layout.channels if channel.cut):
             _try_categories(analysis, variation, layout, sample)
     except UserError as error:
         raise UserError(f"{place}: {str(error).removeprefix(f'{place}: ')}") from None

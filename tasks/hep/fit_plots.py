@@ -16,8 +16,14 @@ from tasks.hep.tables import in_mathematics
 
 _LINES = (SIGNAL, "#2ca02c", "#964a8b", "#00a5b8", "#7a21dd", "#8c564b")
 _FILLS = (BACKGROUND, "#9c9ca1", "#92dadd", "#b9ac70")
-_SYMBOLS = {"signal_yield": r"$N_\mathrm{sig}$", "background_yield": r"$N_\mathrm{bkg}$"}
-_SYMBOLS |= {"mean": r"$\mu$", "sigma": r"$\sigma$"}
+_USUAL_LABELS = {
+    "signal": "Signal",
+    "background": "Background",
+    "signal_yield": r"$N_\mathrm{sig}$",
+    "background_yield": r"$N_\mathrm{bkg}$",
+    "mean": r"$\mu$",
+    "sigma": r"$\sigma$",
+}
 _MOST_PULLS = 25
 
 
@@ -28,9 +34,18 @@ class FitLook(NamedTuple):
     """For each, whether it is smooth. Those are filled and stacked, and the others are lines."""
     results: Mapping[str, Sequence[tuple[str, Mapping[str, float]]]]
     """By category, the results that its legend lists."""
+    labels: Mapping[str, str]
     points: str = "Data"
     log_scale: bool = False
-    shows_counts: bool = True
+    offset: str | None = None
+    """The result that has a blind offset. The plot then shows no counts."""
+
+    def shown(self, name: str) -> str:
+        """What a component, result or category is called."""
+        text = self.labels.get(name) or _USUAL_LABELS.get(name, name)
+        if name == self.offset:
+            text += " + offset"
+        return typeset(text.lstrip("_"))  # Matplotlib leaves out a label that starts with an underscore
 
 
 def _hide(axes: Axes, hidden: Sequence[float] | None, label: str | None = None) -> None:
@@ -43,8 +58,7 @@ def _components(axes: Axes, grid: Array, curves: Mapping[str, Array], look: FitL
     lines, fills = itertools.cycle(_LINES), itertools.cycle(_FILLS)
     for name, is_smooth in look.components.items():
         colour = next(fills if is_smooth else lines)
-        # Matplotlib leaves out a label that starts with an underscore.
-        label = name.capitalize() if name in ("signal", "background") else name.lstrip("_")
+        label = look.shown(name)
         if name in curves and is_smooth:
             axes.fill_between(grid, stacked, stacked + curves[name], color=colour, alpha=0.55, linewidth=0, label=label)
             stacked = stacked + curves[name]
@@ -55,7 +69,7 @@ def _components(axes: Axes, grid: Array, curves: Mapping[str, Array], look: FitL
 def _legend(axes: Axes, points: Any, panel: Mapping[str, Any], look: FitLook, test: str) -> int:
     """Add the legend, and give the number of its lines."""
     texts = [
-        f"{_SYMBOLS.get(name, name.lstrip('_'))} = ${in_mathematics(found['value'], found['error'])}$"
+        f"{look.shown(name)} = ${in_mathematics(found['value'], found['error'])}$"
         for name, found in look.results.get(panel["category"], [])
     ]
     handles = [points, *(handle for handle in axes.get_legend_handles_labels()[0] if handle is not points)]
@@ -64,10 +78,18 @@ def _legend(axes: Axes, points: Any, panel: Mapping[str, Any], look: FitLook, te
     return len(handles)
 
 
+def _error_bars(panel: Mapping[str, Any]) -> Array:
+    """A row for their lengths downwards, and one for upwards."""
+    if panel["variances"] is not None:
+        return np.sqrt([panel["variances"]] * 2)
+    observed = np.array(panel["observed"])
+    return np.asarray(np.abs(mplhep.error_estimation.poisson_interval(observed, observed) - observed))
+
+
 def _make_room(axes: Axes, panel: Mapping[str, Any], total: Array, lines: int, log_scale: bool) -> None:
     """Put the legend on the emptier side, and choose a scale on which nothing reaches up to it."""
     observed = np.array(panel["observed"])
-    errors = np.sqrt(np.abs(panel["variances"] or observed))
+    errors = _error_bars(panel)[1]
     tops = np.maximum(np.nan_to_num(total), np.interp(panel["grid"], panel["centres"], observed + errors))
     reach = len(tops) * 9 // 20
     left, right = tops[:reach].max(), tops[-reach:].max()
@@ -91,11 +113,7 @@ def _panel(top: Axes, bottom: Axes, panel: Mapping[str, Any], look: FitLook, tes
     seen = np.where((grid >= hidden[0]) & (grid <= hidden[1]), np.nan, 1) if hidden else 1
     curves = {name: np.array(values) * seen for name, values in panel["curves"].items()}
     total = np.sum(list(curves.values()), axis=0)
-    if panel["variances"] is None:
-        errors = np.abs(mplhep.error_estimation.poisson_interval(observed, observed) - observed)
-    else:
-        errors = np.sqrt(panel["variances"])
-    points = top.errorbar(panel["centres"], observed, errors, label=look.points, zorder=5, **POINTS)
+    points = top.errorbar(panel["centres"], observed, _error_bars(panel), label=look.points, zorder=5, **POINTS)
     top.plot(grid, total, color=TOTAL, label="Fit", zorder=4)
     _components(top, grid, curves, look)
     _hide(top, hidden, "Blinded")
@@ -103,9 +121,9 @@ def _panel(top: Axes, bottom: Axes, panel: Mapping[str, Any], look: FitLook, tes
     _make_room(top, panel, total, _legend(top, points, panel, look, test), look.log_scale)
     top.set_ylabel(per_bin(look.axis, panel["width"]))
     top.tick_params(labelbottom=False)
-    if not look.shows_counts:
+    if look.offset:
         top.tick_params(which="both", labelleft=False, left=False, right=False)
-    top.set_title(panel["category"], loc="right")
+    top.set_title(look.shown(panel["category"]), loc="right")
     bottom.axhspan(-2, 2, color="0.92", linewidth=0, zorder=0)
     bottom.bar(panel["centres"], panel["pulls"], panel["width"], color=TOTAL, linewidth=0)
     reach = max(4, math.ceil(1.1 * np.abs(panel["pulls"]).max(initial=0)))
@@ -140,9 +158,8 @@ def _spectrum(axes: Axes, found: Mapping[str, Any], axis: str, log_scale: bool) 
     axes.errorbar(edges[:-1] + widths / 2, values, errors, widths / 2, label=name[found["method"]], **POINTS)
     if "simulation" in found:
         axes.stairs(found["simulation"], edges, fill=True, color=SIGNAL, alpha=0.3, label="Simulation, scaled")
-    axes.set(
-        xlim=(edges[0], edges[-1]), ylabel=per_bin(axis, widths[0]) if np.allclose(widths, widths[0]) else "Candidates"
-    )
+    axes.set_xlim(edges[0], edges[-1])
+    axes.set_ylabel(per_bin(axis, widths[0]) if np.allclose(widths, widths[0], atol=0) else "Candidates")
     highest = max((values + errors).max(), *found.get("simulation", [0]))
     if log_scale and highest > 0:
         axes.set_yscale("log")
@@ -183,8 +200,8 @@ def draw_pulls(
         axes.plot(grid, normal, color="black", linewidth=1.3)
         own = found[name]
         error = own["pull_width"] / math.sqrt(own["fits"])
-        lines = [f"mean ${in_mathematics(own['pull_mean'], error)}$"]
-        lines += [
+        lines = [
+            f"mean ${in_mathematics(own['pull_mean'], error)}$",
             f"width ${in_mathematics(own['pull_width'], error / math.sqrt(2))}$",
             f"coverage {own['coverage']:.1%}",
         ]

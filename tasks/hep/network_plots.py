@@ -64,7 +64,7 @@ def draw_network(found: Mapping[str, Any], axis: str, label: str, paths: Sequenc
         flatness[0].legend(loc="upper left")
     bottom, top = response.get_ylim()
     response.set_ylim(top=top * (top / bottom) ** 0.4)
-    response.legend(loc="upper left", fontsize=14, labelspacing=0.25)
+    response.legend(loc="upper left", fontsize=14, labelspacing=0.25, frameon=True, framealpha=1, edgecolor="white")
     response.set_title(typeset(label), loc="left")
     roc.legend(loc="lower left")
     save(figure, paths, mark)

@@ -26,7 +26,7 @@ class Plot(Stage):
         return f"{title} [{unit}]" if unit and not title.endswith("]") else title
 
     def derived_settings(self) -> dict[str, Any]:
-        return {"label": self.label, "axes": self.axis(self.document.fit.observable)}
+        return {"label": self.label, "axes": self.axis(self.document.fit.observable), "labels": self.document.labels}
 
     def files(self, name: str) -> list[luigi.LocalTarget]:
         return [self.file("plots", path) for path in in_all_formats(name)]
@@ -57,13 +57,12 @@ class PlotFit(Plot):
         known, found = stored["model"]["layout"]["parameters"], []
         for name in report.main_results(self.document, stored):
             # A total is replaced by its part in this category, and left out if it has none here.
-            parts = [
-                part for part in known[name]["meanings"] if part == f"{name}_{known.get(part, {}).get('category')}"
-            ]
-            own = f"{name}_{category}" if parts else name
-            if (not parts or own in parts) and own in measured and measured[own]["error"] > 0:
-                label = f"{name} + offset" if name == stored["fit"].get("blind_offset") else name
-                found.append((label, measured[own]))
+            parts = {known[part]["category"]: part for part in known[name]["meanings"].values()}
+            own: str | None = name
+            if any(part == f"{name}_{each}" for each, part in parts.items()):
+                own = parts.get(category)
+            if own in measured and measured[own]["error"] > 0:
+                found.append((name, measured[own]))
         return found[:_MOST_RESULTS]
 
     def run(self) -> None:
@@ -75,8 +74,9 @@ class PlotFit(Plot):
             self.label,
             {name: catalogue.is_smooth(shape.shape) for name, shape in self.document.components.items()},
             {panel["category"]: self._results(stored, panel["category"]) for panel in stored["panels"]},
+            self.document.labels,
             log_scale=fit.log_scale,
-            shows_counts="blind_offset" not in stored["fit"],
+            offset=stored["fit"].get("blind_offset"),
         )
         draw_fit(stored["panels"], stored["fit"]["goodness_of_fit"], look, _paths(self.output()), self.mark)
 
@@ -97,8 +97,11 @@ class PlotSimulation(Plot):
         for component, found in read_json(self.input().path)["simulated"].items():
             panels, parameters = found["panels"], found["parameters"]
             shape = [(name, each) for name, each in parameters.items() if each["error"]]
-            results = {panel["category"]: shape[:6] for panel in panels} if len(panels) == 1 else {}
-            look = FitLook(axis, self.label, {component: False}, results, f"Sample {found['sample']}", log_scale=True)
+            results = {}
+            if len(panels) == 1:
+                results[panels[0]["category"]] = shape[:6]
+            points, labels = f"Sample {found['sample']}", self.document.labels
+            look = FitLook(axis, self.label, {component: False}, results, labels, points, log_scale=True)
             paths = in_all_formats(os.path.join(self.output().path, f"simulation-{component}"))
             draw_fit(panels, found["goodness_of_fit"], look, paths, self.mark)
 

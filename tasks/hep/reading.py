@@ -166,8 +166,10 @@ def converted(value: Any, kind: type[T], path: tuple[str, ...]) -> T:
 
 def _check_named_sections(value: Any, path: tuple[str, ...] = ()) -> None:
     """Convert these one by one, because msgspec leaves a mapping's keys out of its messages."""
+    if not isinstance(value, dict):
+        return
     kind = _SECTIONS.get(".".join([*path, "*"]))
-    for key, item in value.items() if isinstance(value, dict) else ():
+    for key, item in value.items():
         if kind:
             converted(item, kind, (*path, key))
         elif len(path) < 2:

@@ -112,20 +112,18 @@ class Recipe:
         for name, column in document.columns.items():
             where = f"{place}: columns.{name}"
             self.definitions[name] = OwnColumn(function(column.python), tuple(column.inputs), where)
-        self.keep = pick("keep", document.keep)[1] + [TOY_SIGNAL] * (document.is_toy and sample == "data")
+        self.keep = pick("keep", document.keep)[1]
+        if document.is_toy and sample == "data":
+            self.keep.append(TOY_SIGNAL)
         self.event_id = document.event_id
 
         features = document.features
         self.finite = sorted([document.fit.observable, *features])
         """A candidate for which one of these is not a number is dropped."""
-        wanted = {name: "keep" for name in self.definitions if self.keeps(name)}
-        spectra = set(document.spectra or ()) if sample in document.plotted_samples else set()
-        wanted |= dict.fromkeys(spectra, "spectra") | dict.fromkeys(self.event_id or [], "event_id")
-        for name, cut in document.category_cuts(sample).items():
-            key = f"fit.categories.{name}"
-            wanted |= dict.fromkeys(expression(cut, f"{place}: {key}").names, key)
-        wanted |= {document.ranked_by: "candidates"} if document.ranked_by else {}
-        wanted |= dict.fromkeys(features, "network.features") | {document.fit.observable: "fit.observable"}
+        spectra: set[str] = set()
+        if document.spectra and sample in document.plotted_samples:
+            spectra = set(document.spectra)
+        wanted = self._wanted(document, spectra)
         self.columns = {name: expression(name, f"{place}: {wanted[name]}") for name in sorted(wanted.keys() - {SCORE})}
         self.observable = self.columns[document.fit.observable]
         self._hidden = document.hidden_in(sample)
@@ -137,6 +135,20 @@ class Recipe:
         self._refuse_the_observable(features, "network.features", "the network would sculpt a peak")
         self._refuse_the_observable(spectra - {SCORE}, "spectra", "sWeights are not valid for it")
         self._used = {stage: self.needed_by(formula.expression for formula in self.formulas(stage)) for stage in STAGES}
+
+    def _wanted(self, document: Document, spectra: set[str]) -> dict[str, str]:
+        """The columns that the stages after the skims read, each with the key that asks for it."""
+        wanted = {name: "keep" for name in self.definitions if self.keeps(name)}
+        wanted |= dict.fromkeys(spectra, "spectra")
+        wanted |= dict.fromkeys(self.event_id or [], "event_id")
+        for name, cut in document.category_cuts(self.sample).items():
+            key = f"fit.categories.{name}"
+            wanted |= dict.fromkeys(expression(cut, f"{self.place}: {key}").names, key)
+        if document.ranked_by:
+            wanted[document.ranked_by] = "candidates"
+        wanted |= dict.fromkeys(document.features, "network.features")
+        wanted[document.fit.observable] = "fit.observable"
+        return wanted
 
     def _observable_looks_inside(self) -> bool:
         return any(_looks_inside(each.text) for each in self.needed_by([self.observable]).values())
@@ -173,8 +185,9 @@ class Recipe:
                     visit(inner, (*above, name))
                 ordered[name] = self.definitions[name]
 
-        for name in (name for each in expressions for name in sorted(each.names)):
-            visit(name, ())
+        for each in expressions:
+            for name in sorted(each.names):
+                visit(name, ())
         return ordered
 
     def _branches(self, expressions: list[Expression]) -> set[str]:

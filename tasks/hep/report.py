@@ -8,7 +8,7 @@ from tasks.hep.fitter import catalogue
 from tasks.hep.fitter.layout import DERIVED, GLOBAL, YIELD
 from tasks.hep.physics.tally import Tally, cut_flow, efficiencies
 from tasks.hep.schema import Document, Optimised
-from tasks.hep.tables import with_error
+from tasks.hep.tables import errors_of, with_error
 
 _EMPTY_FILES_NAMED = 5
 _LOPSIDED = 0.15
@@ -19,7 +19,8 @@ def _network(document: Document, point: Mapping[str, Any]) -> dict[str, Any]:
     network = document.network
     assert network is not None
     found: dict[str, Any] = {"model": network.model, "features": network.features, "folds": network.folds}
-    found |= {"lipschitz": point["lipschitz"]} if any(point["lipschitz"]) else {}
+    if any(point["lipschitz"]):
+        found["lipschitz"] = point["lipschitz"]
     found["cut_chosen_by"] = network.cut.figure_of_merit if isinstance(network.cut, Optimised) else "given"
     names = ("cut", "auc", "signal_efficiency", "background_efficiency", "signal_window", "sidebands")
     found["auc_on_training_events"] = point["training"]["trained"]["auc"]
@@ -28,16 +29,17 @@ def _network(document: Document, point: Mapping[str, Any]) -> dict[str, Any]:
 
 def _multiples(tally: Tally) -> dict[str, int] | None:
     years = [counts for counts in tally.multiples.values() if counts]
-    return (
-        {key: sum(counts[key] for counts in years) for key in years[0]} if len(years) == len(tally.multiples) else None
-    )
+    if len(years) < len(tally.multiples):
+        return None
+    return {key: sum(counts[key] for counts in years) for key in years[0]}
 
 
 def _warnings(document: Document, tallies: Mapping[str, Tally], point: Mapping[str, Any] | None) -> list[str]:
     found = [warning for tally in tallies.values() for warning in tally.warnings]
     empty = [path for tally in tallies.values() for path in tally.empty]
     found += [f"{path} is empty." for path in empty[:_EMPTY_FILES_NAMED]]
-    found += [f"In all, {len(empty)} files are empty."] if len(empty) > _EMPTY_FILES_NAMED else []
+    if len(empty) > _EMPTY_FILES_NAMED:
+        found.append(f"In all, {len(empty)} files are empty.")
     for sample in filter(document.is_simulated, tallies):
         both = tallies["data"].inputs.keys() & tallies[sample].inputs.keys()
         if both and not document.samples[sample].task:
@@ -128,7 +130,9 @@ def comparison(by_name: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -
     rows: dict[str, dict[str, Any]] = {}
     for name, found in by_name.items():
         measured = _measured(found)
-        row = rows[name] = {"events": found["events"]} if "events" in found else {}
+        row = rows.setdefault(name, {})
+        if "events" in found:
+            row["events"] = found["events"]
         row |= {key: measured[key] for key in names if key in measured}
         if "network" in found:
             row["network_cut"] = found["network"]["cut"]
@@ -149,7 +153,9 @@ def systematics(document: Document, by_name: Mapping[str, Mapping[str, Any]], na
         varied = document.variations
         sources = {name: [name] for name in varied if not varied[name].keys() & {"years", "wildcards"}}
     measured, found = {name: _measured(each) for name, each in by_name.items()}, {}
-    for result in (name for name in [*names, "corrected_yield"] if name in measured["nominal"]):
+    for result in [*names, "corrected_yield"]:
+        if result not in measured["nominal"]:
+            continue
         shifts = {}
         for source, variations in sources.items():
             values = [measured[name][result]["value"] for name in variations if result in measured[name]]
@@ -162,7 +168,7 @@ def systematics(document: Document, by_name: Mapping[str, Mapping[str, Any]], na
 
 def _result(found: Mapping[str, Any], name: str) -> str:
     value, error = (_measured(found)[name][key] for key in ("value", "error"))
-    text = f"{name} = {with_error(value, error)}"
+    text = f"{name} = {with_error(value, *errors_of(found, name, error))}"
     if name == found.get("blind_offset"):
         text += " (with the blind offset)"
     low, high = found.get("intervals", {}).get(name, (value - error, value + error))
@@ -177,6 +183,8 @@ def headline(found: Mapping[str, Any], names: Sequence[str]) -> list[str]:
     else:
         shown = [*names, "corrected_yield"] if "corrected_yield" in found else names
         lines = [", ".join(_result(found, name) for name in shown)]
+        if found.get("systematics"):
+            lines.append("A second error is the systematic one, from the variations.")
     if limit := found.get("limit"):
         start = f"{limit['parameter']} < {limit['observed']:.3g}" if "observed" in limit else limit["parameter"]
         lines.append(f"Limit at {100 * limit['level']:g}% CL: {start}, expected < {limit['expected']:.3g}")

@@ -87,15 +87,19 @@ class FitResults(Step):
         if "toys" in given:
             found["toys"] = read_json(given["toys"]["numbers"].path)["studies"]
             found["warnings"] += report.toy_warnings(found["toys"])
-        commits = self._commits()
-        found["provenance"] = {
+        found["provenance"] = self._origin(tallies)
+        return found
+
+    def _origin(self, tallies: dict[str, Tally]) -> dict[str, Any]:
+        found = {
             "greenpipe": importlib.metadata.version("greenpipe"),
             "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
             "analysis": {"file": self.analysis.file, "digest": digest_of(msgspec.to_builtins(self.document))},
             "recipe": self.provenance().get("recipe"),
-            **({"commits": commits} if commits else {}),
-            "inputs": {path: stamp for tally in tallies.values() for path, stamp in tally.inputs.items()},
         }
+        if commits := self._commits():
+            found["commits"] = commits
+        found["inputs"] = {path: stamp for tally in tallies.values() for path, stamp in tally.inputs.items()}
         return found
 
     def _copy_details(self, nominal: dict[str, Any], details: str) -> None:
@@ -118,7 +122,6 @@ class FitResults(Step):
         """Write the table of variations. Give it, and the systematic errors."""
         rows = report.comparison(everything, names)
         self._write_text(f"{details}/variations.md", [f"Variations, {self.mark}.", "", *tables.markdown(rows)])
-        self.announce("\n".join(tables.markdown(rows)))
         return {"variations": rows, "systematics": report.systematics(self.document, everything, names)}
 
     def run(self) -> None:
@@ -126,8 +129,6 @@ class FitResults(Step):
         everything = {variation or "nominal": self._results(variation, parts) for variation, parts in given.items()}
         found, nominal, details = everything["nominal"], given.pop(NOMINAL), made["details"]
         names = report.main_results(self.document, read_json(nominal["fit"].path))
-        for line in report.headline(found, names):
-            self.announce(line)
         shutil.copyfile(nominal["fit plot"][0].path, made["fit.png"])
         self._copy_details(nominal, details)
         warnings = [f"Warning: {text}" for text in found["warnings"]]
@@ -141,7 +142,11 @@ class FitResults(Step):
             warnings += [f"Warning: {name}: {text}" for text in own]
         if given:
             found |= self._compare(everything, names, details) | {"provenance": found.pop("provenance")}
-        self._write_text(f"{details}/results.tex", [f"% {self.mark}", *tables.latex(found)])
+        self._write_text(f"{details}/results.tex", [f"% {self.mark}", *tables.latex(found, self.document.labels)])
         write_yaml(made["fit_results.yml"], found, self.mark)
+        for line in report.headline(found, names):
+            self.announce(line)
+        if given:
+            self.announce("\n".join(tables.markdown(found["variations"])))
         for line in [*warnings, f"Results: {self.analysis.results('fit_results.yml')}, fit.png and fit_details/"]:
             self.announce(line)

@@ -71,8 +71,10 @@ def leaves(value: Varying, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from leaves(inner, (*keys, key))
-    else:
-        yield from ((keys, item) for item in (value if isinstance(value, list) else [value]) if item is not None)
+    elif isinstance(value, list):
+        yield from ((keys, item) for item in value if item is not None)
+    elif value is not None:
+        yield keys, value
 
 
 def _pattern_expression(pattern: str, *, greedy: bool) -> re.Pattern[str]:
@@ -130,8 +132,9 @@ class Listing:
         """The user's task for one category. It gets the wildcards that it has parameters for."""
         cls, given = self._task_class(), self._document.samples[self._sample].parameters
         known = cls.get_param_names(include_significant=True)
-        for name in given.keys() - set(known):
-            raise UserError(f"{self._place}.parameters: its task has no {name!r}.{did_you_mean(name, known)}")
+        for name in given:
+            if name not in known:
+                raise UserError(f"{self._place}.parameters: its task has no {name!r}.{did_you_mean(name, known)}")
         values = {name: value for name, value in values_of(category).items() if value != ALL_YEARS}
         try:
             made: luigi.Task = cls.from_str_params(values | {name: str(value) for name, value in given.items()})
@@ -144,8 +147,10 @@ class Listing:
         document, own = self._document, self._document.samples[self._sample]
         keyed = sorted({key for keys, _ in leaves(own.files) for key in keys if key.isdigit()})
         has_years = self._sample in SAMPLES or keyed or "year" in self._named_in_files()
-        years = (document.years or keyed) if has_years else []
-        return document.wildcards | ({"year": years} if years else {})
+        years = document.years or keyed
+        if has_years and years:
+            return document.wildcards | {"year": years}
+        return document.wildcards
 
     def _named_in_files(self) -> set[str]:
         own = self._document.samples[self._sample]
@@ -158,9 +163,8 @@ class Listing:
         document, own, listed = self._document, self._document.samples[self._sample], self._listed()
         files = own.files
         if own.task:
-            files = " ".join(
-                [own.task, str(own.parameters), *(f"{{{name}}}" for name in sorted(self._named_in_files()))]
-            )
+            wildcards = [f"{{{name}}}" for name in sorted(self._named_in_files())]
+            files = " ".join([own.task, str(own.parameters), *wildcards])
         keyed = {key for keys, _ in leaves(files) for key in keys}
         found: dict[tuple[str, str], dict[str, str]] = {}
         for chosen in itertools.product(*listed.values()):
@@ -210,7 +214,8 @@ class Listing:
         for entry in entries:
             matches = filter(None, (expression.fullmatch(entry.location) for expression in expressions))
             readings = [{name[1:]: value for name, value in match.groupdict().items()} for match in matches]
-            if len(names := sorted({category_of(values | found) for found in readings})) > 1:
+            names = sorted({category_of(values | found) for found in readings})
+            if len(names) > 1:
                 raise UserError(
                     f"{self._place}: {entry.location} can be read as {names[0]} or as {names[1]}. "
                     "List the values under `years` and `wildcards`."
@@ -220,10 +225,12 @@ class Listing:
     def sources(self, year: str | None = None) -> list[Source]:
         found: dict[str, Source] = {}
         for values, pattern in self.patterns(year):
-            if (key := (self._sample, category_of(values), pattern)) not in self._matched:
+            key = self._sample, category_of(values), pattern
+            if key not in self._matched:
                 self._matched[key] = {source: _real(source.path) for source in self._matches(values, pattern)}
             for source, real in self._matched[key].items():
-                if (first := found.setdefault(real, source)).path != source.path:
+                first = found.setdefault(real, source)
+                if first.path != source.path:
                     raise UserError(
                         f"{self._place}: {first.path} and {source.path} are one file, and would count twice."
                     )
@@ -248,7 +255,9 @@ class Listing:
 
 def check_keys(value: Varying, known: set[str], place: str) -> None:
     """A mistyped year would otherwise fall to `default` without a word."""
-    for key, inner in value.items() if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for key, inner in value.items():
         if key not in known and "default" in value:
             advice = did_you_mean(key, known) or f" Here a key is one of: {', '.join(sorted(known))}."
             raise UserError(f"{place}: {key!r} is not a sample, a year or a wildcard's value.{advice}")

@@ -23,10 +23,13 @@ class LayOutScan(NetworkStage):
 
     def derived_settings(self) -> dict[str, Any]:
         scan, network = self.document.scan, self.network
-        directions = dict.fromkeys(scan.increasing, 1) | dict.fromkeys(scan.decreasing, -1) if scan.monotonic else {}
-        for name in (name for name in directions if name not in network.features):
-            advice = did_you_mean(name, network.features)
-            raise UserError(f"{self.place}: scan: {name} is not among network.features.{advice}")
+        directions = {}
+        if scan.monotonic:
+            directions = dict.fromkeys(scan.increasing, 1) | dict.fromkeys(scan.decreasing, -1)
+        for name in directions:
+            if name not in network.features:
+                advice = did_you_mean(name, network.features)
+                raise UserError(f"{self.place}: scan: {name} is not among network.features.{advice}")
         shared = {"robust": scan.robust, "directions": [directions.get(name, 0) for name in network.features]}
         shared |= {"features": network.features, "folds": network.folds}
         shared |= {"trials": scan.trials, "epochs": scan.epochs, "seed": scan.seed}

@@ -8,6 +8,7 @@ Interval = tuple[float, float]
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Seed = Annotated[int, Meta(ge=0, lt=2**31)]
+Edges = Annotated[list[float], Meta(min_length=2, max_length=1001)]
 Varying = Any
 """A value, or a mapping that chooses one by sample, year or wildcard value."""
 
@@ -103,9 +104,7 @@ class Fit(Section):
 
 class Spectrum(Section):
     range: Interval | None = None
-    bins: Annotated[int, Meta(ge=1, le=1000)] | Annotated[list[float], Meta(min_length=2, max_length=1001)] | None = (
-        None
-    )
+    bins: Annotated[int, Meta(ge=1, le=1000)] | Edges | None = None
     log_scale: bool = False
 
 
@@ -180,6 +179,7 @@ class Document(Section):
     label: str | None = None
     axes: dict[str, str] = {}
     units: dict[str, str] = {}
+    labels: dict[str, str] = {}
     luminosity: Varying = None
     tree: Varying = None
     years: Annotated[list[str], Meta(min_length=1)] | None = None
@@ -235,6 +235,20 @@ class Document(Section):
             return [self.signal]
         return named
 
+    def component_of(self, sample: str) -> str | None:
+        """The component whose efficiency a simulated sample gives."""
+        components = self.components_of(sample)
+        if self.signal in components:
+            return self.signal
+        return next(iter(components), None)
+
+    def measured_in(self, component: str) -> str:
+        """The sample whose candidates a component's results count. Other samples that have it only lend a shape."""
+        samples = self.samples_with(component)
+        if "data" in samples:
+            return "data"
+        return min(samples, key=self.is_simulated)
+
     def category_cuts(self, sample: str) -> dict[str, str]:
         """The cuts of the categories in which a sample takes part, as their data or as a component's simulation."""
         described = set(self.components_of(sample))
@@ -266,7 +280,7 @@ class Document(Section):
     def plotted_samples(self) -> list[str]:
         """The samples that the spectra show: the signal's data and its simulation."""
         simulation = self.components[self.signal].sample or "mc"
-        return [name for name in [*self.samples_with(self.signal), simulation] if name in self.samples]
+        return [name for name in dict.fromkeys([self.measured_in(self.signal), simulation]) if name in self.samples]
 
     @property
     def has_network(self) -> bool:

@@ -107,9 +107,12 @@ class Skim(FileStage):
         return File(path=self.path)
 
     def derived_settings(self) -> dict[str, Any]:
-        recipe, wanted = self.recipe, sorted({name for each in self.kindred for name in each.wanted_after(self.key)})
-        reading = {"tree": recipe.tree, "rename": recipe.rename} if self.is_first else {}
-        return recipe.settings(self.key) | reading | {"branches for later stages": wanted}
+        recipe = self.recipe
+        found = recipe.settings(self.key)
+        if self.is_first:
+            found |= {"tree": recipe.tree, "rename": recipe.rename}
+        wanted = {name for each in self.kindred for name in each.wanted_after(self.key)}
+        return found | {"branches for later stages": sorted(wanted)}
 
     def run(self) -> None:
         from tasks.hep.physics.skim import skim

@@ -99,7 +99,9 @@ class Step(Task):
         return has_mark(path, records.MARK) or made_by(path) is not None
 
     def check(self) -> None:
-        for path in _existing_files(self.output()) if self.generated else ():
+        if not self.generated:
+            return
+        for path in _existing_files(self.output()):
             if not self.is_replaceable(path):
                 raise UserError(
                     f"{path} was not made by a toy run, so a toy will not replace it. "

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+_IN_LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": "$<$", ">": "$>$"}
+
 
 def rounded(value: float, *errors: float) -> tuple[list[str], int]:
     """Round a value and its errors to two digits of the first error. Also give the power of ten taken out of all."""
@@ -18,10 +20,10 @@ def _has_error(value: float, error: float) -> bool:
     return error > 0 and math.isfinite(value + error)
 
 
-def with_error(value: float, error: float) -> str:
+def with_error(value: float, error: float, *others: float) -> str:
     if not _has_error(value, error):
         return f"{value:.6g} (fixed)" if error == 0 else "undefined"
-    numbers, power = rounded(value, error)
+    numbers, power = rounded(value, error, *others)
     return f"({' ± '.join(numbers)})e{power}" if power else " ± ".join(numbers)
 
 
@@ -51,23 +53,37 @@ def markdown(rows: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [f"| {' | '.join(text.ljust(width) for text, width in zip(line, widths, strict=True))} |" for line in cells]
 
 
-def _escaped(name: str) -> str:
-    return re.sub(r"[_%&#$]", r"\\\g<0>", name)
+def _escaped(text: str) -> str:
+    """Only what stands between two dollar signs is left to LaTeX."""
+
+    def escape(match: re.Match[str]) -> str:
+        return match[0] if len(match[0]) > 1 else _IN_LATEX.get(match[0], f"\\{match[0]}")
+
+    return re.sub(r"\$[^$]+\$|[_%&#${}\\^~<>]", escape, text)
 
 
-def latex(found: Mapping[str, Any]) -> list[str]:
+def errors_of(found: Mapping[str, Any], name: str, statistical: float) -> list[float]:
+    """A result's statistical error, and its systematic one if it has one."""
+    if name in found.get("systematics", {}):
+        return [statistical, found["systematics"][name]["error"]]
+    return [statistical]
+
+
+def latex(found: Mapping[str, Any], labels: Mapping[str, str]) -> list[str]:
     """A tabular of every result that is not fixed. A second error is the systematic one."""
     overall = {key: found[key] for key in ("corrected_yield", "efficiency") if key in found}
     lines = [r"\begin{tabular}{lr}", r"\hline", r"Quantity & Result \\", r"\hline"]
     for name, measured in (found["derived"] | overall | found["parameters"]).items():
-        errors = [measured["error"]]
-        if name in found.get("systematics", {}):
-            errors.append(found["systematics"][name]["error"])
-        label = f"{name} (with the blind offset)" if name == found.get("blind_offset") else name
+        errors, label = errors_of(found, name, measured["error"]), labels.get(name, name)
+        if name == found.get("blind_offset"):
+            label += " (with the blind offset)"
         if measured["error"] > 0:
             lines.append(rf"{_escaped(label)} & ${in_mathematics(measured['value'], *errors)}$ \\")
     limit = found.get("limit", {})
-    for kind in (kind for kind in ("observed", "expected") if kind in limit):
-        label = _escaped(f"{limit['parameter']}, {kind} at {100 * limit['level']:g}% CL")
+    for kind in ("observed", "expected"):
+        if kind not in limit:
+            continue
+        name = limit["parameter"]
+        label = _escaped(f"{labels.get(name, name)}, {kind} at {100 * limit['level']:g}% CL")
         lines.append(rf"{label} & $< {in_mathematics(float(f'{limit[kind]:.3g}'), 0)}$ \\")
     return [*lines, r"\hline", r"\end{tabular}"]

@@ -74,8 +74,9 @@ def chunks_of(path: str, names: Iterable[str]) -> Iterator[Chunk]:
 def column(path: str, name: str, dtype: Any = float) -> Array:
     with open_table(path) as table:
         whole = np.empty(table.entries, dtype)
-        for chunk in table.chunks([name]) if table.entries else ():
-            whole[chunk.entries[0] : chunk.entries[-1] + 1] = chunk[name]
+        if table.entries:
+            for chunk in table.chunks([name]):
+                whole[chunk.entries[0] : chunk.entries[-1] + 1] = chunk[name]
         return whole
 
 
@@ -99,7 +100,7 @@ def merge(paths: Sequence[str], destination: str, *, keep_fakes: bool = True) ->
     """The branches that all files with candidates have, each in a type that holds them all."""
     described = [columns for columns in map(columns_of, paths) if columns]
     merged = {}
-    for name, first in described[0].items() if described else ():
+    for name, first in next(iter(described), {}).items():
         versions = [columns.get(name) for columns in described]
         if all(column and column.dims == first.dims for column in versions):
             merged[name] = first._replace(dtype=np.result_type(*{column.dtype for column in versions if column}).name)

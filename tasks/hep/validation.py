@@ -19,8 +19,12 @@ _NOT_FOR_CATEGORIES = ("default", "start", "limits", "constraint")
 _MOST_TOY_TASKS = 10_000
 
 
+def _rises(bounds: Interval) -> bool:
+    return bounds[0] < bounds[1] and math.isfinite(bounds[1] - bounds[0])
+
+
 def _interval(key: str, bounds: Interval | None) -> Faults:
-    if bounds and not (bounds[0] < bounds[1] and math.isfinite(bounds[1] - bounds[0])):
+    if bounds and not _rises(bounds):
         yield f"{key}: expected [low, high], with low below high."
 
 
@@ -167,9 +171,8 @@ def _columns(document: Document) -> Faults:
             yield f"columns.{name}.python: expected file.py:function."
     for name, spectrum in (document.spectra or {}).items():
         yield from _interval(f"spectra.{name}.range", spectrum.range)
-        for pair in itertools.pairwise(spectrum.bins if isinstance(spectrum.bins, list) else []):
-            if any(_interval("", pair)):
-                yield f"spectra.{name}.bins: expected a number of bins, or their edges in rising order."
+        if isinstance(spectrum.bins, list) and not all(map(_rises, itertools.pairwise(spectrum.bins))):
+            yield f"spectra.{name}.bins: expected a number of bins, or their edges in rising order."
     if document.fit.observable in (document.spectra or []):
         yield f"spectra: sWeights are not valid for the fit's own observable, {document.fit.observable}."
     if document.ranked_by == document.fit.observable:
@@ -212,13 +215,14 @@ def faults(document: Document) -> Faults:
     for source, variations in (document.systematics or {}).items():
         for name in variations:
             yield from _unknown(f"systematics.{source}", "variation", name, document.variations)
-    for key, names in (("name", [document.name] if document.name else []), ("variations", document.variations)):
-        for name in names:
-            if not _is_folder_name(name) or (key, name) == ("variations", "nominal"):
-                yield f"{key}: {name!r} cannot be used. Use letters, digits, _ and -, and not the word nominal."
+    if document.name and not _is_folder_name(document.name):
+        yield f"name: {document.name!r} cannot be used. Use letters, digits, _ and -."
     for name, changes in document.variations.items():
-        for key in (key for key in changes if key in SHARED_BY_VARIATIONS):
-            yield f"variations.{name}: {key} is the same for every variation."
+        if not _is_folder_name(name) or name == "nominal":
+            yield f"variations: {name!r} cannot be used. Use letters, digits, _ and -, and not the word nominal."
+        for key in changes:
+            if key in SHARED_BY_VARIATIONS:
+                yield f"variations.{name}: {key} is the same for every variation."
     fit, window = document.fit, document.signal_window
     yield from _interval("fit.range", fit.range)
     yield from _interval("signal_window", window)

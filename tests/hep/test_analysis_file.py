@@ -65,6 +65,7 @@ def touch(root, *names):
         ("fit: {categories: {by: polarity}}", "fit.by: the data's paths have no {polarity}."),
         ("fit: {limit: {parameter: slope}}", "fit.limit: no yield depends on slope."),
         ("fit: {toys: {inject: {R: 1}}}", "fit.toys.inject: no parameter 'R'."),
+        ("labels: {singal: x}", "labels: no component, category or parameter 'singal'. Did you mean 'signal'?"),
         ("systematics: {shape: [poly]}", "systematics.shape: no variation 'poly'."),
         ("samples: {data: real/*.root}", "samples: toy and real samples cannot be mixed."),
         ("years: [2018, 2018]", "years: 2018 is listed twice."),

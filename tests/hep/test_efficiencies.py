@@ -14,6 +14,13 @@ from tasks.hep.physics.events import hashed
 from tasks.hep.physics.tally import Row, Tally
 
 FIT = {"observable": "m", "range": [5000, 5700]}
+TIED = {
+    "categories": {"soft": "!hard", "hard": "hard"},
+    "by": "year",
+    "signal": {"yield": "N * mc_efficiency"},
+    "parameters": {"N": {"start": 1000}},
+}
+"""One number of decays gives the signal in all four categories."""
 
 
 def decays(random, size, efficiency, *, simulated):
@@ -24,8 +31,9 @@ def decays(random, size, efficiency, *, simulated):
     pid = random.uniform(0.5, 0.9, len(events))
     columns = {"m": np.append(hep.peak(random, size), hep.slope(random, len(events) - size)), "eventNumber": events}
     columns["trigger"] = (random.random(size) < efficiency * np.where(hard, 1, 0.5))[events]
+    columns["hard"] = hard[events]
     if simulated:
-        columns |= {"BKGCAT": np.where(is_true, 0, 60), "pid_eff": pid[events], "hard": hard[events]}
+        columns |= {"BKGCAT": np.where(is_true, 0, 60), "pid_eff": pid[events]}
     else:
         columns["pid"] = (random.random(size) < pid[:size])[events]
     return columns
@@ -47,6 +55,8 @@ def test_the_chain_recovers_the_decays_under_unequal_years_fakes_and_weights(pro
         "generated": {"samples": {"mc": {"generated": {2012: 1.2e5, 2018: 1.2e5}}}},
         "by_year": {"fit": {"by": "year", "derived": {"decays": "signal_yield / mc_efficiency"}}},
         "late": {"years": [2018]},
+        "with_mc": {"fit": {"categories": {"real": {}, "simulated": {"sample": "mc", "components": "signal"}}}},
+        "tied": {"fit": TIED},
     }
     text["systematics"] = {"method": ["all", "luminosity"]}
     hep.run(project, text)
@@ -59,6 +69,13 @@ def test_the_chain_recovers_the_decays_under_unequal_years_fakes_and_weights(pro
     by_year = hep.results(project, "results/fit_details/variation-by_year.yml")
     assert by_year["derived"]["decays"] == pytest.approx(by_year["corrected_yield"], rel=0.03)
     assert list(by_year["categories"]) == ["2012", "2018"]
+    tied = hep.results(project, "results/fit_details/variation-tied.yml")
+    hep.assert_near(tied["parameters"]["N"], 40_000)
+    assert tied["parameters"]["N"]["error"] == pytest.approx(found["corrected_yield"]["error"], rel=0.15)
+    assert tied["parameters"]["mc_efficiency_hard_2018"]["value"] == pytest.approx(
+        0.8 * 0.6 * 0.9 * 0.7 * 0.8, rel=0.03
+    )
+    assert tied["warnings"] == ["There is no network.features, so no network was trained."]
     shifts = [found["variations"][name]["corrected_yield"]["value"] for name in ("all", "luminosity")]
     largest = np.abs(np.array(shifts) - found["corrected_yield"]["value"]).max()
     assert found["systematics"]["corrected_yield"]["error"] == pytest.approx(largest)

@@ -182,7 +182,7 @@ def test_background_alone_gives_no_signal(background):
     random = np.random.default_rng(3)
     layout, loose = from_simulation(hep.layout(), events(hep.peak(random, 3000)))
     fits = [procedure.fit_data(layout, [sample(random, 0, background)], loose) for _ in range(20)]
-    significances = [profiles.significance(fitted, ["signal"]) for fitted in fits]
+    significances = [profiles.significance(fitted, fitted.layout.terms_of("signal", "data")) for fitted in fits]
     assert abs(np.mean(significances)) < 0.7
     assert max(significances) < 3.3
     assert all(fitted.layout.constrained == {"mean", "sigma"} for fitted in fits)

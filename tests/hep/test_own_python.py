@@ -1,6 +1,7 @@
 """The user's functions and tasks in an analysis, and the analysis in the user's tasks."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -110,13 +111,16 @@ def test_a_bad_density_gets_one_line_before_anything_runs(project, body, message
     assert not (project / "scratch").exists()
 
 
-def test_overlapping_categories_are_refused_before_anything_runs_and_an_empty_one_is_named(project):
+def test_overlapping_and_empty_categories_are_refused_before_anything_runs(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
     fit = hep.PLAIN["fit"] | {"categories": {"few": "nTracks <= 150", "many": "nTracks >= 150"}}
     assert "fit.categories: few and many overlap" in hep.refusal(project, hep.PLAIN | {"fit": fit})
-    assert not (project / "scratch").exists()
     fit["categories"]["many"] = "nTracks > 1e6"
-    assert "category many is empty" in hep.refusal(project, hep.PLAIN | {"fit": fit})
+    assert "fit: category many is empty" in hep.refusal(project, hep.PLAIN | {"fit": fit})
+    assert not (project / "scratch/hep").exists()
+    later = hep.candidates(seed=2)
+    hep.write_tree(project / "ntuples/b.root", later | {"nTracks": later["nTracks"] + 10**6})
+    hep.run(project, hep.PLAIN | {"fit": fit}, "--until", "Preselect")
 
 
 @pytest.mark.slow
@@ -147,6 +151,8 @@ def test_the_worked_branching_ratio_open_and_blind(project):
     assert found["significance"] > 5
     assert found["warnings"] == []
     assert list(found["systematics"]["BR"]["shifts"]) == ["straight"]
+    assert re.search(r"BR = \(4\.\d+ ± 0\.\d+ ± 0\.\d+\)e-7", project.last.text)
+    assert r"$\mathcal{B}$, observed at 95\% CL & $< 5." in project.read("results/fit_details/results.tex")
 
     hep.run(project, text | {"blind": True})
     blind = hep.results(project)

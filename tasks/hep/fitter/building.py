@@ -16,6 +16,8 @@ from tasks.hep.user_code import Function
 Density = Callable[[str], tuple[Function, dict[str, float | None]]]
 """Gives the function that `file.py:name` means, and its parameters with their defaults."""
 _MOST_NESTED = 100
+_ADDED_UP = (YIELD, EFFICIENCY)
+"""Each category has its own, and outside the categories the bare name is their sum."""
 
 
 class _Entry(NamedTuple):
@@ -89,16 +91,19 @@ class _Builder:
         fit = self.document.fit
         key = f"fit.components.{component}" if fit.components else f"fit.{component}"
         defaults = self._defaults(component, key, shape)
-        for role in shape.given.keys() - {YIELD, *defaults}:
-            known = ", ".join([*defaults, YIELD])
-            raise UserError(f"{key}: unknown key {role!r}. The parameters of {shape.shape or 'it'} are: {known}.")
+        unknown = shape.given.keys() - {YIELD, *defaults}
+        if unknown:
+            known, owner = ", ".join([*defaults, YIELD]), shape.shape or "a template"
+            raise UserError(f"{key}: unknown key {min(unknown)!r}. The parameters of {owner} are: {known}.")
         given = dict(shape.given)
         if "argus" in shape.shape and component not in self.functions:
             given = {"power": 0.5, "endpoint": fit.range[1]} | given
         self.names[component] = {}
         for role, default in {YIELD: None, **defaults}.items():
-            is_short = not fit.components and role != YIELD and role not in self.entries
-            name = self.names[component][role] = role if is_short else f"{component}_{role}"
+            name = role
+            if fit.components or role == YIELD or role in self.entries:
+                name = f"{component}_{role}"
+            self.names[component][role] = name
             self._enter(name, _Entry(f"{key}.{role}", given.get(role, {}), role, component, default))
 
     def _enter_all(self) -> None:
@@ -123,16 +128,18 @@ class _Builder:
             if name not in self.names and name not in self.entries:
                 raise UserError(f"fit.split: no parameter {name!r}.{did_you_mean(name, self.entries)}")
             if name in self.entries and self.entries[name].role in (EFFICIENCY, DERIVED):
-                raise UserError(f"fit.split: {name} is the same for the whole fit, and cannot be split.")
+                raise UserError(f"fit.split: {name} is not a parameter of the model, and cannot be split.")
             split.update(self.names[name].values() if name in self.names else [name])
         if not self.categories:
             return set()
-        yields = {name for name, entry in self.entries.items() if entry.role == YIELD}
+        sums = {name for name, entry in self.entries.items() if entry.role == YIELD}
+        efficiencies = [name for name, entry in self.entries.items() if entry.role == EFFICIENCY]
+        sums.update(name for name in efficiencies if len(self._categories_with(name)) > 1)
         reads = {name: self._reads(entry) for name, entry in self.entries.items()}
-        # An expression of something that is split is split too. The bare name of a yield can mean its total.
-        while more := {name for name, read in reads.items() if read & (split - yields)} - split:
+        # An expression of something that is split is split too. The bare name of a sum can mean the total.
+        while more := {name for name, read in reads.items() if read & (split - sums)} - split:
             split |= more
-        return split | yields
+        return split | sums
 
     @staticmethod
     def _reads(entry: _Entry) -> set[str]:
@@ -148,16 +155,22 @@ class _Builder:
 
     def _categories_with(self, name: str) -> list[str]:
         owner = self.entries[name].owner
-        return [channel.name for channel, components in self.channels if not owner or owner in components]
+        if self.entries[name].role != EFFICIENCY:
+            return [channel.name for channel, components in self.channels if not owner or owner in components]
+        component = self.document.component_of(owner)
+        if component is None:
+            return []
+        sample = self.document.measured_in(component)
+        return [each.name for each, components in self.channels if each.sample == sample and component in components]
 
     def resolve(self, name: str, category: str, key: str) -> str:
         """Give the parameter that a name means in a category, and define it if it is new."""
         if name in self.split and category in self._categories_with(name):
             return self._define(name, category)
         if name in self.entries:
-            own = self._categories_with(name) if name in self.split else [""]
-            if self.entries[name].role == YIELD:
+            if name not in self.split or self.entries[name].role in _ADDED_UP:
                 return self._define(name, "")
+            own = self._categories_with(name)
             if len(own) == 1:
                 return self._define(name, own[0])
             raise UserError(f"{key}: each category has its own {name}. Name one, such as {name}_{own[0]}.")
@@ -172,8 +185,9 @@ class _Builder:
             return " + ".join(f"{base}_{each}" for each in self._categories_with(base))
         if not _is_by_category(entry.choice, self.categories):
             return entry.choice
-        for unknown in entry.choice.keys() - {*self.categories, "default"}:
-            raise UserError(f"{entry.key}: no category {unknown!r}.{did_you_mean(unknown, self.categories)}")
+        for name in entry.choice:
+            if name not in (*self.categories, "default"):
+                raise UserError(f"{entry.key}: no category {name!r}.{did_you_mean(name, self.categories)}")
         return entry.choice.get(category, entry.choice.get("default", {}))
 
     def _define(self, base: str, category: str) -> str:
@@ -251,15 +265,18 @@ class _Builder:
             elif entry.role in (YIELD, DERIVED) or (entry.role == GLOBAL and name not in self.split):
                 self._define(name, "")
         layout = Layout([channel for channel, _ in self.channels], self.parameters, self.constraints)
-        for name in sorted(layout.unconstrained(self.parameters) - layout.used_by(layout.terms)):
-            raise UserError(f"fit.parameters.{name}: no component uses it. Fix it, constrain it or remove it.")
+        unused = layout.unconstrained(self.parameters) - layout.used_by(layout.terms)
+        if unused:
+            raise UserError(f"fit.parameters.{min(unused)}: no component uses it. Fix it, constrain it or remove it.")
         return layout
 
 
 def _check_targets(document: Document, layout: Layout) -> None:
     """Check the names under `limit`, `toys` and `blind_offset`."""
     fit, parameters = document.fit, layout.parameters
-    named = [("fit.toys.inject", name) for name in (fit.toys.inject if fit.toys else ())]
+    named = []
+    if fit.toys:
+        named += [("fit.toys.inject", name) for name in fit.toys.inject]
     if fit.limit:
         named.append(("fit.limit", fit.limit.parameter))
     if fit.blind_offset:

@@ -1,6 +1,6 @@
 """A fit's model as plain data: its categories, their components, and every parameter."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +10,8 @@ from tasks.hep.user_code import Function
 
 YIELD, EFFICIENCY, GLOBAL, DERIVED = "yield", "efficiency", "global", "derived"
 """The roles of parameters that are not a shape's."""
+TermKey = tuple[str, str]
+"""A term's category and component."""
 
 
 class Parameter(Struct):
@@ -88,6 +90,25 @@ class Layout(Struct):
         return [term for channel in self.channels for term in channel.terms]
 
     @property
+    def terms_by_key(self) -> dict[TermKey, Term]:
+        return {(channel.name, term.component): term for channel in self.channels for term in channel.terms}
+
+    def terms_of(self, component: str, sample: str) -> dict[TermKey, Term]:
+        """A component's terms in the categories of one sample."""
+        keys = {(channel.name, component) for channel in self.channels if channel.sample == sample}
+        return {key: term for key, term in self.terms_by_key.items() if key in keys}
+
+    def terms_sized_by(self, parameter: str) -> dict[TermKey, Term]:
+        """The terms whose yields depend on a parameter."""
+        return {key: term for key, term in self.terms_by_key.items() if parameter in self.behind([term.yield_name])}
+
+    def only_in(self, keys: Collection[TermKey]) -> set[str]:
+        """The parameters that these terms use, and no others."""
+        terms = self.terms_by_key
+        others = [term for key, term in terms.items() if key not in keys]
+        return self.used_by(terms[key] for key in keys) - self.used_by(others)
+
+    @property
     def constrained(self) -> set[str]:
         return {name for constraint in self.constraints for name in constraint.names}
 
@@ -111,8 +132,7 @@ class Layout(Struct):
         fixed = {name: replace(self.parameters[name], value=value) for name, value in values.items()}
         return replace(self, parameters=self.parameters | fixed).with_channels(self.channels)
 
-    def without(self, dropped: set[tuple[str, str]]) -> "Layout":
-        """Leave out some terms, each named by its category and component."""
+    def without(self, dropped: Collection[TermKey]) -> "Layout":
         channels = []
         for channel in self.channels:
             terms = [term for term in channel.terms if (channel.name, term.component) not in dropped]

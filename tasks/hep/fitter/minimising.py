@@ -66,13 +66,13 @@ class Fitted:
             downs = [self.model.everything(row) for row in (self.best - np.diag(steps)).tolist()]
             steps[steps == 0] = 1  # a parameter that is held has no error
             for name in self.model.formulas:
-                found[name] = np.array([up[name] - down[name] for up, down in zip(ups, downs, strict=True)]) / (
-                    2 * steps
-                )
+                changes = np.array([up[name] - down[name] for up, down in zip(ups, downs, strict=True)])
+                found[name] = changes / (2 * steps)
         return found
 
-    def error(self, name: str) -> float:
-        gradient = self.gradients[name]
+    def error(self, *names: str) -> float:
+        """Of one parameter, or of the sum of several."""
+        gradient = sum(self.gradients[name] for name in names)
         return float(np.sqrt(np.maximum(gradient @ self.covariance @ gradient, 0)))
 
     def inflation(self, name: str) -> float:

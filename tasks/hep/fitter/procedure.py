@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from tasks.hep.fitter import catalogue, profiles
 from tasks.hep.fitter.events import Events
-from tasks.hep.fitter.layout import GLOBAL, YIELD, Layout
+from tasks.hep.fitter.layout import GLOBAL, YIELD, Layout, TermKey
 from tasks.hep.fitter.minimising import Fitted, fit, likelihood_of, lowest
 from tasks.hep.fitter.simulation import Smoother
 
-Templates = Mapping[tuple[str, str], Smoother]
-"""By category and component."""
+Templates = Mapping[TermKey, Smoother]
 CLEAR_ABOVE = 5.0
 """Standard deviations. Below that, a free mean and width would settle on whichever fluctuation is largest."""
 _FREE_ABOVE = 10.0
@@ -23,7 +22,7 @@ _MOST_INTERVALS = 24
 _FAR_FROM_PARABOLIC = 1.5
 
 
-def with_templates(layout: Layout, heights: Mapping[tuple[str, str], list[float]]) -> Layout:
+def with_templates(layout: Layout, heights: Mapping[TermKey, list[float]]) -> Layout:
     channels = []
     for channel in layout.channels:
         terms = [replace(term, template=heights.get((channel.name, term.component), [])) for term in channel.terms]
@@ -34,10 +33,10 @@ def with_templates(layout: Layout, heights: Mapping[tuple[str, str], list[float]
 def is_clear(fitted: Fitted, name: str) -> bool:
     """Whether the peaks that a parameter shapes stand out together."""
     layout = fitted.layout
-    yields = {term.yield_name for term in layout.terms if name in layout.behind(term.parameters)}
-    gradient = np.sum([fitted.gradients[each] for each in sorted(yields)], axis=0)
-    total = sum(fitted.values[each] for each in sorted(yields))
-    return bool(yields) and total >= _FREE_ABOVE * math.sqrt(gradient @ fitted.covariance @ gradient)
+    yields = sorted({term.yield_name for term in layout.terms if name in layout.behind(term.parameters)})
+    if not yields:
+        return False
+    return sum(fitted.values[each] for each in yields) >= _FREE_ABOVE * fitted.error(*yields)
 
 
 def fit_data(layout: Layout, data: Sequence[Events], loose: Sequence[str] = ()) -> Fitted:
@@ -92,7 +91,7 @@ def sidebands_only(layout: Layout, signal: str, limited: str | None) -> Layout:
     """Leave out what the hidden window holds: the signal, and every component whose yield rests on the signal's."""
     if limited:
         hidden = {limited}
-        components = profiles.searched(layout, limited)
+        components = [component for _, component in layout.terms_sized_by(limited)]
     else:
         seen = layout.used_by(term for channel in layout.channels if not channel.hidden for term in channel.terms)
         behind = layout.unconstrained(term.yield_name for term in layout.terms if term.component == signal) - seen

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from scipy import special
 
 from tasks.hep.fitter.events import Events
-from tasks.hep.fitter.layout import Layout
+from tasks.hep.fitter.layout import Layout, Term, TermKey
 from tasks.hep.fitter.likelihood import Likelihood
 from tasks.hep.fitter.minimising import FitFailed, Fitted, likelihood_of, lowest, minimise
 from tasks.hep.fitter.model import Model, Point
@@ -71,25 +71,24 @@ def interval(fitted: Fitted, name: str) -> tuple[float, float]:
     return end(-1, limits[0]), end(1, limits[1])
 
 
-def significance(fitted: Fitted, components: Sequence[str]) -> float | None:
-    """The local significance of some components, by the likelihood ratio to a fit without them."""
-    layout = fitted.layout
-    terms = [term for term in layout.terms if term.component in components]
-    without = layout.without({(channel.name, name) for channel in layout.channels for name in components})
-    if not terms or not all(channel.terms for channel in without.channels):
-        return None
-    sizes = layout.unconstrained(term.yield_name for term in terms) - without.used_by(without.terms)
-    if not sizes:
+def significance(fitted: Fitted, terms: Mapping[TermKey, Term]) -> float | None:
+    """The local significance of some terms, by the likelihood ratio to a fit without them."""
+    layout, yields = fitted.layout, [term.yield_name for term in terms.values()]
+    without = layout.without(terms)
+    sizes = layout.unconstrained(yields) & layout.only_in(terms)
+    if not sizes or not all(channel.terms for channel in without.channels):
         return None
     cost = Likelihood(Model(without), fitted.cost.data, without.constraints, fitted.cost.fineness)
     starts = {name: fitted.starts[name] for name in cost.model.free}
     for _ in range(2):
         cost.zero_at(np.array([start.value for start in starts.values()]))
-        worse, starts = lowest(cost, starts, {}) if starts else (cost.offset, starts)
+        worse = cost.offset
+        if starts:
+            worse, starts = lowest(cost, starts, {})
     with np.errstate(all="ignore"):
         better = fitted.cost(fitted.best) + fitted.cost.offset
     ratio = max(2 * (worse - better), 0) / np.mean([fitted.inflation(name) for name in sizes])
-    total = sum(fitted.values[term.yield_name] for term in terms)
+    total = sum(fitted.values[name] for name in yields)
     if len(sizes) == 1:
         return math.copysign(math.sqrt(ratio), total)
     # Each category's own yield is one more degree of freedom.
@@ -109,16 +108,10 @@ def asimov(model: Model, point: Point, units: Sequence[float]) -> Likelihood:
     return Likelihood(model, data, constraints)
 
 
-def searched(layout: Layout, parameter: str) -> list[str]:
-    """The components whose yields depend on a parameter."""
-    return list(dict.fromkeys(term.component for term in layout.terms if parameter in layout.behind([term.yield_name])))
-
-
 def undetermined_at_zero(layout: Layout, parameter: str) -> set[str]:
     """The free parameters that lose their meaning when the searched components vanish."""
-    components = searched(layout, parameter)
-    others = layout.used_by(term for term in layout.terms if term.component not in components)
-    return layout.unconstrained(layout.used_by(layout.terms)) - others - {parameter}
+    own = layout.only_in(layout.terms_sized_by(parameter))
+    return (layout.unconstrained(own) & own) - {parameter}
 
 
 class _Search:

@@ -52,11 +52,15 @@ def _alone(layout: Layout, component: str, channels: Sequence[Channel]) -> Layou
 def fit_shape(layout: Layout, component: str, channels: Sequence[Channel], samples: Sequence[Events]) -> Fitted:
     alone = _alone(layout, component, channels)
     for channel, events in zip(alone.channels, samples, strict=True):
-        lower, middle, upper = np.quantile(events.x, [0.25, 0.5, 0.75])
-        for name in () if channel.terms[0].function else channel.terms[0].parameters:
+        lower, middle, upper = np.quantile(events.x, [0.25, 0.5, 0.75]).tolist()
+        if channel.terms[0].function or upper == lower:
+            continue
+        for name in channel.terms[0].parameters:
             parameter = alone.parameters[name]
-            if parameter.role in catalogue.CORE and upper > lower:
-                parameter.start = float(middle if parameter.role == "mean" else (upper - lower) / 1.35)
+            if parameter.role == "mean":
+                parameter.start = middle
+            elif parameter.role in catalogue.WIDTHS:
+                parameter.start = (upper - lower) / 1.35
     try:
         return fit(alone, samples)
     except FitFailed as error:

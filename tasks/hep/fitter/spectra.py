@@ -1,7 +1,9 @@
 """A component's distribution in another variable: by sWeights, or by fits in bins if the mass depends on it."""
 
+import contextlib
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,8 +85,8 @@ def _varied(layout: Layout, mixture: Mixture, point: Point) -> dict[tuple[int, i
     return found
 
 
-def _scores(layout: Layout, part: Candidates, point: Point) -> dict[tuple[str, int], tuple[Array, float]]:
-    """For each shape parameter that may vary: each candidate's pull on it, and their sum.
+def _scores(layout: Layout, part: Candidates, point: Point) -> dict[tuple[str, int], tuple[float, float]]:
+    """For each shape parameter that may vary: the candidates' pull on it, and its variance.
 
     The candidates have their own yields, so that only a change of shape counts.
     """
@@ -101,45 +103,48 @@ def _scores(layout: Layout, part: Candidates, point: Point) -> dict[tuple[str, i
         # What a change of the yields would absorb says nothing about the shapes.
         absorbed = np.linalg.lstsq((shapes / density).T, scores)[0]
         remaining = (scores - absorbed @ shapes / density) * weights
-        found[term.component, place] = remaining, float(remaining.sum() + absorbed.sum())
+        found[term.component, place] = float(remaining.sum() + absorbed.sum()), float(remaining @ remaining)
     return found
+
+
+def _constancy(pulls: Array, variances: Array) -> float:
+    """The p-value that a parameter is the same in each bin, against its following a parabola."""
+    filled = np.flatnonzero(variances)
+    ndf = min(len(filled) - 1, 2)
+    if ndf <= 0:
+        return 1.0
+    # The 1 stands for the plausible spread, which mutes a shape that a bin cannot see.
+    errors = np.sqrt(variances[filled] + 1)
+
+    def explained(degree: int) -> float:
+        terms = np.vander(filled, degree + 1) * errors[:, None]
+        fitted = terms @ np.linalg.lstsq(terms, pulls[filled] / errors)[0]
+        return float(fitted @ fitted)
+
+    return float(special.chdtrc(ndf, max(explained(ndf) - explained(0), 0)))
 
 
 def independence(layout: Layout, parts: Sequence[Candidates], point: Point) -> float:
     """The p-value that the mass shapes do not depend on the variable, which sWeights take for granted.
 
-    It is a score test that the shapes are the same in a few bins of the variable.
+    Each shape parameter gets a score test in a few bins of the variable. One test of them all would see far less,
+    because it is mostly one that changes, such as a width with the angle.
     """
     stride = sum(len(part.variable) for part in parts) // _MOST_TESTED + 1
     thinned = [part.where(slice(None, None, stride)) for part in parts]
     edges = np.quantile(np.concatenate([part.variable for part in thinned]), np.arange(1, _TEST_BINS) / _TEST_BINS)
-    tested = []
-    for index in range(_TEST_BINS):
-        for part in thinned:
-            own = part.where(np.searchsorted(edges, part.variable) == index)
-            if len(own.variable) >= _FEWEST_IN_A_BIN and own.masses.total > 0:
-                tested.append((index, _scores(layout, own, point)))
-    keys = list(dict.fromkeys(key for _, scores in tested for key in scores))
-    gradients, information = np.zeros((_TEST_BINS, len(keys))), np.zeros((_TEST_BINS, len(keys), len(keys)))
-    for index, scores in (each for each in tested if each[1]):
-        places, pulls = [keys.index(key) for key in scores], np.array([pulls for pulls, _ in scores.values()])
-        gradients[index, places] += [total for _, total in scores.values()]
-        information[index][np.ix_(places, places)] += pulls @ pulls.T
-
-    def chi2(gradient: Array, matrix: Array) -> float:
-        # The unit matrix stands for the plausible spread, which mutes a shape that a bin cannot see.
-        return float(gradient @ np.linalg.solve(matrix + np.eye(len(keys)), gradient))
-
-    ndf = (len({index for index, _ in tested}) - 1) * len(keys)
-    if ndf <= 0:
-        return 1.0
-    between = sum(map(chi2, gradients, information)) - chi2(gradients.sum(axis=0), information.sum(axis=0))
-    return float(special.chdtrc(ndf, max(between, 0)))
+    sums: dict[tuple[str, int], Array] = {}
+    for index, part in itertools.product(range(_TEST_BINS), thinned):
+        own = part.where(np.searchsorted(edges, part.variable) == index)
+        if len(own.variable) >= _FEWEST_IN_A_BIN and own.masses.total > 0:
+            for key, found in _scores(layout, own, point).items():
+                sums.setdefault(key, np.zeros((_TEST_BINS, 2)))[index] += found
+    least = min((_constancy(*each.T) for each in sums.values()), default=1.0)
+    return float(special.betainc(1, len(sums) or 1, least))  # the chance that the least of so many is this small
 
 
-def _free_copy(layout: Layout, mixture: Mixture, point: Point, *, shapes_vary: bool) -> Layout:
-    """One category with every yield free, and its means, widths and background only loosely tied to the full fit."""
-    varied = _varied(layout, mixture, point) if shapes_vary else {}
+def _free_copy(layout: Layout, mixture: Mixture, point: Point, varied: Mapping[tuple[int, int], float]) -> Layout:
+    """One category with every yield free, and the `varied` parameters only loosely tied to the full fit."""
     parameters, constraints, terms = {}, [], []
     for row, (term, _) in enumerate(mixture.parts):
         parameters[term.component] = Parameter(YIELD, term.component)
@@ -154,6 +159,17 @@ def _free_copy(layout: Layout, mixture: Mixture, point: Point, *, shapes_vary: b
     return Layout([replace(mixture.channel, terms=terms)], parameters, constraints)
 
 
+def _fitted_in_bin(layout: Layout, part: Candidates, point: Point, component: str) -> tuple[float, float] | None:
+    """A component's yield and variance. If the bin cannot determine its own shapes, it gets those of the full fit."""
+    if len(part.variable) < _FEWEST_IN_A_BIN:
+        return None
+    for varied in (_varied(layout, part.mixture, point), {}):
+        with contextlib.suppress(FitFailed):
+            fitted = fit(_free_copy(layout, part.mixture, point, varied), [part.masses])
+            return fitted.values[component], fitted.error(component) ** 2
+    return None
+
+
 def fitted_in_bins(
     layout: Layout, part: Candidates, point: Point, component: str, edges: Array, sweights: Array
 ) -> tuple[Array, Array]:
@@ -161,17 +177,9 @@ def fitted_in_bins(
     places = np.searchsorted(edges, part.variable, side="right") - 1
     places[part.variable == edges[-1]] -= 1
     found = []
-    for inside in (places == place for place in range(len(edges) - 1)):
-        result = sweights[inside].sum(), sweights[inside] @ sweights[inside]
-        for shapes_vary in (True, False) if inside.sum() >= _FEWEST_IN_A_BIN else ():
-            try:
-                fitted = fit(
-                    _free_copy(layout, part.mixture, point, shapes_vary=shapes_vary), [part.masses.where(inside)]
-                )
-            except FitFailed:
-                continue
-            result = fitted.values[component], fitted.error(component) ** 2
-            break
-        found.append(result)
+    for place in range(len(edges) - 1):
+        inside = places == place
+        by_sweights = sweights[inside].sum(), sweights[inside] @ sweights[inside]
+        found.append(_fitted_in_bin(layout, part.where(inside), point, component) or by_sweights)
     values, variances = np.array(found).T
     return values, variances

@@ -59,12 +59,14 @@ class _Histogram:
         smooth, _ = np.linalg.qr(np.array(known).T * precision[:, None])
         best = (-math.inf, float(self.centres.mean()), self.span / 20)
         for sigma in np.geomspace(self.width / 2, self.span / 7, 12):
-            means = self.centres[2 : -2 : max(1, int(sigma / self.width / 2))] if mean is None else np.array([mean])
+            stride = max(1, int(sigma / self.width / 2))
+            means = self.centres[2:-2:stride] if mean is None else np.array([mean])
             peaks = self._bells(means, sigma) * precision
             peaks -= peaks @ smooth @ smooth.T
             strengths = peaks @ (self.counts * precision) / np.sqrt((peaks * peaks).sum(axis=1) + 1e-30)
-            for other, reach in taken if mean is None else ():
-                strengths[abs(means - other) < 2 * reach] = -math.inf
+            if mean is None:
+                for other, reach in taken:
+                    strengths[abs(means - other) < 2 * reach] = -math.inf
             place = int(np.argmax(strengths))
             best = max(best, (float(strengths[place]), float(means[place]), float(sigma)))
         return best[1:]

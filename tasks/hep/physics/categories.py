@@ -32,6 +32,16 @@ def refuse_overlap(channels: Sequence[Channel], masks: Sequence[Array]) -> None:
             raise UserError(f"fit.categories: {first.name} and {second.name} overlap, so candidates would count twice.")
 
 
+def empty_category(channel: Channel) -> str:
+    return f"category {channel.name} is empty: no candidate of {channel.sample} passes its cut and lies in its range."
+
+
+def has_wildcards(category: str, channel: Channel) -> bool:
+    """Whether some files belong to a fit's category. Simulation that lacks a wildcard serves each of its values."""
+    own = values_of(category)
+    return all(own.get(name, ALL_YEARS) in (value, ALL_YEARS) for name, value in channel.wildcards.items())
+
+
 def columns_for(channels: Sequence[Channel], observable: str) -> set[str]:
     cuts = [expression(channel.cut, f"fit.categories.{channel.name}") for channel in channels if channel.cut]
     return {observable}.union(*(cut.names for cut in cuts))
@@ -49,15 +59,10 @@ class Selected:
         return [in_cut(chunk, channel, self.observable) & self._has_wildcards(chunk, channel) for channel in channels]
 
     def _has_wildcards(self, chunk: Chunk, channel: Channel) -> Array | bool:
-        """Simulation that lacks a wildcard serves each of its values."""
         if not channel.wildcards:
             return True
-
-        def agrees(category: str) -> bool:
-            own = values_of(category)
-            return all(own.get(name, ALL_YEARS) in (value, ALL_YEARS) for name, value in channel.wildcards.items())
-
-        return np.isin(chunk[CATEGORY], [code_of(category) for category in self.tally.rows if agrees(category)])
+        codes = [code_of(category) for category in self.tally.rows if has_wildcards(category, channel)]
+        return np.isin(chunk[CATEGORY], codes)
 
     def chunks(self, channels: Sequence[Channel], *others: str) -> Iterator[tuple[Chunk, list[Array]]]:
         """Some rows at a time, with a mask for each category."""
@@ -94,6 +99,14 @@ class Selected:
                 refuse_overlap(channels, masks)
             count_by_category(rows, chunk.where(np.logical_or.reduce(masks)))
         return rows
+
+    def entering_each(self, channels: Sequence[Channel]) -> list[dict[str, Row]]:
+        """The same row for each category by itself."""
+        found = [{category: Row("fit_range") for category in self.tally.rows} for _ in channels]
+        for chunk, masks in self.chunks(channels):
+            for rows, mask in zip(found, masks, strict=True):
+                count_by_category(rows, chunk.where(mask))
+        return found
 
     def span(self) -> str:
         """A sentence for a message."""

@@ -26,9 +26,11 @@ class Distributions:
         self._document, self._samples, self._layout = document, samples, truth.layout
         model = Model(truth.layout)
         self._point = model.everything(truth.values.values())
-        self._mixtures = [each for each in model.mixtures if each.channel.term(document.signal)]
+        own = [each for each in model.mixtures if each.channel.sample == document.measured_in(document.signal)]
         if document.blind:
-            self._mixtures = [each for each in model.mixtures if each.channel.hidden and each.channel.sample in samples]
+            self._mixtures = [each for each in own if each.channel.hidden]
+        else:
+            self._mixtures = [each for each in own if each.channel.term(document.signal)]
 
     def _read(self, mixture: Mixture, name: str) -> spectra.Candidates:
         selected = self._samples[mixture.channel.sample]
@@ -55,13 +57,11 @@ class Distributions:
         return np.concatenate(blocks)
 
     def _in_bins(self, parts: Sequence[spectra.Candidates], edges: Array, *, by_fits: bool) -> Array:
-        found = []
+        found, signal = [], self._document.signal
         for part in parts:
             weights = self._sweights(part)
             if by_fits:
-                found.append(
-                    spectra.fitted_in_bins(self._layout, part, self._point, self._document.signal, edges, weights)
-                )
+                found.append(spectra.fitted_in_bins(self._layout, part, self._point, signal, edges, weights))
             else:
                 found.append(_histogram(part.variable, weights, edges))
         return np.asarray(np.sum(found, axis=0))
@@ -78,9 +78,9 @@ class Distributions:
         samples = [everything, simulated.x] if simulated else [everything]
         edges = spectra.edges_for(samples, wanted, _BINS_FOR_FITS if by_fits else _BINS)
         values, variances = self._in_bins(parts, edges, by_fits=by_fits)
-        found: dict[str, Any] = {"method": "sidebands" if blind else "fits in bins" if by_fits else "sweights"}
+        found: dict[str, Any] = {"method": "sidebands"}
         if not blind:
-            found["independence_p_value"] = p_value
+            found = {"method": "fits in bins" if by_fits else "sweights", "independence_p_value": p_value}
         found |= {"edges": edges.round(12).tolist(), "values": values.tolist(), "errors": np.sqrt(variances).tolist()}
         found["candidates_outside"] = int(np.count_nonzero((everything < edges[0]) | (everything > edges[-1])))
         if simulated:

@@ -1,11 +1,14 @@
 """A simulated sample's efficiency, with its years and polarities combined as the data have them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from contrib import UserError
+from contrib.query.tables import Array
 from tasks.hep.physics.tally import Row, Tally, added, efficiency
 from tasks.hep.samples import ALL_YEARS, followed, values_of
 from tasks.hep.schema import Varying
@@ -40,7 +43,18 @@ class _Group:
 
     efficiency: Measured
     luminosities: dict[tuple[str, ...], float]
+    simulated: list[str]
     share: Share = field(default_factory=Share)
+    parts: dict[str, Share] = field(default_factory=dict)
+    """What `share` adds up."""
+
+
+class Entering(NamedTuple):
+    """One category of the fit."""
+
+    rows: Mapping[str, Row]
+    """The simulated candidates of every year and polarity that pass its cut and lie in its range."""
+    wildcards: Mapping[str, str]
 
 
 def _grouped(categories: Iterable[str], value: Varying, sample: str) -> dict[tuple[tuple[str, ...], float], list[str]]:
@@ -75,26 +89,27 @@ class Efficiency:
         self, sample: str, tally: Tally, generated: Varying, luminosity: Varying, shares: Mapping[str, Share]
     ) -> None:
         self.warnings: list[str] = []
-        self._sample, self._tally, self._tried = sample, tally, _denominators(tally, generated, sample)
+        self._sample, self._tried = sample, _denominators(tally, generated, sample)
+        self._passed = {category: rows[-1] for category, rows in tally.rows.items()}
         has_years = all(values_of(category)["year"] != ALL_YEARS for category in tally.rows)
         self._luminosity = luminosity if has_years else None
         self._groups = self._matched({name: share for name, share in shares.items() if share.candidates})
         self._follows_luminosity = isinstance(self._luminosity, dict) and self._luminosity_holds()
 
-    def _pooled(self, categories: list[str]) -> _Group | None:
+    def _pooled(self, categories: list[str], rows: Mapping[str, Row]) -> _Group | None:
         """Combine simulated categories that the data do not tell apart: by luminosity, or else as they come."""
         parts, luminosities = [], {}
         for (keys, luminosity), own in _grouped(categories, self._luminosity, self._sample).items():
-            passed = added([self._tally.rows[category][-1] for category in own])
+            passed = added([rows[category] for category in own])
             if found := efficiency(passed, added([self._tried[category] for category in own])):
                 luminosities[keys] = luminosity or 1.0
                 parts.append((luminosities[keys], Measured(**found)))
         if not any(part.value > 0 for _, part in parts):
             return None
-        return _Group(_mean(parts), luminosities)
+        return _Group(_mean(parts), luminosities, categories)
 
     def _matched(self, shares: Mapping[str, Share]) -> list[_Group]:
-        simulated = {category: values_of(category) for category in self._tally.rows}
+        simulated = {category: values_of(category) for category in self._passed}
         everything = [*simulated.values(), *map(values_of, shares)]
         common = [name for name in everything[0] if all(each.get(name, ALL_YEARS) != ALL_YEARS for each in everything)]
         groups: dict[tuple[str, ...], _Group] = {}
@@ -102,15 +117,16 @@ class Efficiency:
             key = tuple(values_of(category)[name] for name in common)
             if key not in groups:
                 own = [each for each, values in simulated.items() if tuple(values[name] for name in common) == key]
-                group = self._pooled(own)
+                group = self._pooled(own, self._passed)
                 if group is None:
                     self.warnings.append(f"{self._sample} has nothing for {' '.join(key)}, which gets its average.")
                     self._luminosity = None
-                    group = self._pooled(list(simulated))
+                    group = self._pooled(list(simulated), self._passed)
                 if group is None:
                     raise UserError(f"samples.{self._sample}: no candidate enters the fit, so it has no efficiency.")
                 groups[key] = group
             groups[key].share.add(share)
+            groups[key].parts[category] = share
         return list(groups.values())
 
     @property
@@ -118,10 +134,13 @@ class Efficiency:
         variance = sum(group.share.variance for group in self._groups)
         return sum(group.share.signal for group in self._groups) > _CLEAR * math.sqrt(variance) > 0
 
+    def _size(self, share: Share) -> float:
+        """A faint or hidden signal is taken to follow the candidates."""
+        return share.signal if self._is_clear else share.candidates
+
     def _decays_by_data(self) -> list[float]:
-        """In proportion to each group's decays. A faint or hidden signal is taken to follow the candidates."""
-        shares = [group.share.signal if self._is_clear else group.share.candidates for group in self._groups]
-        return [share / group.efficiency.value for share, group in zip(shares, self._groups, strict=True)]
+        """In proportion to each group's decays."""
+        return [self._size(group.share) / group.efficiency.value for group in self._groups]
 
     def _decays_by_luminosity(self) -> list[float]:
         """Groups with one luminosity between them, such as a year's polarities, divide it as their data do."""
@@ -152,13 +171,40 @@ class Efficiency:
                 return False
         return True
 
+    def _decays(self) -> list[float]:
+        return self._decays_by_luminosity() if self._follows_luminosity else self._decays_by_data()
+
     def overall(self) -> Measured:
-        decays = self._decays_by_luminosity() if self._follows_luminosity else self._decays_by_data()
+        decays = self._decays()
         value, error = _mean(list(zip(decays, (group.efficiency for group in self._groups), strict=True)))
         if self._follows_luminosity or not self._is_clear:
             return Measured(value, error)
         of_shares = sum(group.share.variance * (1 - value / group.efficiency.value) ** 2 for group in self._groups)
         return Measured(value, math.sqrt(error**2 + of_shares / sum(decays) ** 2))
+
+    def _into(self, entering: Entering) -> Measured:
+        """The share of all decays that enter one category, with the Poisson error of its simulated candidates."""
+        parts = []
+        for group, decays in zip(self._groups, self._decays(), strict=True):
+            sizes = {name: max(self._size(share), 1e-9) for name, share in group.parts.items()}
+            inside = sum(size for name, size in sizes.items() if entering.wildcards.items() <= values_of(name).items())
+            value, error = 0.0, 0.0
+            if pooled := self._pooled(group.simulated, entering.rows):
+                row = added([entering.rows[name] for name in group.simulated])
+                value = pooled.efficiency.value * inside / sum(sizes.values())
+                error = value * math.sqrt(row.squares) / row.weight
+            parts.append((decays, Measured(value, error)))
+        return _mean(parts)
+
+    def by_category(self, categories: Sequence[Entering]) -> tuple[Array, Array]:
+        """Divide the efficiency among the categories of the fit. Give the parts and their covariance."""
+        values, errors = np.array([self._into(entering) for entering in categories]).T
+        total, passed = self.overall(), added(list(self._passed.values()))
+        # A category that no simulated candidate enters might have had one.
+        errors = np.maximum(errors, total.value * passed.squares / passed.weight**2)
+        fractions = values / values.sum()
+        moves = np.eye(len(values)) - fractions[:, None]  # what one category gains, at a given total, the others lose
+        return total.value * fractions, total.error**2 * np.outer(fractions, fractions) + (moves * errors**2) @ moves.T
 
     def corrected(self, fitted: Measured) -> Measured:
         """The number of decays behind a fitted yield. Its error has the fit's and the simulation's."""

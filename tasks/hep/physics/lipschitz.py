@@ -57,8 +57,11 @@ class Net(torch.nn.Module):
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
             linear = torch.nn.Linear(inputs, outputs)
             # From the inputs' 1-norm to the largest unit, and from there on the largest to the largest.
-            layers += [lmn.GroupSort(inputs // 2)] if depth else []
-            layers += [lmn.direct_norm(linear, "inf" if depth else "one-inf") if experiment.robust else linear]
+            if experiment.robust:
+                linear = lmn.direct_norm(linear, "inf" if depth else "one-inf")
+            if depth:
+                layers.append(lmn.GroupSort(inputs // 2))
+            layers.append(linear)
         self.inner = lmn.MonotonicWrapper(torch.nn.Sequential(*layers), 1.0, experiment.directions)
 
     def forward(self, scaled: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """The whole fit of an analysis, from its selected candidates to what is stored of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -9,18 +9,16 @@ from msgspec.structs import replace
 
 from tasks.hep.fitter import catalogue, goodness, procedure, profiles, simulation
 from tasks.hep.fitter.events import Events
-from tasks.hep.fitter.layout import EFFICIENCY, YIELD, Channel, Constraint, Layout, Parameter
+from tasks.hep.fitter.layout import YIELD, Channel, Layout, Parameter, TermKey
 from tasks.hep.fitter.minimising import FitFailed, Fitted, fit
 from tasks.hep.fitter.model import Model
-from tasks.hep.fitter.splot import SWeights
 from tasks.hep.fitter.start_values import Start, start_values
 from tasks.hep.fitter.toys import Truth
 from tasks.hep.physics import summary, toy
-from tasks.hep.physics.categories import Selected
-from tasks.hep.physics.efficiency import Efficiency, Measured, Share
-from tasks.hep.physics.events import code_of
+from tasks.hep.physics.categories import Selected, empty_category
+from tasks.hep.physics.corrections import Corrections, described_channels
 from tasks.hep.physics.tally import Row
-from tasks.hep.schema import CATEGORY, TOY_SIGNAL, WEIGHT, Document
+from tasks.hep.schema import TOY_SIGNAL, WEIGHT, Document
 
 _FEWEST_EVENTS = 10
 
@@ -29,7 +27,7 @@ class Measurement:
     def __init__(self, document: Document, layout: Layout, samples: Mapping[str, Selected]) -> None:
         self.document, self.layout, self.samples = document, layout, samples
         self.loose: list[str] = []
-        self.templates: dict[tuple[str, str], simulation.Smoother] = {}
+        self.templates: dict[TermKey, simulation.Smoother] = {}
         self.simulated: dict[str, dict[str, Any]] = {}
         """For each component whose shape comes from a sample, how well it describes that sample."""
         self.entering = {name: self._entering(name) for name in samples}
@@ -43,23 +41,21 @@ class Measurement:
         self.layout = procedure.with_templates(self.layout, heights)
 
     def _channels_of(self, sample: str) -> list[Channel]:
-        """The categories that a sample is the data of, or else those in which it describes a component."""
-        channels, components = self.layout.channels, self.document.components_of(sample)
-        own = [channel for channel in channels if channel.sample == sample]
-        described = [channel for channel in channels if any(map(channel.term, components))]
-        return own or described or [Channel("", sample, self.document.fit.range, [])]
+        return [channel for channel in self.layout.channels if channel.sample == sample]
 
     def _entering(self, sample: str) -> dict[str, Row]:
-        channels = self._channels_of(sample)
-        return self.samples[sample].entering(channels, may_overlap=channels[0].sample != sample)
+        """Count a sample in the categories that it is the data of, or else in those where it describes a component."""
+        own = self._channels_of(sample)
+        channels = own or described_channels(self.document, self.layout, sample)
+        return self.samples[sample].entering(channels, may_overlap=not own)
 
     def _enough(self, sample: str, channel: Channel, events: Events, fewest: int) -> Events:
         what = "simulated" if sample == "mc" else sample
-        where = (
-            f"category {channel.name}" if channel.name else f"the range {channel.range[0]:g} to {channel.range[1]:g}"
-        )
+        where = f"the range {channel.range[0]:g} to {channel.range[1]:g}"
+        if channel.name:
+            where = f"category {channel.name}"
         if not len(events.x) and channel.name:
-            raise FitFailed(f"{where} is empty: no candidate of {sample} passes its cut and lies in its range.")
+            raise FitFailed(empty_category(replace(channel, sample=sample)))
         if len(events.x) < fewest:
             raise FitFailed(f"only {len(events.x)} {what} candidates lie in {where}.{self.samples[sample].span()}")
         if events.total <= 0:
@@ -85,7 +81,7 @@ class Measurement:
         return channels, [self._enough(sample, channel, events, _FEWEST_EVENTS) for channel, events in pairs]
 
     def _note_simulated(self, component: str, sample: str, fitted: Fitted) -> None:
-        test, panels = goodness.compare(fitted, self.document.fit.bins)
+        test, panels = goodness.compare(fitted, None)
         known = fitted.layout.parameters
         shape = {name: each for name, each in summary.parameters(fitted).items() if known[name].role != YIELD}
         found = {"sample": sample, "parameters": shape, "goodness_of_fit": test}
@@ -108,42 +104,8 @@ class Measurement:
             parameters[term.yield_name] = Parameter(YIELD, component, channel.name)
         self._note_simulated(component, sample, fit(Layout(alone, parameters), events))
 
-    def _shares(self, sample: str, fitted: Fitted | None) -> dict[str, Share]:
-        """What each year and polarity of the data holds of the component that a simulated sample describes."""
-        component = next(iter(self.document.components_of(sample)), self.document.signal)
-        shares: dict[str, Share] = {}
-        for index, channel in enumerate(self.layout.channels):
-            if not channel.term(component):
-                continue
-            selected = self.samples[channel.sample]
-            weigh = SWeights(fitted.model.mixtures[index], fitted.values) if fitted and not channel.hidden else None
-            for chunk, (mask,) in selected.chunks([channel]):
-                own = chunk.where(mask)
-                weights = own.get(WEIGHT, np.ones(own.rows))
-                signal = np.zeros(own.rows)
-                if weigh:
-                    signal = weights * weigh.of(component, own[selected.observable].astype(float))
-                for category in selected.tally.rows:
-                    inside = own[CATEGORY] == code_of(category)
-                    sums = [float(values[inside].sum()) for values in (weights, signal, signal**2)]
-                    shares.setdefault(category, Share()).add(Share(*sums))
-        return shares
-
-    def _efficiencies(self, fitted: Fitted | None) -> dict[str, Efficiency]:
-        document, found = self.document, {}
-        in_expressions = {each.owner for each in self.layout.parameters.values() if each.role == EFFICIENCY}
-        for sample in filter(document.is_simulated, self.samples):
-            if sample in in_expressions or (fitted and document.components_of(sample)):
-                tally = self.samples[sample].tally.extended(self.entering[sample])
-                generated = document.samples[sample].generated
-                found[sample] = Efficiency(sample, tally, generated, document.luminosity, self._shares(sample, fitted))
-        return found
-
-    def _with_efficiencies(self, efficiencies: Mapping[str, Efficiency]) -> Layout:
-        """An efficiency that an expression names is a parameter, constrained to the simulation's."""
-        named = {name: each.owner for name, each in self.layout.parameters.items() if each.role == EFFICIENCY}
-        constraints = [Constraint.on(name, *efficiencies[sample].overall()) for name, sample in named.items()]
-        return replace(self.layout, constraints=[*self.layout.constraints, *constraints])
+    def _with_efficiencies(self, corrections: Corrections) -> Layout:
+        return replace(self.layout, constraints=[*self.layout.constraints, *corrections.constraints()])
 
     def _fit(self, layout: Layout) -> Fitted:
         if self.document.blind:
@@ -176,35 +138,21 @@ class Measurement:
         return profiles.blind_limit(model, {key: starts[key] for key in model.free}, fitted, name, level)
 
     def _significance(self, fitted: Fitted) -> dict[str, Any]:
-        limit, layout = self.document.fit.limit, fitted.layout
-        components = profiles.searched(layout, limit.parameter) if limit else [self.document.signal]
-        sigmas = profiles.significance(fitted, components)
+        document, layout = self.document, fitted.layout
+        if document.fit.limit:
+            terms = layout.terms_sized_by(document.fit.limit.parameter)
+        else:
+            terms = layout.terms_of(document.signal, document.measured_in(document.signal))
+        sigmas = profiles.significance(fitted, terms)
         if sigmas is None:
             return {}
-        terms = [term for term in layout.terms if term.component in components]
-        own = layout.used_by(terms) - layout.used_by(term for term in layout.terms if term.component not in components)
+        own = layout.only_in(terms)
         is_searched = any(layout.parameters[name].role in catalogue.CORE for name in layout.unconstrained(own) & own)
         if is_searched and sigmas < procedure.CLEAR_ABOVE:
             fitted.warnings.append(
                 "There is no clear peak: with a free mean or sigma, the signal may be a fluctuation."
             )
-        return {"significance": sigmas, "significance_of": components}
-
-    def _corrections(self, fitted: Fitted, efficiencies: Mapping[str, Efficiency]) -> dict[str, Any]:
-        """The efficiency and the corrected yield of the signal, and of each component that has simulation."""
-        by_component: dict[str, dict[str, Any]] = {}
-        for sample, efficiency in efficiencies.items():
-            fitted.warnings += efficiency.warnings
-            for component in self.document.components_of(sample)[:1]:
-                name, is_hidden = f"{component}_yield", any(each.hidden for each in self._channels_of(sample))
-                by_component[component] = {"efficiency": efficiency.overall()._asdict()}
-                if name in fitted.values and not is_hidden:
-                    corrected = efficiency.corrected(Measured(fitted.values[name], fitted.error(name)))
-                    by_component[component]["corrected_yield"] = corrected._asdict()
-        found = dict(by_component.get(self.document.signal, {}))
-        if by_component.keys() - {self.document.signal}:
-            found["corrections"] = by_component
-        return found
+        return {"significance": sigmas, "significance_of": list(dict.fromkeys(name for _, name in terms))}
 
     def _toy_truth(self) -> dict[str, float]:
         """The generated values. The yields are of the candidates that were really selected."""
@@ -218,17 +166,18 @@ class Measurement:
     def to_store(self) -> dict[str, Any]:
         """Fit the data, and work out all that follows from the fit."""
         document = self.document
-        layout = self._with_efficiencies(self._efficiencies(None))
+        layout = self._with_efficiencies(Corrections(document, self.layout, self.samples, None))
         fitted = self._fit(layout)
-        efficiencies = self._efficiencies(fitted)
+        corrections = Corrections(document, self.layout, self.samples, fitted)
         if len(layout.constraints) > len(self.layout.constraints):
             # The first fit has told how the signal is shared among the years.
-            layout = self._with_efficiencies(efficiencies)
+            layout = self._with_efficiencies(corrections)
             fitted = self._fit(layout)
         if self.templates:
             procedure.add_template_errors(fitted, self.templates)
         more: dict[str, Any] = {"intervals": {name: list(ends) for name, ends in procedure.intervals(fitted).items()}}
-        more |= self._corrections(fitted, efficiencies)
+        more |= corrections.results(fitted)
+        fitted.warnings += corrections.warnings
         if not document.blind:
             more |= self._significance(fitted)
         if document.fit.limit:
@@ -250,7 +199,11 @@ class Measurement:
     def _models(self, fitted: Fitted, layout: Layout) -> dict[str, Any]:
         """What sWeights, spectra and toys are made from."""
         found: dict[str, Any] = {"model": Truth.of(fitted.layout, fitted.starts, self.data)}
-        if self.document.blind and self.document.fit.toys:
+        found["dropped_constraints"] = []
+        if not self.document.blind:
+            found["dropped_constraints"] = [
+                each for each in layout.constraints if each not in fitted.layout.constraints
+            ]
+        elif self.document.fit.toys:
             found["whole_model"] = Truth.of(*self._unhidden(layout, fitted), self.data)
-        dropped: Sequence[Constraint] = [each for each in layout.constraints if each not in fitted.layout.constraints]
-        return found | {"dropped_constraints": [] if self.document.blind else dropped}
+        return found

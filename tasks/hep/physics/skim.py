@@ -37,7 +37,9 @@ class View:
         own = {name: self._own[name] for name in names}
         for chunk in self.table.chunks(own.values()):
             renamed = {name: chunk[old] for name, old in own.items()}
-            yield Chunk(renamed | ({ENTRY: chunk.entries} if self.is_source else {}), chunk.entries, chunk.file)
+            if self.is_source:
+                renamed[ENTRY] = chunk.entries
+            yield Chunk(renamed, chunk.entries, chunk.file)
 
 
 @contextlib.contextmanager
@@ -98,8 +100,9 @@ class Bound:
             self._steps.append((name, definition, self._note(definition.columns(schema))))
             schema = schema.with_column(name, definition.column(schema))
         if any(name not in schema for name in self.expression.names):  # so that a definition can be suggested too
-            for name in (name for name in recipe.definitions if name not in schema):
-                schema = schema.with_column(name, Column("float64"))
+            for name in recipe.definitions:
+                if name not in schema:
+                    schema = schema.with_column(name, Column("float64"))
         self.reads = self._note(self.expression.columns(schema, cut=formula.is_cut))
         self.column = None if formula.is_cut else self.expression.column(schema)
 
@@ -126,11 +129,14 @@ def _with_nan(columns: Iterable[Array], chunk: Chunk) -> int:
 
 
 def _kept(view: View, recipe: Recipe) -> set[str]:
-    for name in recipe.keep if view.is_source else ():
-        if not set("*?[") & set(name) and name not in recipe.definitions:
+    if not recipe.keep:
+        return set()
+    for name in recipe.keep:
+        is_pattern = bool(set("*?[") & set(name))
+        if view.is_source and not is_pattern and name not in recipe.definitions:
             view.schema.require(name, f"{recipe.place}: keep")
-    matching = (name for name in view.schema if name not in RESERVED and recipe.keeps(name)) if recipe.keep else ()
-    return {name for name in matching if (column := view.schema[name]) and None not in column.dims[1:]}
+    matching = {name: view.schema[name] for name in view.schema if name not in RESERVED and recipe.keeps(name)}
+    return {name for name, column in matching.items() if column and None not in column.dims[1:]}
 
 
 def carried(view: View, stage: str, kindred: Sequence[Recipe]) -> set[str]:
@@ -153,19 +159,28 @@ def check(path: str, stage: str, recipe: Recipe, kindred: Sequence[Recipe]) -> b
         return view is not None
 
 
-def selected_sample(path: str, recipe: Recipe, names: Iterable[str]) -> Chunk | None:
-    """Some columns of the first candidates that pass the cuts. None if that would run a function of the user's."""
-    if any(map(recipe.functions, STAGES)):
-        return None
+def _all_cuts(recipe: Recipe) -> list[Expression]:
+    return [cut for stage in STAGES[:-1] for cut in recipe.cuts[stage]]
+
+
+def needs_own_python(recipe: Recipe, names: Iterable[str]) -> bool:
+    """Whether `selected_chunks` would have to run a function of the user's."""
+    used = recipe.needed_by([*_all_cuts(recipe), *(recipe.columns[name] for name in names)])
+    return any(isinstance(definition, OwnColumn) for definition in used.values())
+
+
+def selected_chunks(path: str, recipe: Recipe, names: Iterable[str]) -> Iterator[Chunk]:
+    """Some columns of an ntuple's candidates that pass every cut."""
     with opened(path, recipe, is_source=True) as view:
         if view is None:
-            return None
-        cuts = [Bound(Formula(cut, True), recipe, view.schema) for stage in STAGES[:-1] for cut in recipe.cuts[stage]]
+            return
+        cuts = [Bound(Formula(cut, True), recipe, view.schema) for cut in _all_cuts(recipe)]
         columns = {name: Bound(Formula(recipe.columns[name]), recipe, view.schema) for name in names}
-        chunk = next(view.chunks(sorted({name for each in [*cuts, *columns.values()] for name in each.branches})))
-        for cut in cuts:
-            chunk = chunk.where(cut.expression.mask(cut.inputs(chunk)))
-        return Chunk({name: column.values(chunk) for name, column in columns.items()}, chunk.entries, chunk.file)
+        for whole in view.chunks(sorted(_branches(*cuts, *columns.values()))):
+            chunk = whole
+            for cut in cuts:
+                chunk = chunk.where(cut.expression.mask(cut.inputs(chunk)))
+            yield Chunk({name: column.values(chunk) for name, column in columns.items()}, chunk.entries, chunk.file)
 
 
 def _bound(value: Expression | None, recipe: Recipe, view: View) -> Bound | None:
@@ -261,9 +276,9 @@ def post_process(source: str, destination: str, recipe: Recipe, origin: str) -> 
             computed = {name: formula.values(chunk) for name, formula in bound.items()}
             chunk.update(computed | {name: formula.values(chunk).astype(float) for name, formula in weights.items()})
             identity = [chunk[name] for name in event_id] or [events.code_of(origin), chunk[ENTRY]]
-            # Simulations of different years or polarities often reuse their event numbers.
-            apart = [events.code_of(recipe.category)] if recipe.is_simulated else []
-            chunk[EVENT] = events.hashed(*apart, *identity)
+            if recipe.is_simulated:  # different years or polarities often reuse their event numbers
+                identity.insert(0, events.code_of(recipe.category))
+            chunk[EVENT] = events.hashed(*identity)
             chunk[CATEGORY] = np.full(chunk.rows, events.code_of(recipe.category), np.int32)
             chunk = _finite(chunk, recipe, finite)
             shares = chunk.pop(CUT_WEIGHT, None)

@@ -146,13 +146,15 @@ def efficiency(passed: Row, tried: Row) -> dict[str, float] | None:
 def cut_flow(tally: Tally) -> list[dict[str, Any]]:
     flow = tally.flow()
     is_weighted = any(row.weight != row.candidates for row in flow)
-    return [
-        {"stage": row.stage}
-        | ({"cut": row.cut} if row.cut else {})
-        | {"candidates": row.candidates, "nan": row.nan}
-        | ({"sum_of_weights": row.weight} if is_weighted else {})
-        for row in flow
-    ]
+    found = []
+    for row in flow:
+        shown = {"stage": row.stage, "cut": row.cut, "candidates": row.candidates, "nan": row.nan}
+        if not row.cut:
+            del shown["cut"]
+        if is_weighted:
+            shown["sum_of_weights"] = row.weight
+        found.append(shown)
+    return found
 
 
 def efficiencies(tally: Tally) -> dict[str, dict[str, Any]]:

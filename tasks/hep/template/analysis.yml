@@ -65,11 +65,16 @@ fit:
   derived:
     ratio: BR / BR_control
   limit: {parameter: BR, level: 0.95}
-  toys: {number: 100, per_task: 50}
+  toys: {number: 100, per_task: 50}   # quick, but judge the coverage from 1,000 or more
 
 spectra: {B_PT: {range: [2500, 17500], bins: 6}}
 axes: {B_M: $m(K^+\mu^+\mu^-)$, B_PT: '$p_\mathrm{T}(B^+)$'}
 units: {B_M: MeV, B_PT: MeV}
+labels:                               # for the plots and the LaTeX table
+  kmumu: $B^+ \to K^+\mu^+\mu^-$
+  jpsik: $B^+ \to J/\psi K^+$
+  jpsipi: $B^+ \to J/\psi \pi^+$
+  BR: $\mathcal{B}$
 
 variations:
   straight: {fit: {components: {combinatorial: {shape: chebyshev, order: 1}}, split: [combinatorial]}}
