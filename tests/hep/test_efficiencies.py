@@ -39,6 +39,7 @@ def decays(random, size, efficiency, *, simulated):
     return columns
 
 
+@pytest.mark.slow
 def test_the_chain_recovers_the_decays_under_unequal_years_fakes_and_weights(project):
     random = np.random.default_rng(1)
     for year, size, efficiency in (2012, 8000, 0.4), (2018, 32_000, 0.9):
@@ -142,6 +143,14 @@ def test_a_file_under_two_years_is_refused(project):
         hep.write_tree(project / f"{year}.root", hep.candidates())
     said = hep.refusal(project, hep.PLAIN | {"samples": {"data": "{year}.root"}})
     assert "the files of 2016 and the files of 2017 hold the same candidates" in said
+
+
+def test_a_control_sample_that_shares_candidates_with_the_data_is_refused(project):
+    hep.write_tree(project / "a.root", hep.candidates())
+    text = {"samples": {"data": "a.root", "control": "a.root"}}
+    text["selection"] = {"data": "nTracks <= 150", "control": "nTracks >= 150"}
+    text["fit"] = hep.PLAIN["fit"] | {"categories": {"rare": {}, "control": {"sample": "control"}}}
+    assert "candidates are in both data and control" in hep.refusal(project, text)
 
 
 def test_a_background_mode_among_the_signals_files_is_refused(project):

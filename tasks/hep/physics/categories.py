@@ -11,11 +11,11 @@ from contrib.query.tables import Array, Chunk
 from tasks.hep import trees
 from tasks.hep.fitter.events import Events
 from tasks.hep.fitter.layout import Channel
-from tasks.hep.physics.events import code_of, count_by_category, is_inside
+from tasks.hep.physics.events import code_of, count_by_category, hashed, is_inside
 from tasks.hep.physics.tally import Row, Tally
 from tasks.hep.recipe import expression
 from tasks.hep.samples import ALL_YEARS, values_of
-from tasks.hep.schema import CATEGORY, CUT_WEIGHT, WEIGHT
+from tasks.hep.schema import CATEGORY, CUT_WEIGHT, EVENT, WEIGHT
 
 
 def in_cut(chunk: Chunk, channel: Channel, observable: str) -> Array:
@@ -107,6 +107,13 @@ class Selected:
             for rows, mask in zip(found, masks, strict=True):
                 count_by_category(rows, chunk.where(mask))
         return found
+
+    def marks(self, channels: Sequence[Channel]) -> Array:
+        """A number for each candidate in these categories, which is the same in any sample that reads its file."""
+        found = [np.zeros(0, np.uint64)]
+        for chunk, masks in self.chunks(channels, EVENT):
+            found.append(hashed(chunk[EVENT], chunk[self.observable])[np.logical_or.reduce(masks)])
+        return np.concatenate(found)
 
     def span(self) -> str:
         """A sentence for a message."""

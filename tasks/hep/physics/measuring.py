@@ -1,5 +1,6 @@
 """The whole fit of an analysis, from its selected candidates to what is stored of it."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,9 +63,23 @@ class Measurement:
             raise FitFailed(f"the weights of the {what} candidates in {where} add up to {events.total:.4g}.")
         return events
 
+    def _refuse_shared(self, first: str, second: str) -> None:
+        """A control channel often comes from the same ntuples as the signal, and only its cuts part the two."""
+        if not self.samples[first].tally.inputs.keys() & self.samples[second].tally.inputs.keys():
+            return
+        shared = np.intersect1d(*(self.samples[name].marks(self._channels_of(name)) for name in (first, second)))
+        if len(shared):
+            raise FitFailed(
+                f"{len(shared):,} candidates are in both {first} and {second}, and would count twice. "
+                "Give the two samples cuts that exclude each other."
+            )
+
     def _data(self) -> list[Events]:
         channels, found = self.layout.channels, {}
-        for sample in dict.fromkeys(channel.sample for channel in channels):
+        fitted_samples = dict.fromkeys(channel.sample for channel in channels)
+        for first, second in itertools.combinations(fitted_samples, 2):
+            self._refuse_shared(first, second)
+        for sample in fitted_samples:
             own = self._channels_of(sample)
             for channel, events in zip(own, self.samples[sample].events(own), strict=True):
                 found[channel.name] = self._enough(sample, channel, events, 1 if channel.name else _FEWEST_EVENTS)
