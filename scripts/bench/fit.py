@@ -147,7 +147,7 @@ def _coverage(title: str, name: str, truth: float, experiment: Callable[[np.rand
             fitted = experiment(np.random.default_rng([7, seed]))
         except FitFailed:
             continue
-        if fitted.values[name] < 0:
+        if fitted.values[name] < 0 or fitted.at_limits:
             procedure.intervals(fitted)
         pulls.append((fitted.values[name] - truth) / fitted.error(name))
         covered.append(profiles.rise(fitted, name, truth) <= 1 if name in fitted.starts else abs(pulls[-1]) <= 1)

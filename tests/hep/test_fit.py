@@ -177,6 +177,14 @@ def test_a_tail_that_the_simulation_lacks_is_no_fault(shape):
     assert abs(pull(procedure.fit_data(layout, [sample(random, 800, 2000)], loose), "signal_yield", 800)) < 3
 
 
+def test_a_free_tail_with_no_events_spoils_no_error():
+    random, layout = np.random.default_rng(1), hep.layout("signal: double_crystal_ball")
+    for _ in range(12):
+        fitted = fit(layout, [sample(random, 1500, 3000)])
+        assert fitted.error("background_yield") > 50
+        assert fitted.error("signal_yield") > 35
+
+
 @pytest.mark.parametrize("background", [60, 1500])
 def test_background_alone_gives_no_signal(background):
     random = np.random.default_rng(3)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,13 @@ import zfit
 from hepstats.hypotests import UpperLimit
 from hepstats.hypotests.calculators import AsymptoticCalculator
 from hepstats.hypotests.parameters import POI, POIarray
+
+
+class Calculator(AsymptoticCalculator):
+    """Its Asimov sample is weighted points. Through the binned model of zfit, it does not end in ten minutes."""
+
+    UNBINNED_TO_BINNED_LOSS: ClassVar = {}
+
 
 zfit.run.set_graph_mode(False)
 space, masses = zfit.Space("M", 3.5, 3.9), pd.read_csv(sys.argv[1])["M"].to_numpy()
@@ -21,6 +29,6 @@ parts = [
 ]
 loss = zfit.loss.ExtendedUnbinnedNLL(zfit.pdf.SumPDF(parts), zfit.Data.from_numpy(space, masses))
 minimiser = zfit.minimize.Minuit(gradient=True)
-calculator = AsymptoticCalculator(minimiser.minimize(loss), minimiser, asimov_bins=400)
+calculator = Calculator(minimiser.minimize(loss), minimiser, asimov_bins=400)
 test = UpperLimit(calculator, POIarray(searched, np.linspace(20, 200, 13)), POI(searched, 0), qtilde=True)
 print(json.dumps({name: float(value) for name, value in test.upperlimit(alpha=0.05, CLs=True).items()}))

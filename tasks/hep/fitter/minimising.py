@@ -113,6 +113,33 @@ def lowest(cost: Likelihood, starts: Mapping[str, Start], held: Point) -> tuple[
     return cost(values) + cost.offset, found
 
 
+def _bend(minuit: Minuit, name: str, step: float) -> float:
+    """The likelihood's rise for a step up in one parameter, plus that for a step down. The others stay."""
+    best, place = np.array(minuit.values), minuit.parameters.index(name)
+    bend = -2 * minuit.fcn(best)
+    for side in (-1, 1):
+        moved = best.copy()
+        moved[place] = np.clip(best[place] + side * step, *minuit.limits[name])
+        bend += minuit.fcn(moved)
+    return float(bend)
+
+
+def _has_false_errors(minuit: Minuit) -> bool:
+    """If one second derivative is negative, Hesse adds 0.5 to all without a word. A yield's error is then about 1.4."""
+    for each in minuit.params:
+        low, high = minuit.limits[each.name]
+        is_open = not each.is_fixed and math.isinf(high - low) and low < each.value - each.error
+        if is_open and _bend(minuit, each.name, each.error) < 0.5:  # with a true error it is at least 1
+            return True
+    return False
+
+
+def _undetermined(minuit: Minuit) -> list[str]:
+    """The parameters that the likelihood hardly feels within their limits, such as a tail's with no events."""
+    spans = {each.name: float(np.ptp(minuit.limits[each.name])) for each in minuit.params if not each.is_fixed}
+    return [name for name, span in spans.items() if span < math.inf and _bend(minuit, name, span / 50) < 0.01]
+
+
 def _fault(minuit: Minuit) -> str:
     found = minuit.fmin
     assert found is not None
@@ -122,7 +149,7 @@ def _fault(minuit: Minuit) -> str:
         return "Minuit reached its call limit"
     if found.is_above_max_edm:
         return f"Minuit stopped short of a minimum (estimated distance {found.edm:.2g})"
-    if found.hesse_failed or found.has_made_posdef_covar or not found.has_posdef_covar:
+    if found.hesse_failed or found.has_made_posdef_covar or not found.has_posdef_covar or _has_false_errors(minuit):
         return "the covariance matrix is not positive definite, so the events do not determine every parameter"
     return ""
 
@@ -173,6 +200,8 @@ def _descend(cost: Likelihood, starts: Mapping[str, Start]) -> tuple[Minuit, lis
         if vanished or attempt:
             # On a limit the curvature means nothing, and a component with no events has no shape.
             stuck = _near_limits(minuit, starts, 0.05)
+            if attempt:
+                stuck += _undetermined(minuit)
             signals = [name for name in stuck if _is_signal_yield(cost.model.layout, name)]
             for name in sorted({*stuck, *_vanished(cost, minuit, stuck)} - {*held, *signals}):
                 held.append(name)

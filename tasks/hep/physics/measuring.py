@@ -67,7 +67,8 @@ class Measurement:
         """A control channel often comes from the same ntuples as the signal, and only its cuts part the two."""
         if not self.samples[first].tally.inputs.keys() & self.samples[second].tally.inputs.keys():
             return
-        shared = np.intersect1d(*(self.samples[name].marks(self._channels_of(name)) for name in (first, second)))
+        one, other = (self.samples[name].marks(self._channels_of(name)) for name in (first, second))
+        shared = np.intersect1d(one, other)
         if len(shared):
             raise FitFailed(
                 f"{len(shared):,} candidates are in both {first} and {second}, and would count twice. "
