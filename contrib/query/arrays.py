@@ -25,6 +25,26 @@ class Buffers(NamedTuple):
         return Buffers(np.empty(0, column.dtype), (np.zeros(1, OFFSET),) * column.dims.count(None))
 
 
+def adds_up(buffers: Buffers, column: Column, rows: int) -> bool:
+    """Whether each level of lists is as long as the level above it says."""
+    count = rows
+    levels = iter(buffers.offsets)
+    for size in column.dims:
+        if size is not None:
+            count *= size
+            continue
+        offsets = next(levels)
+        if len(offsets) != count + 1:
+            return False
+        count = int(offsets[-1])
+    return count == len(buffers.content)
+
+
+def in_order(buffers: Buffers) -> bool:
+    """Whether no list has a negative length."""
+    return all(offsets[0] == 0 and (offsets[:-1] <= offsets[1:]).all() for offsets in buffers.offsets)
+
+
 class Lists(NamedTuple):
     offsets: Array
     content: Any

@@ -2,7 +2,7 @@
 
 import bisect
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,6 @@ from contrib.query.schema import Column
 
 _KEY = struct.Struct(">6xi4xh")
 """Where a basket's key holds the size of the uncompressed basket, and its own size."""
-Reader = Callable[[int, int], Buffers]
-"""Reads a column from one entry up to another."""
 
 
 class _Basket(NamedTuple):
@@ -40,6 +38,8 @@ class Layout(NamedTuple):
     """The last baskets, which lie within the tree."""
     path: str
     counter: "Layout | None"
+    lacks_offsets: bool
+    """ROOT can be told to leave out the offsets that a counter gives."""
 
 
 def plain_numbers(branch: Any) -> tuple[np.dtype[Any], int | None] | None:
@@ -58,14 +58,16 @@ def layout_of(branch: Any, column: Column) -> Layout | None:
     features = branch.member("fIOFeatures", none_if_missing=True)
     starts, sizes = (branch.member(name)[:count].tolist() for name in ("fBasketSeek", "fBasketBytes"))
     embedded = [_Basket(basket.data, basket.byte_offsets) for basket in branch.embedded_baskets]
-    # ROOT can be told to leave out the offsets that a counter gives.
-    no_offsets = (features is not None and features.member("fIOBits")) or any(x.byte_offsets is None for x in embedded)
-    if numbers[1] is not None and no_offsets:
+    counter = _counter_of(branch) if column.counter and numbers[1] == 0 else None
+    lacks_offsets = False
+    if numbers[1] is not None:
+        is_told = features is not None and features.member("fIOBits")
+        lacks_offsets = bool(is_told) or any(basket.byte_offsets is None for basket in embedded)
+    if lacks_offsets and counter is None:
         return None
     ranges = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-    counter = _counter_of(branch) if column.counter and numbers[1] == 0 else None
     edges = list(map(int, branch.entry_offsets))
-    return Layout(column, *numbers, edges, ranges, embedded, branch.object_path, counter)
+    return Layout(column, *numbers, edges, ranges, embedded, branch.object_path, counter, lacks_offsets)
 
 
 def _counter_of(branch: Any) -> Layout | None:
@@ -141,8 +143,19 @@ class BranchReader:
         self._last: tuple[int, Any] = (-1, None)
 
     def _basket(self, number: int, stored: bytes) -> _Basket:
+        if self._layout.lacks_offsets:
+            return self._with_offsets(_decoded(stored), number)
         offsets = self._counters.offsets(self._layout, *self._layout.edges[number : number + 2])
         return _decoded(stored) if offsets is None else _counted(stored, offsets * self._layout.stored.itemsize)
+
+    def _with_offsets(self, basket: _Basket, number: int) -> _Basket:
+        """Give a basket the offsets that its counter implies, if the branch does not store them."""
+        layout = self._layout
+        if not layout.lacks_offsets or layout.counter is None:
+            return basket
+        counts = BranchReader(self._data, layout.counter, self._counters).read(*layout.edges[number : number + 2])
+        byte_offsets = offsets_of(counts.content) * layout.stored.itemsize
+        return _Basket(basket.data, byte_offsets if byte_offsets[-1] == len(basket.data) else None)
 
     def _check(self, basket: _Basket, entries: int) -> None:
         """The sizes must fit the branch's type. They do not where uproot has taken the type for another."""
@@ -167,7 +180,7 @@ class BranchReader:
         fetched = iter(self._data.read_all([ranges[at] for at in numbers if at < len(ranges) and at != self._last[0]]))
         for number in numbers:
             if number >= len(ranges):
-                self._last = number, self._layout.embedded[number - len(ranges)]
+                self._last = number, self._with_offsets(self._layout.embedded[number - len(ranges)], number)
             elif number != self._last[0]:
                 self._last = number, self._basket(number, next(fetched))
             self._check(self._last[1], edges[number + 1] - edges[number])
@@ -212,21 +225,20 @@ def _numbers(data: Array, edges: Array, header: int) -> Array:
 
 
 def read_branches(
-    data: Bytes, branches: Mapping[str, Layout | Reader], start: int, stop: int, step: int
+    data: Bytes, layouts: Mapping[str, Layout], start: int, stop: int, step: int
 ) -> Iterator[dict[str, Buffers]]:
     counters = Counters(data, start, stop)
-    counting = {x.counter.path for x in branches.values() if isinstance(x, Layout) and x.counter}
-
-    def reader(branch: Layout | Reader) -> Reader:
-        if not isinstance(branch, Layout):
-            return branch
-        if branch.path in counting:
-            return lambda first, last: Buffers(counters.counts(branch, first, last))
-        return BranchReader(data, branch, counters).read
-
-    readers = {name: reader(branch) for name, branch in branches.items()}
+    counting = {layout.counter.path for layout in layouts.values() if layout.counter}
+    readers = {name: BranchReader(data, layout, counters) for name, layout in layouts.items()}
     for first in range(start, stop, step):
-        yield {name: read(first, min(first + step, stop)) for name, read in readers.items()}
+        last = min(first + step, stop)
+        chunk = {}
+        for name, layout in layouts.items():
+            if layout.path in counting:
+                chunk[name] = Buffers(counters.counts(layout, first, last))
+            else:
+                chunk[name] = readers[name].read(first, last)
+        yield chunk
 
 
 class Branches(Table):

@@ -59,7 +59,7 @@ class BranchNames:
                 longer = own if own.startswith(parent) else f"{parent}.{own}"
                 self._add(member, _within(name.rstrip("."), own) + mark, f"{path}/{member.name}", longer, top)
             return
-        spellings = [path, repeated, branch.name, branch.name.partition("[")[0]]
+        spellings = [path, repeated, branch.name, branch.name.partition("[")[0], name.rstrip(".")]
         if top[1]:
             name = "".join(top) + name.removeprefix(top[0])
             spellings = []

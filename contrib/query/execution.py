@@ -52,6 +52,7 @@ class _Job:
     def __init__(self, request: Request, sink: Sink, cache: Cache) -> None:
         self._request, self._sink, self._cache = request, sink, cache
         self._programs: list[Program] = []
+        self.compiler = ThreadPoolExecutor(1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Job, (self._request, self._sink, self._cache)
@@ -96,8 +97,8 @@ class _Job:
             program = self._program(scan.schema)
             reads_all = self._sink.reads and self._request.limit is None
             scan.choose(program.columns, keep_open=number < _KEPT_OPEN, reads_all=reads_all)
-            if number == 0 and self._sink.reads:  # other threads open the other files meanwhile
-                program.prepare(self._cache)
+            if number == 0 and self._sink.reads:  # files are opened and read meanwhile
+                self.compiler.submit(program.prepare, self._cache)
         except BaseException:
             scan.close()
             raise
@@ -105,9 +106,9 @@ class _Job:
 
     def _blocks(self, part: _Part) -> Iterator[Block]:
         program = self._program(part.scan.schema)
-        program.prepare(self._cache)
         for span in part.spans:
             for first, rows, chunk in part.scan.chunks(*span, store=part.store):
+                program.prepare(self._cache)
                 yield from program.run(chunk, rows, Origin(part.scan.name, first.__add__))
 
     def run(self, part: _Part) -> Iterator[Any]:
@@ -256,7 +257,7 @@ def running(
             elif isinstance(part := result.item, _Part) and part.spans[-1] == part.scan.parts[-1]:
                 part.scan.close()
 
-    with contextlib.ExitStack() as cleanup:
+    with job.compiler, contextlib.ExitStack() as cleanup:
         for scan in scans:
             cleanup.callback(scan.close)
         pool = cleanup.enter_context(_pool(client or Threads(threads or _cores())))

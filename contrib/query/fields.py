@@ -106,7 +106,10 @@ def _of_object(value: Node, name: str) -> Node | None:
     if name in ("p4", "P4"):
         return four_vector(value)
     if is_root_vector(value):
-        return vectors.coordinate(four_vector(value), vectors.METHODS_OF_ROOT.get(name, name))
+        vector = four_vector(value)
+        if name == "Mag":  # the mass of a TLorentzVector, and the length of a TVector3
+            name = "mass" if "mass" in _names(vector) else "p"
+        return vectors.coordinate(vector, vectors.METHODS_OF_ROOT.get(name, name))
     if name in vectors.PROPERTIES and name not in vectors.NOT_MOMENTUM:
         return attribute(four_vector(value), name)
     return None

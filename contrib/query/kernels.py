@@ -20,10 +20,6 @@ _lock = threading.Lock()
 _loaded: dict[str, machine_code.Function] = {}
 
 
-def _compile(module: str) -> bytes:
-    return machine_code.emit_module(module)
-
-
 def compiled(source: str, types: Sequence[str], cache: Cache) -> Callable[[Sequence[int], Sequence[Array]], int]:
     """The function `kernel` of the source. It takes four integers, then pointers: to int64, and to each type."""
     identity = f"{types}\n{source}"
@@ -33,7 +29,7 @@ def compiled(source: str, types: Sequence[str], cache: Cache) -> Callable[[Seque
             key = ("kernel", module, machine_code.processor_and_llvm())
             found = cache.get(key)
             if found is None:
-                found = [np.frombuffer(_compile(module), np.uint8)]
+                found = [np.frombuffer(machine_code.emit_module(module), np.uint8)]
                 cache.put(key, found)
             _loaded[identity] = machine_code.load(found[0].tobytes(), ENTRY, 5 + len(types))
         function = _loaded[identity]

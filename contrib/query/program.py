@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from contrib.errors import UserError
-from contrib.query.arrays import Array, Block, Buffers, Lists, Records
+from contrib.query.arrays import Array, Block, Buffers, Lists, Records, adds_up
 from contrib.query.cache import Cache
 from contrib.query.events import Group, Lengths
 from contrib.query.nodes import ROW, Mismatch, Node, is_whole_list, needed, record, substitute
-from contrib.query.schema import Column
 from contrib.query.vectorised import Failure, Frame, Inputs
 
 _WIDE = 12
@@ -48,20 +47,6 @@ def _empty(value: Node) -> Block:
     if value.op == "seq":
         return Lists(np.zeros(1, np.int64), _empty(value.args[-1]), value.data)
     return Records(value.data, tuple(map(_empty, value.args)), 0) if value.op == "record" else np.empty(0, value.type)
-
-
-def _adds_up(buffers: Buffers, column: Column, rows: int) -> bool:
-    count = rows
-    levels = iter(buffers.offsets)
-    for size in column.dims:
-        if size is not None:
-            count *= size
-            continue
-        offsets = next(levels)
-        if len(offsets) != count + 1:
-            return False
-        count = int(offsets[-1])
-    return count == len(buffers.content)
 
 
 class Program:
@@ -123,7 +108,7 @@ class Program:
     def _inputs(self, chunk: Mapping[str, Buffers], rows: int, origin: Origin) -> Inputs:
         """The buffers, with their sizes checked: compiled loops trust them."""
         for name in self.columns:
-            if not _adds_up(chunk[name], self.schema.require(name), rows):
+            if not adds_up(chunk[name], self.schema.require(name), rows):
                 raise UserError(f"{origin.file}: branch {name!r} is damaged: its sizes do not add up.")
         inputs: dict[Any, Array] = {name: chunk[name].content for name in self.columns}
         for lengths, (first, *others) in self._lengths.items():

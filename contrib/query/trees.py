@@ -1,48 +1,22 @@
-"""A TTree. Branches of plain numbers are read by `baskets`, and all others through uproot's interpretation."""
+"""A TTree. Branches of plain numbers are read by `baskets`, and most others through uproot's interpretation."""
 
+import collections
 import functools
 import operator
-import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import uproot
 
 from contrib.errors import UserError
-from contrib.query.arrays import OFFSET, Buffers, buffers_of, kind_of_form, number_type, offsets_of
-from contrib.query.baskets import Branches, Layout, Reader, layout_of, plain_numbers, read_branches
+from contrib.query import misread
+from contrib.query.arrays import Buffers, MissingValues, adds_up, buffers_of, in_order, kind_of_form, number_type
+from contrib.query.baskets import Branches, Layout, layout_of, plain_numbers, read_branches
 from contrib.query.branch_names import BranchNames, Leaf
 from contrib.query.files import Bytes, Table, as_user_error, first_line
 from contrib.query.schema import NOT_NUMBERS, Column, Kind, Schema, Struct, Unreadable
 
 _TRIAL_ENTRIES = 100
-_COLLECTION_MEMBER = (31, 41)
-"""A branch's fType, if it is a member of the objects in a split TClonesArray or STL collection."""
-_IS_REFERENCED = 1 << 4
-
-
-def _is_object_bits(branch: Any) -> bool:
-    """Whether it is TObject::fBits, stored with entries of varying size."""
-    is_bits = branch.member("fStreamerType", none_if_missing=True) == uproot.const.kBits
-    return bool(is_bits and branch.member("fEntryOffsetLen"))
-
-
-def _object_bits(branch: Any, start: int, stop: int) -> Buffers:
-    """Two more bytes follow the bits of an object that a TRef points to. uproot does not know of them."""
-    bits: list[int] = []
-    counts = []
-    entries = branch.array(uproot.AsJagged(uproot.AsDtype("u1")), start, stop, array_cache=None, library="np")
-    for entry in entries:
-        before = len(bits)
-        position = 0
-        while position < len(entry):
-            bits += struct.unpack_from(">I", entry, position)
-            position += 6 if bits[-1] & _IS_REFERENCED else 4
-        counts.append(len(bits) - before)
-    if branch.member("fType") not in _COLLECTION_MEMBER:
-        return Buffers(np.array(bits, np.uint32))
-    return Buffers(np.array(bits, np.uint32), (offsets_of(np.array(counts), OFFSET),))
 
 
 def _basket_starts(branch: Any) -> list[int]:
@@ -65,7 +39,7 @@ class Tree(Table):
 
     def _counter(self, branch: Any) -> str:
         """Name what gives the lengths of a branch's lists, if other branches can share it."""
-        if branch.member("fType", none_if_missing=True) in _COLLECTION_MEMBER:
+        if misread.in_collection(branch):
             size = f"{branch.parent.name}_size"  # Delphes writes this beside each collection
             if size in self._leaves and branch.tree.get(branch.parent.name) is branch.parent:
                 return size
@@ -83,15 +57,14 @@ class Tree(Table):
             raise
         except Exception as error:  # uproot raises many kinds for a type that it does not know
             return Unreadable(f"is one that uproot cannot read as an array ({first_line(error)})")
-        if isinstance(kind, Unreadable) or _is_object_bits(leaf.branch) or plain_numbers(leaf.branch):
+        if isinstance(kind, Unreadable) or plain_numbers(leaf.branch):
             return kind
         return self._tried(name, kind)
 
     def _kind(self, leaf: Leaf) -> Kind:
         branch = leaf.branch
-        if _is_object_bits(branch):
-            dims = (None,) if branch.member("fType") in _COLLECTION_MEMBER else ()
-            return Column("uint32", dims, counter=self._counter(branch))
+        if column := misread.column_of(branch):
+            return column._replace(counter=self._counter(branch)) if misread.in_collection(branch) else column
         interpretation = branch.interpretation
         if isinstance(interpretation, uproot.interpretation.identify.UnknownInterpretation):
             raise interpretation
@@ -109,18 +82,30 @@ class Tree(Table):
 
     def _tried(self, name: str, kind: Column | Struct) -> Kind:
         """uproot finds that it cannot read some classes only when it meets one, so the first entries are read now."""
-        leaf = self._leaves[name]
-        stop = min(self.entries, _TRIAL_ENTRIES)
+        columns = {name: kind} if isinstance(kind, Column) else {}
         with as_user_error(self.file):
-            array = self._array(leaf.branch, 0, stop, leaf_list=leaf.field is not None)
-        return array if isinstance(array, Unreadable) else kind
+            found = self._interpreted(name, columns, 0, min(self.entries, _TRIAL_ENTRIES))
+        return found if isinstance(found, Unreadable) else kind
 
-    def _array(self, branch: Any, start: int, stop: int, *, leaf_list: bool) -> Any:
-        """Return uproot's array, or why it cannot make one from sound baskets. Damaged baskets raise an error."""
-        library = "np" if leaf_list and isinstance(branch.interpretation, uproot.AsDtype) else "ak"
+    def _interpreted(
+        self, name: str, columns: Mapping[str, Column], start: int, stop: int
+    ) -> dict[str, Buffers] | Unreadable:
+        """Return some columns of one branch, or why sound baskets do not give them. Damaged baskets raise an error."""
+        branch, field = self._leaves[name]
         try:
-            return branch.array(entry_start=start, entry_stop=stop, array_cache=None, library=library)
-        except (UserError, MemoryError):
+            if misread.column_of(branch):
+                found = {name: misread.read(branch, columns[name], start, stop)}
+            else:
+                library = "np" if field and isinstance(branch.interpretation, uproot.AsDtype) else "ak"
+                array = branch.array(entry_start=start, entry_stop=stop, array_cache=None, library=library)
+                found = {}
+                for own, column in columns.items():
+                    path = [field] if field else self.schema.locate(own)[1]
+                    found[own] = buffers_of(functools.reduce(operator.getitem, path, array), column, own)
+            if not all(in_order(found[own]) and adds_up(found[own], columns[own], stop - start) for own in found):
+                raise ValueError("the sizes that it finds do not add up")
+            return found
+        except (UserError, MemoryError, MissingValues):
             raise
         except Exception as error:
             edges = branch.entry_offsets
@@ -151,7 +136,7 @@ class Tree(Table):
     def _layout(self, name: str) -> Layout | None:
         if name not in self._layouts:
             branch, field = self._leaf(name)
-            is_special = field is not None or _is_object_bits(branch)
+            is_special = field is not None or misread.column_of(branch)
             self._layouts[name] = None if is_special else layout_of(branch, self.schema.require(name))
         return self._layouts[name]
 
@@ -160,23 +145,18 @@ class Tree(Table):
         return Branches(self._data, layouts) if len(layouts) == len(names) else None
 
     def _read(self, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[dict[str, Buffers]]:
-        latest: dict[int, tuple[int, Any]] = {}
-        """By branch, the first entry and the array of this chunk. An object's columns all come from one."""
-
-        def interpreted(name: str, first: int, last: int) -> Buffers:
-            branch, field = self._leaf(name)
-            if _is_object_bits(branch):
-                return _object_bits(branch, first, last)
-            if id(branch) not in latest or latest[id(branch)][0] != first:
-                latest[id(branch)] = first, self._array(branch, first, last, leaf_list=field is not None)
-            array = latest[id(branch)][1]
-            own, path = self.schema.locate(name)
-            if isinstance(array, Unreadable):
-                raise UserError(f"{self.file}: branch {own!r} {array.why}.")
-            column = functools.reduce(operator.getitem, [field] if field else path, array)
-            return buffers_of(column, self.schema.require(name), name)
-
-        readers: dict[str, Layout | Reader] = {}
+        layouts = {}
+        by_branch: dict[str, dict[str, Column]] = collections.defaultdict(dict)
         for name in names:
-            readers[name] = self._layout(name) or functools.partial(interpreted, name)
-        return read_branches(self._data, readers, start, stop, step)
+            if layout := self._layout(name):
+                layouts[name] = layout
+            else:
+                by_branch[self.schema.locate(name)[0]][name] = self.schema.require(name)
+        chunks = read_branches(self._data, layouts, start, stop, step)
+        for first, chunk in zip(range(start, stop, step), chunks, strict=True):
+            for branch, columns in by_branch.items():
+                found = self._interpreted(branch, columns, first, min(first + step, stop))
+                if isinstance(found, Unreadable):
+                    raise UserError(f"{self.file}: branch {branch!r} {found.why}.")
+                chunk |= found
+            yield chunk

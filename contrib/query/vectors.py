@@ -28,7 +28,7 @@ _MEMBERS_OF_ROOT = {
 }
 """Where TLorentzVector, ROOT::Math::LorentzVector, TVector3 and TVector2 keep each coordinate."""
 MARKS_OF_ROOT = (*_MEMBERS_OF_ROOT["pt"], *_MEMBERS_OF_ROOT["px"])
-METHODS_OF_ROOT = {"X": "px", "Y": "py", "Z": "pz", "T": "e", "Perp": "pt", "PseudoRapidity": "eta"}
+METHODS_OF_ROOT = {"X": "px", "Y": "py", "Z": "pz", "T": "e", "Perp": "pt", "Mod": "pt", "PseudoRapidity": "eta"}
 NOT_MOMENTUM = ("x", "y", "z", "t", "rho", "tau")
 """Among a file's branches these are a position, a time or a density."""
 _SYSTEMS = (

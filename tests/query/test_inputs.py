@@ -181,7 +181,7 @@ def test_a_repeat_with_other_cuts_reads_and_compiles_nothing(monkeypatch, small_
     monkeypatch.setattr("contrib.query.scans.open_table", None)
     monkeypatch.setattr("contrib.query.files.Bytes.read", None)
     monkeypatch.setattr(kernels, "_loaded", {})
-    monkeypatch.setattr(kernels, "_compile", None)
+    monkeypatch.setattr("contrib.machine_code.emit_module", None)
     assert dataset.Count("Jet_pt.Any(lambda pt: pt > 55)").value() == 5
 
 
