@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import luigi
@@ -161,14 +161,17 @@ class Task(MixinNaiveBulkComplete, TrackedTask):
         if attempt.current:
             attempt.current.tell("announce", text)
 
-    def memoise(self, stamps: Mapping[str, str], compute: memoise.Compute) -> dict[str, bytes]:
+    def memoise(
+        self, stamps: Mapping[str, str], compute: memoise.Compute, files: Iterable[str] | None = None
+    ) -> dict[str, bytes]:
         """A result for each key of `stamps`. `compute(keys)` yields (key, result) for the stale keys only.
 
         An item is stale when its stamp, or this task's code, parameters or config, changed since the last success.
-        Whatever else a result depends on belongs in its stamp.
+        Whatever else a result depends on belongs in its stamp. Or give the `files` that the stamps stand for: then
+        any other file that the task is seen to read counts for all items.
         """
         if attempt.current:
-            return attempt.current.memoise(stamps, compute)
+            return attempt.current.memoise(stamps, compute, files)
         return dict(compute(list(stamps)))
 
     def provenance(self) -> dict[str, Any]:

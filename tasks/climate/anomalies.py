@@ -16,6 +16,8 @@ class Anomalies(NamedTuple):
     """NaN for a year with no station."""
     stations: np.ndarray
     """How many stations each mean is over."""
+    used: np.ndarray
+    """The numbers of the stations that have a normal."""
 
 
 def normal_period(stations: np.ndarray, years: np.ndarray, known: np.ndarray) -> tuple[int, int] | None:
@@ -44,8 +46,9 @@ def mean_anomalies(
     normals = np.bincount(stations, values * inside) / np.maximum(counts, 1)
     usable = counts[stations] >= needed
     if not usable.any():
-        return Anomalies(np.zeros(0, int), np.zeros(0), np.zeros(0, int))
+        return Anomalies(np.zeros(0, int), np.zeros(0), np.zeros(0, int), np.zeros(0, int))
     first = years[usable].min()
     numbers = np.bincount(years[usable] - first)
     sums = np.bincount(years[usable] - first, (values - normals[stations])[usable])
-    return Anomalies(first + np.arange(len(numbers)), sums / np.where(numbers, numbers, np.nan), numbers)
+    means = sums / np.where(numbers, numbers, np.nan)
+    return Anomalies(first + np.arange(len(numbers)), means, numbers, np.flatnonzero(counts >= needed))

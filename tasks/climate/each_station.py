@@ -132,7 +132,8 @@ def reduce_stations(
         yield from ((key, results.get(stations[key], b"")) for key in stale)
 
     stamps = {key: reduction.stamp_of(files_of[station]) for key, station in stations.items()}
-    return {stations[key].decode(): rows for key, rows in reduction.memoise(stamps, compute).items() if rows}
+    found = reduction.memoise(stamps, compute, reduction.paths)  # the function may read files of its own
+    return {stations[key].decode(): rows for key, rows in found.items() if rows}
 
 
 def joined(results: Mapping[str, bytes], stations_file: str) -> dict[str, pa.Array]:

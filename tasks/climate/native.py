@@ -72,7 +72,7 @@ def _kernel_text() -> str:
         assert spec and isinstance(spec.loader, importlib.abc.InspectLoader)
         return spec.loader.get_code(spec.name)
 
-    return repr([described(code_of(module)) for module in ("text", "dly", "csv", "table", "summaries")])
+    return repr([described(code_of(module)) for module in ("text", "days", "dly", "csv", "table", "summaries")])
 
 
 def _compile(name: str) -> object:

@@ -36,7 +36,7 @@ def plot_ranges(table: str, chosen: StationSet, path: str) -> None:
     else:
         figure = Figure(figsize=(9, 4.6))
         _draw_distribution(figure.add_axes((0.09, 0.12, 0.87, 0.73)), degrees)
-    _save(figure, chosen, len(degrees), path)
+    _save(figure, chosen, count(len(degrees), "station"), path)
 
 
 def plot_anomalies(table: str, chosen: StationSet, path: str) -> None:
@@ -49,28 +49,30 @@ def plot_anomalies(table: str, chosen: StationSet, path: str) -> None:
     figure = Figure(figsize=(9, 6))
     top = figure.add_axes((0.1, 0.33, 0.87, 0.56))
     bottom = figure.add_axes((0.1, 0.09, 0.87, 0.2), sharex=top)
+    used: set[int] = set()
     for name, (label, colour) in _CURVES.items():
         found = mean_anomalies(stations, years, values[name], period)
+        used.update(found.used.tolist())
         if len(found.years):
             top.plot(found.years, found.means, ".-", color=colour, label=label, linewidth=1.2, markersize=4)
             bottom.step(found.years, found.stations, where="mid", color=colour, linewidth=1.2)
     if top.lines:
         top.legend(frameon=False)
         top.axhline(0, color="0.6", linewidth=0.8, zorder=0)
-        bottom.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        bottom.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         bottom.ticklabel_format(useOffset=False)
     else:
         top.text(0.5, 0.5, "No station has two complete years of temperatures", ha="center", transform=top.transAxes)
     normal = "{}–{} mean".format(*period) if period else "own mean"
     top.set_ylabel(f"Mean anomaly (°C), from\neach station's {normal}")
     top.tick_params(labelbottom=False)
-    bottom.set(xlabel="Year", ylabel="Stations used", ylim=(0, None))
+    bottom.set(xlabel="Year", ylabel="Stations used", ylim=(0, 1.15 * max(1, len(used))))
     bottom.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    _save(figure, chosen, len(ids.dictionary), path)
+    _save(figure, chosen, f"{len(used):,} of {count(len(ids.dictionary), 'station')}", path)
 
 
-def _save(figure: Figure, chosen: StationSet, stations: int, path: str) -> None:
-    facts = [count(stations, "station")]
+def _save(figure: Figure, chosen: StationSet, stations: str, path: str) -> None:
+    facts = [stations]
     if chosen.start != datetime.date.min:
         facts.append(f"from {chosen.start}")
     if chosen.end != datetime.date.max:

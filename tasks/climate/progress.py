@@ -42,7 +42,7 @@ class Progress:
                 self._shown = self._seconds
                 done = self._done + sum(self._under_way.values())
                 text = f"{_amount(done)} of {_amount(self._expected)}, {_amount(done / self._seconds)}/s"
-                self._show(min(100.0, 100 * done / max(self._expected, 1)), text)
+                self._show(min(100, 100 * done // max(self._expected, 1)), text)
 
     def remarks(self, sizes: dict[str, int], why_again: str) -> list[str]:
         """Say what was read of the files that have these sizes."""

@@ -3,7 +3,7 @@
 import datetime
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,8 @@ from tasks.climate.reducer import File, Reducer
 from tasks.climate.streams import Opener
 from tasks.climate.summaries import Summary
 
-Memoise = Callable[[Mapping[str, str], Callable[[list[str]], Iterable[tuple[str, bytes]]]], dict[str, bytes]]
+Memoise = Callable[..., dict[str, bytes]]
+"""A task's `memoise`."""
 Group = Sequence[File]
 """Files that are reduced together."""
 _OPENING_COST = 50_000
@@ -144,7 +145,7 @@ class Reduction:
     cache: str | None = None
     """A folder for the compiled kernel."""
     progress: Progress | None = None
-    memoise: Memoise = lambda stamps, compute: dict(compute(list(stamps)))
+    memoise: Memoise = lambda stamps, compute, files=None: dict(compute(list(stamps)))
 
     @functools.cached_property
     def paths(self) -> list[str]:

@@ -112,3 +112,23 @@ def test_only_the_stations_of_changed_files_are_reduced_again(project):
     project.edit("mine.py", "rain = ", "rain = 1 / 0 + ")
     failure = project.luigi("WetDays", "--source", "dly", module="mine", ok=False).text
     assert "ZeroDivisionError" in failure and "This happened for station GM000010962" in failure
+
+
+def test_a_file_that_the_function_reads_counts_for_every_station(project):
+    def run():
+        said = project.luigi("WetDays", "--source", "dly/*.dly", module="mine").text
+        rows = pyarrow.parquet.read_table(project / "results/wet_days-dly.parquet")
+        return re.search(r"(\d+) again", said)[1], sum(rows["wet_days"].to_pylist())
+
+    def wet_days(least):
+        return sum(row[2] >= least for row in good_values(FOUND, "PRCP"))
+
+    project.write("mine.py", manuals_example().replace("self.least", "np.loadtxt('dly/least.txt')"))
+    write(project / "dly", by_station(FOUND))
+    project.write("dly/least.txt", "10")
+    assert run() == ("5", wet_days(10))
+    next(path for path in (project / "dly").glob("*.dly")).touch()
+    assert run() == ("1", wet_days(10))
+    project.write("dly/least.txt", "40")
+    assert run() == ("5", wet_days(40))
+    assert wet_days(40) != wet_days(10)

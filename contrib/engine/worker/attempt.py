@@ -75,6 +75,7 @@ class Attempt:
         self._scratch: str | None = None
         self._outcome = Outcome(order.tag, order.tag)
         self._items: memoise.MemoisedItems | None = None
+        self._items_share_files = False
         self._messages: collections.deque[UserMessage] = collections.deque()
 
     def tell(self, kind: str, value: Any) -> None:
@@ -121,11 +122,17 @@ class Attempt:
         self._scratch = self._scratch or self.cleanup.enter_context(scratch_folder())
         return self._scratch
 
-    def memoise(self, stamps: Mapping[str, str], compute: memoise.Compute) -> dict[str, bytes]:
+    def memoise(
+        self, stamps: Mapping[str, str], compute: memoise.Compute, files: Iterable[str] | None
+    ) -> dict[str, bytes]:
         if self._items is None:
             is_forced = self.order.forced or not self.order.reuse_items
             with self.engines_own():
                 self._items = memoise.MemoisedItems(self.order.items, self.order.recipe, forced=is_forced)
+        if files is not None:
+            self._items_share_files = True
+            self._observer.declare(self._absolute(map(os.path.normpath, files)))
+            return self._items.get(stamps, compute)
         self._observer.count_data(False)  # each item's files are in its stamp
         try:
             return self._items.get(stamps, compute)
@@ -193,6 +200,8 @@ class Attempt:
         if not order.is_tracked or luigi_patches.has_event_handlers():
             outcome.attributes = _pickled_changes(before, vars(task))
         if self._items:
+            if self._items_share_files and outcome.observation:
+                self._items.depend_on(outcome.observation.uses)
             self._items.stage(order.tag, reads, outcome.scripts)
             outcome.memoised = True
         outcome.reads = self._counted(reads)

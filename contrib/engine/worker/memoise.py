@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 import msgspec
 
 from contrib.digests import digest_of
-from contrib.engine.state.journal import Read
-from contrib.engine.tracking import config
+from contrib.engine.state import file_view, stamps
+from contrib.engine.state.journal import Read, Use, UseKind
+from contrib.engine.tracking import config, uses
 from contrib.engine.tracking.scripts import is_unchanged
 from contrib.files import read_checked, write_checked
 
@@ -22,6 +23,24 @@ class _Table(msgspec.Struct):
     reads: list[Read]
     scripts: dict[str, str]
     items: dict[str, tuple[str, bytes]]
+    files: list[Use] = []
+    """The files on which all items depend."""
+
+
+def _is_file(use: Use) -> bool:
+    """Say whether this is a file that was read, or was looked for and absent."""
+    return use.kind is UseKind.FILE or (use.kind, use.stamp) == (UseKind.PRESENCE, uses.ABSENT)
+
+
+def _holds(use: Use) -> bool:
+    path = uses.path_of(use.name)
+    try:
+        status = file_view.fresh_stat(path)
+        if status.st_size > stamps.BULK_BYTES:
+            return use.stamp == stamps.stat_stamp(status)
+        return use.stamp == stamps.hash_file(path)
+    except OSError:
+        return use.stamp == uses.ABSENT
 
 
 def table_path(state: str, key: str) -> str:
@@ -41,17 +60,19 @@ class MemoisedItems:
             and (table.format, table.recipe) == (FORMAT, recipe)
             and all(map(config.still_true, table.reads))
             and all(is_unchanged(name, known) for name, known in table.scripts.items())
+            and all(map(_holds, table.files))
         ):
             self._old, self._new.reads, self._new.scripts = table.items, table.reads, table.scripts
+            self._new.files = table.files
 
     def _load(self) -> _Table | None:
         with contextlib.suppress(msgspec.DecodeError):
             return msgspec.msgpack.decode(read_checked(self._path) or b"", type=_Table)
         return None
 
-    def get(self, stamps: Mapping[str, str], compute: Compute) -> dict[str, bytes]:
+    def get(self, wanted: Mapping[str, str], compute: Compute) -> dict[str, bytes]:
         kept, stale = self._new.items, []
-        for key, stamp in stamps.items():
+        for key, stamp in wanted.items():
             known = self._old.pop(key, None) or kept.get(key)
             if known and known[0] == stamp:
                 kept[key] = known
@@ -60,8 +81,14 @@ class MemoisedItems:
                 kept.pop(key, None)
         if stale:
             for key, value in compute(stale):
-                kept[key] = stamps[key], value
-        return {key: kept[key][1] for key in stamps}
+                kept[key] = wanted[key], value
+        return {key: kept[key][1] for key in wanted}
+
+    def depend_on(self, seen: list[Use]) -> None:
+        """Let all items depend on the files in `seen`. Those that the reused items once read are added to it."""
+        names = {use.name for use in seen}
+        seen += [use for use in self._new.files if use.name not in names]
+        self._new.files = list(filter(_is_file, seen))
 
     def stage(self, tag: str, reads: set[Read], scripts: dict[str, str]) -> None:
         """Write the table out. What the reused items once read is added to `reads` and `scripts`: it still counts."""

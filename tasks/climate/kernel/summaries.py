@@ -4,9 +4,11 @@ They all take the same arguments, so that `sweep` can call any of them. Only the
 """
 
 from tasks.climate import kernel_layout as m
+from tasks.climate.kernel.days import days_between, days_lower, highest, lowest, number_of, total
 from tasks.climate.kernel.text import Pointer, days_in, part
 
 _NONE = -(1 << 62)
+_HUGE = 1 << 30
 
 
 @part
@@ -17,11 +19,6 @@ def _is_good(reading: int) -> bool:
 @part
 def _is_temperature(reading: int) -> bool:
     return (reading >= 2 * m.COLDEST) & (reading <= 2 * m.HOTTEST)
-
-
-@part
-def _is_precipitation(reading: int) -> bool:
-    return (reading >= 0) & (reading <= 2 * m.WETTEST) & (reading != 2 * m.NO_VALUE)
 
 
 @part
@@ -74,12 +71,27 @@ def _put(records: Pointer, at: int, size: int, number: int) -> int:
 
 
 @part
-def _is_complete(present: int, count: int, length: int) -> bool:
-    """`present` has a bit for each of the `count` days that have a value, in a month of `length` days."""
-    gaps = ~present & (1 << length) - 1
+def _is_complete(days: int, length: int) -> bool:
+    """Say whether a month of this length has a mean, by the WMO's rule, if these days have values."""
+    gaps = ~days & (1 << length) - 1
+    missing: int = number_of(gaps)
     for _ in range(m.LONGEST_GAP):
         gaps &= gaps >> 1
-    return (length - count <= m.MOST_MISSING) & (gaps == 0)
+    return (missing <= m.MOST_MISSING) & (gaps == 0)
+
+
+@part
+def _days_inside(month: int, start: int, end: int) -> int:
+    first = min(max(start - m.DAYS * month, 0), m.DAYS)
+    stop = min(max(end + 1 - m.DAYS * month, first), m.DAYS)
+    return (1 << stop) - (1 << first)
+
+
+@part
+def _days_given(months: Pointer, at: int) -> int:
+    missing = days_between(months, at, m.MISSING // 2, m.MISSING // 2)
+    days: int = days_between(months, at, -_HUGE, _HUGE) & ~missing
+    return days
 
 
 def month_totals(
@@ -87,56 +99,48 @@ def month_totals(
 ) -> int:
     """Write one record for each slot, without the values that are impossible. The elements are TMAX, TMIN and PRCP."""
     for slot in range(slots):
-        month, first = keys[3 * slot + 1] >> 24, 3 * m.DAYS * slot
-        high_sum = low_sum = rain_sum = range_sum = frost = summer = impossible = 0
-        high_days = low_days = rain_days = range_days = high_bits = low_bits = rain_bits = 0
-        hottest, coldest, wettest = 2 * m.COLDEST, 2 * m.HOTTEST, 0
-        for day in range(m.DAYS):
-            high, low, rain = months[first + day], months[first + m.DAYS + day], months[first + 2 * m.DAYS + day]
-            inside = (start <= m.DAYS * month + day) & (m.DAYS * month + day <= end)
-            gave_high, gave_low, gave_rain = inside & _is_good(high), inside & _is_good(low), inside & _is_good(rain)
-            has_high, has_low = gave_high & _is_temperature(high), gave_low & _is_temperature(low)
-            has_rain = gave_rain & _is_precipitation(rain)
-            # Nobody can tell which of the two is wrong, so both go.
-            in_order = not (has_high & has_low & (high < low))
-            has_high &= in_order
-            has_low &= in_order
-            impossible += (gave_high != has_high) | (gave_low != has_low) | (gave_rain != has_rain)
+        month = keys[3 * slot + 1] >> 24
+        tmax = 3 * m.DAYS * slot
+        tmin = tmax + m.DAYS
+        prcp = tmin + m.DAYS
 
-            high_sum += high * has_high
-            high_days += has_high
-            high_bits |= has_high << day
-            hottest = max(hottest, high if has_high else 2 * m.COLDEST)
-            summer += has_high & (high > 2 * m.SUMMER)
+        inside = _days_inside(month, start, end)
+        has_tmax = inside & days_between(months, tmax, m.COLDEST, m.HOTTEST)
+        has_tmin = inside & days_between(months, tmin, m.COLDEST, m.HOTTEST)
+        has_prcp = inside & days_between(months, prcp, 0, m.WETTEST)
+        has_prcp &= ~days_between(months, prcp, m.NO_VALUE, m.NO_VALUE)
+        # Nobody can tell which of the two is wrong, so both go.
+        swapped = has_tmax & has_tmin & days_lower(months, tmax, tmin)
+        has_tmax &= ~swapped
+        has_tmin &= ~swapped
+        has_both = has_tmax & has_tmin
 
-            low_sum += low * has_low
-            low_days += has_low
-            low_bits |= has_low << day
-            coldest = min(coldest, low if has_low else 2 * m.HOTTEST)
-            frost += has_low & (low < 2 * m.FROST)
-
-            rain_sum += rain * has_rain
-            rain_days += has_rain
-            rain_bits |= has_rain << day
-            wettest = max(wettest, rain * has_rain)
-
-            range_sum += (high - low) * (has_high & has_low)
-            range_days += has_high & has_low
+        impossible = _days_given(months, tmax) & ~has_tmax
+        impossible |= _days_given(months, tmin) & ~has_tmin
+        impossible |= _days_given(months, prcp) & ~has_prcp
+        frost = has_tmin & days_between(months, tmin, m.COLDEST, m.FROST - 1)
+        summer = has_tmax & days_between(months, tmax, m.SUMMER + 1, m.HOTTEST)
 
         length = days_in(month // 12, month % 12 + 1)
-        complete = m.TMAX_COMPLETE * _is_complete(high_bits, high_days, length)
-        complete |= m.TMIN_COMPLETE * _is_complete(low_bits, low_days, length)
-        complete |= m.PRCP_COMPLETE * _is_complete(rain_bits, rain_days, length)
-        complete |= m.DTR_COMPLETE * _is_complete(high_bits & low_bits, range_days, length)
-        complete |= m.EVERY_PRCP * (rain_days == length)
+        complete = m.TMAX_COMPLETE * _is_complete(has_tmax, length)
+        complete |= m.TMIN_COMPLETE * _is_complete(has_tmin, length)
+        complete |= m.PRCP_COMPLETE * _is_complete(has_prcp, length)
+        complete |= m.DTR_COMPLETE * _is_complete(has_both, length)
+        complete |= m.EVERY_PRCP * (number_of(has_prcp) == length)
 
         at = _put(records, m.MONTH_SIZE * slot, 8, keys[3 * slot])
-        for number in (keys[3 * slot + 1] & 0xFFFFFF, month, rain_sum >> 1):
-            at = _put(records, at, 4, number)
-        for twice in (high_sum, low_sum, hottest, coldest, wettest, range_sum):
-            at = _put(records, at, 2, twice >> 1)
-        for number in (high_days, low_days, rain_days, range_days, frost, summer, impossible, complete):
-            at = _put(records, at, 1, number)
+        at = _put(records, at, 4, keys[3 * slot + 1] & 0xFFFFFF)
+        at = _put(records, at, 4, month)
+        at = _put(records, at, 4, total(months, prcp, has_prcp, 0))
+        at = _put(records, at, 2, total(months, tmax, has_tmax, 0))
+        at = _put(records, at, 2, total(months, tmin, has_tmin, 0))
+        at = _put(records, at, 2, highest(months, tmax, has_tmax, m.COLDEST))
+        at = _put(records, at, 2, lowest(months, tmin, has_tmin, m.HOTTEST))
+        at = _put(records, at, 2, highest(months, prcp, has_prcp, 0))
+        at = _put(records, at, 2, total(months, tmax, has_both, 0) - total(months, tmin, has_both, 0))
+        for days in (has_tmax, has_tmin, has_prcp, has_both, frost, summer, impossible & inside):
+            at = _put(records, at, 1, number_of(days))
+        _put(records, at, 1, complete)
     return slots
 
 
