@@ -22,3 +22,11 @@ def test_s3fs_makes_any_call_and_shows_whether_it_has_credentials(monkeypatch):
 def test_fsspec_xrootd_keeps_its_client_where_we_replace_it():
     module = pytest.importorskip("fsspec_xrootd")
     assert "self._myclient = " in inspect.getsource(module.XRootDFileSystem.__init__)
+
+
+def test_paramiko_lets_us_keep_many_requests_in_flight():
+    import paramiko
+
+    for name in ("_async_request", "_read_response", "_convert_status"):
+        assert callable(getattr(paramiko.SFTPClient, name))
+    assert paramiko.SFTPAttributes._from_msg(paramiko.Message(bytes(4))).st_size is None

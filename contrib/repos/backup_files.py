@@ -66,6 +66,7 @@ class Backup:
     def __init__(self, location: str) -> None:
         if not location or location.startswith("repo://"):
             raise UserError(f"A backup lies in a folder or on a server, and {location!r} is neither.")
+        urls.refuse_lost_slash(location)
         self.is_remote = access.is_remote(location)
         if self.is_remote:
             self.location = urls.tidy(location).rstrip("/")

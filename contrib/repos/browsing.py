@@ -21,6 +21,7 @@ from contrib.repos.objects import Entry
 from contrib.repos.records import Branch, Commit, Job, Pipeline, Repo, Tag
 from contrib.repos.settings import store_folder
 from contrib.repos.uploads import upload_to
+from contrib.storage import refuse_lost_slash
 
 Path = str | os.PathLike[str]
 
@@ -260,6 +261,7 @@ class Browser:
     def download(self, address: str, path: Path, *, recursive: bool = False) -> None:
         """Copy out a file, or a folder, to a path or URL. Each file appears whole, and other files there are kept."""
         path = os.fspath(path)
+        refuse_lost_slash(path)
         if path.startswith("repo://"):
             raise UserError(f"{path} is in a repo. Use `copy file`.")
         with explained():

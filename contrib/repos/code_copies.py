@@ -51,7 +51,7 @@ def files(db: Database, tree: str) -> dict[str, Entry]:
 
 def check_out(db: Database, tree: str, folder: str) -> str:
     """Write the scripts into a new or empty folder. Return the path at which their spec belongs."""
-    if "://" in folder:
+    if ":/" in folder:
         raise UserError("Code can be copied to a local folder only.")
     if os.path.exists(folder) and os.listdir(folder):
         raise UserError(f"{folder} is not empty. Name a new folder, so that no script of yours is replaced.")

@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 from contrib.errors import UserError
+from contrib.storage import refuse_lost_slash
 
 DATABASE = "store.sqlite"
 DEFAULT_STORE = "repo-store"
@@ -43,6 +44,7 @@ def configured() -> Settings:
 
 def store_folder(given: str | os.PathLike[str] | None = None) -> str:
     folder = os.path.expanduser(given) if given else configured().store
+    refuse_lost_slash(folder)
     if "://" in folder:
         scheme = folder.partition("://")[0]
         raise UserError(

@@ -34,8 +34,9 @@ class RepoStore(store.Store):
 
     def children(self, url: str) -> Iterator[store.Entry]:
         folder = _existing(url)
-        for name, entry in views.database().trees.children(folder).items() if folder.is_folder else ():
-            yield _described(f"{url}/{name}", entry)
+        if folder.is_folder:
+            for name, entry in views.database().trees.children(folder).items():
+                yield _described(f"{url}/{name}", entry)
 
     def walk(self, url: str) -> Iterator[store.Entry]:
         for parts, entry in views.database().trees.files(_existing(url)):

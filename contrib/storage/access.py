@@ -172,6 +172,7 @@ def upload(path: str, location: str) -> None:
     with _explained(path), open(path, "rb"):
         pass
     if not is_remote(location):
+        urls.refuse_lost_slash(location)
         download(path, location)
         return
     url = urls.tidy(location)

@@ -11,7 +11,7 @@ from contrib.storage.store import DANGLING, Entry, Missing, ServerError, folder_
 _ASKED_BEFORE_LISTING = 3
 _LEAST_SECONDS = 5
 _MOST_DOUBTED = 20
-_ASKED_TOGETHER = 64
+_ASKED_TOGETHER = 256
 _unlistable: list[str] = []
 _positions: dict[str, int] = {}
 
@@ -40,6 +40,7 @@ class Catalogue:
         self._listings: dict[str, dict[str, list[Entry]]] = {}
         """By the folder in which they start, then by what was asked."""
         self._doubted: set[str] = set()
+        self._asked_ahead: set[str] = set()
         self._failure: ServerError | None = None
         self._expires = time.monotonic() + _LEAST_SECONDS
 
@@ -67,24 +68,27 @@ class Catalogue:
         if doubted or (url not in self._entries and not any(folder.complete for _, folder in above)):
             with self._asking():
                 if not any(self._lists(name, folder, url) for name, folder in above):
-                    self._ask_about(url, alone=doubted)
+                    self._entries[url] = listing.settled_stat(url)
+                    if not doubted:
+                        self._ask_ahead(url)
             self._doubted.discard(url)
         return self._entries.get(url)
 
-    def _ask_about(self, url: str, *, alone: bool) -> None:
-        """Where nothing can be listed, the inputs that come next are asked about at the same time."""
-
-        def ask(other: str) -> None:
-            try:
-                self._entries[other] = listing.settled_stat(other)
-            except UserError:
-                if other == url:  # another's is raised in its own turn
-                    raise
-
-        position = len(_unlistable) if alone else _positions.get(url, len(_unlistable))
-        following = _unlistable[position + 1 : position + _ASKED_TOGETHER]
+    def _ask_ahead(self, url: str) -> None:
+        """Where nothing can be listed, the inputs that come next are asked about together."""
+        if url not in _positions or url in self._asked_ahead:
+            return
+        following = _unlistable[_positions[url] + 1 : _positions[url] + _ASKED_TOGETHER]
         wanted = [other for other in following if other.startswith(f"{self._server}/") and other not in self._entries]
-        list(servers.several_at_once(ask, [url, *wanted], servers.store_for(url).parallel))
+        self._asked_ahead.update(wanted)
+        store = servers.store_for(url)
+        found = listing.settled(lambda: [entry for entry, _ in store.read_starts(wanted, 1).values()])
+        self._entries.update((entry.location, entry) for entry in found)
+
+    def keep_only_targets(self) -> None:
+        self._entries = {url: entry for url, entry in self._entries.items() if url in _positions}
+        self._asked_ahead.clear()
+        self._failure = None
 
     def _above(self, url: str) -> list[tuple[str, _Folder]]:
         """Return the folders whose listings would hold a URL, outermost first."""
@@ -166,6 +170,15 @@ def expect(url: str) -> None:
     """A plan will ask about this file on a server that cannot be listed."""
     if _positions.setdefault(url, len(_unlistable)) == len(_unlistable):
         _unlistable.append(url)
+
+
+def begin_plan() -> None:
+    """Forget all but the targets on web servers. The plan itself doubts those that it has not just seen."""
+    for server, known in list(_catalogues.items()):
+        if urls.is_web(server):
+            known.keep_only_targets()
+        else:
+            del _catalogues[server]
 
 
 def forget() -> None:

@@ -44,10 +44,12 @@ class Storage(Extension):
         self._close()
         self._wants_credentials = settings.storage().credentials.lower() not in ("auto", "none")
         self._may_yield = False
+        if catalogue := sys.modules.get("contrib.storage.catalogue"):
+            catalogue.forget()
 
     def planning(self) -> None:
         if catalogue := sys.modules.get("contrib.storage.catalogue"):
-            catalogue.forget()
+            catalogue.begin_plan()
 
     def _begun(self) -> "Preflight":
         from contrib.storage.preflight import Preflight

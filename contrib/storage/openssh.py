@@ -16,6 +16,9 @@ import paramiko
 from contrib.storage.settings import storage
 from contrib.storage.store import ServerError
 
+Request = tuple[Any, ...]
+"""A command, and its arguments."""
+Answer = paramiko.Message | OSError | EOFError
 _BYTES_IN_FLIGHT = 4 << 20
 _MOST_PIECE = 128 << 10
 _OPTIONS = (
@@ -52,7 +55,17 @@ class _Channel:
 
     def __init__(self, ours: socket.socket) -> None:
         ours.settimeout(storage().timeout)
-        self.send, self.recv, self.close = ours.send, ours.recv, ours.close
+        self._socket = ours
+        self._reader = ours.makefile("rb")
+        self.recv = self._reader.read  # given a packet in parts, paramiko would copy it again for each
+
+    def send(self, packet: bytes) -> int:
+        self._socket.sendall(packet)
+        return len(packet)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._socket.close()
 
     def get_name(self) -> str:
         return "ssh"
@@ -93,20 +106,30 @@ class Session(paramiko.SFTPClient):
         os.killpg(self._ssh, signal.SIGTERM)
         os.waitpid(self._ssh, 0)
 
-    def in_flight(self, requests: Iterable[tuple[Any, ...]]) -> Iterator[paramiko.Message]:
-        """Yield the answer to each request, with many on their way at once.
+    def in_flight(self, requests: Iterable[Request]) -> Iterator[paramiko.Message]:
+        """Like `attempts`, but it raises the first refusal."""
+        for answer in self.attempts(requests):
+            if isinstance(answer, Exception):
+                raise answer
+            yield answer
+
+    def attempts(self, requests: Iterable[Request]) -> Iterator[Answer]:
+        """Yield the answer to each request, or the server's refusal. Many are on their way at once.
 
         paramiko's own files drop the errors of such writes, and spend time in the square of such reads.
         """
         client: Any = self
         answers, waiting = _Answers(), collections.deque[int]()
 
-        def first() -> paramiko.Message:
+        def first() -> Answer:
             while waiting[0] not in answers:
                 client._read_response()
             kind, message = answers.pop(waiting.popleft())
             if kind == paramiko.sftp.CMD_STATUS:
-                client._convert_status(message)
+                try:
+                    client._convert_status(message)
+                except (OSError, EOFError) as refusal:
+                    return refusal
             return message
 
         for request in requests:

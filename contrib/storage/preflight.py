@@ -34,7 +34,9 @@ class Preflight:
         self._written: set[str] = set()
         self._delegation: Delegation | None = None
         self._aws_expires = float("inf")
-        for name in self._asked if self._asked not in (["auto"], ["none"]) else ():
+        if self._asked in (["auto"], ["none"]):
+            return
+        for name in self._asked:
             if name not in KINDS:
                 advice = did_you_mean(name, KINDS) or f" Choose from {', '.join(KINDS)}; or auto, or none."
                 raise UserError(f"[storage] credentials: {name!r} is unknown.{advice}")

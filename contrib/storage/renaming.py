@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from contrib.digests import digest_of
@@ -26,6 +27,10 @@ class RenamingStore(Store):
 
     def put(self, path: str, url: str) -> None:
         raise NotImplementedError
+
+    def put_each(self, files: Mapping[str, str]) -> None:
+        """`files` has the URL for each path."""
+        list(servers.several_at_once(lambda path: self.put(path, files[path]), files, self.parallel))
 
     def rename(self, old: str, new: str) -> None:
         """Replaces a file that is there."""
@@ -57,7 +62,7 @@ class RenamingStore(Store):
             files = [file for file, _ in stamps.walk(path, folders)]
         for folder in folders:
             self.make_folders(staged + folder[len(path) :])
-        list(servers.several_at_once(lambda file: self.put(file, staged + file[len(path) :]), files, self.parallel))
+        self.put_each({file: staged + file[len(path) :] for file in files})
         return {"is_folder": os.path.isdir(path), "begun": False}
 
     def commit(self, url: str, tag: str, sent: Any) -> None:

@@ -1,22 +1,24 @@
 """sftp://[user@]host[:port]/path."""
 
 import contextlib
+import itertools
 import os
 import stat
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import paramiko
-from paramiko.sftp import CMD_CLOSE, CMD_OPEN, CMD_READ, CMD_WRITE, int64
+from paramiko.sftp import CMD_CLOSE, CMD_FSTAT, CMD_OPEN, CMD_READ, CMD_WRITE, int64
 
 from contrib.errors import UserError
 from contrib.storage import urls
-from contrib.storage.openssh import Session
+from contrib.storage.openssh import Request, Session
 from contrib.storage.renaming import RenamingStore
-from contrib.storage.store import DANGLING, Entry, Handle, Range, folder_entry, in_pieces, stat_entry
+from contrib.storage.store import DANGLING, Entry, Handle, Range, Start, folder_entry, in_pieces, stat_entry
 
 _TO_READ = paramiko.sftp.SFTP_FLAG_READ
 _TO_WRITE = paramiko.sftp.SFTP_FLAG_WRITE | paramiko.sftp.SFTP_FLAG_CREATE | paramiko.sftp.SFTP_FLAG_TRUNC
+_MOST_OPEN = 64
 
 
 def _path(url: str) -> str:
@@ -30,14 +32,42 @@ def _entry(url: str, status: paramiko.SFTPAttributes) -> Entry:
     return folder_entry(url) if is_folder else stat_entry(url, status.st_size or 0, status.st_mtime or 0)
 
 
+def _opening(url: str, flags: int) -> Request:
+    return CMD_OPEN, _path(url), flags, paramiko.SFTPAttributes()
+
+
 def _opened(ftp: Session, url: str, flags: int) -> bytes:
-    [answer] = ftp.in_flight([(CMD_OPEN, _path(url), flags, paramiko.SFTPAttributes())])
+    [answer] = ftp.in_flight([_opening(url, flags)])
     return answer.get_binary()
 
 
-def _close(ftp: Session, handle: bytes) -> None:
+def _open_each(ftp: Session, files: Sequence[str], flags: int) -> dict[str, bytes]:
+    """Return the handles of the files that could be opened."""
+    answers = zip(files, ftp.attempts(_opening(url, flags) for url in files), strict=True)
+    return {url: answer.get_binary() for url, answer in answers if isinstance(answer, paramiko.Message)}
+
+
+def _close(ftp: Session, *handles: bytes) -> None:
     """paramiko's own files ignore this answer, in which a full quota may first show."""
-    list(ftp.in_flight([(CMD_CLOSE, handle)]))
+    for answer in list(ftp.attempts((CMD_CLOSE, handle) for handle in handles)):
+        if isinstance(answer, Exception):
+            raise answer
+
+
+def _writes(path: str, handle: bytes, piece: int) -> Iterator[Request]:
+    with open(path, "rb") as file:
+        for start in range(0, os.fstat(file.fileno()).st_size, piece):
+            yield CMD_WRITE, handle, int64(start), file.read(piece)
+
+
+def _fill(ftp: Session, handles: Mapping[str, bytes]) -> None:
+    """Write each local file to its handle, and close them all."""
+    writes = (request for path, handle in handles.items() for request in _writes(path, handle, ftp.piece))
+    try:
+        for _ in ftp.in_flight(writes):
+            pass
+    finally:
+        _close(ftp, *handles.values())
 
 
 class SFTPStore(RenamingStore):
@@ -92,6 +122,20 @@ class SFTPStore(RenamingStore):
         with self.session() as ftp:
             return _File(self, ftp, _opened(ftp, entry.location, _TO_READ))
 
+    def read_starts(self, files: Sequence[str], length: int) -> dict[str, Start]:
+        with self.session() as ftp:
+            handles = _open_each(ftp, files, _TO_READ)
+            length = min(length, ftp.piece)
+            statuses = list(ftp.attempts((CMD_FSTAT, handle) for handle in handles.values()))
+            contents = list(ftp.attempts((CMD_READ, handle, int64(0), length) for handle in handles.values()))
+            _close(ftp, *handles.values())
+        found = {}
+        for url, status, content in zip(handles, statuses, contents, strict=True):
+            if isinstance(status, paramiko.Message) and isinstance(content, paramiko.Message):
+                entry = _entry(url, paramiko.SFTPAttributes._from_msg(status))  # type: ignore[attr-defined]
+                found[url] = entry, content.get_binary()
+        return found
+
     def make_folders(self, url: str) -> None:
         with self.session() as ftp:
             try:
@@ -110,14 +154,18 @@ class SFTPStore(RenamingStore):
                     raise
 
     def put(self, path: str, url: str) -> None:
-        with self.session() as ftp, open(path, "rb") as file:
-            handle, starts = _opened(ftp, url, _TO_WRITE), range(0, os.path.getsize(path), ftp.piece)
-            writes = ((CMD_WRITE, handle, int64(start), file.read(ftp.piece)) for start in starts)
-            try:
-                for _ in ftp.in_flight(writes):
-                    pass
-            finally:
-                _close(ftp, handle)
+        with self.session() as ftp:
+            _fill(ftp, {path: _opened(ftp, url, _TO_WRITE)})
+
+    def put_each(self, files: Mapping[str, str]) -> None:
+        waiting = iter(files.items())
+        while batch := dict(itertools.islice(waiting, _MOST_OPEN)):
+            with self.session() as ftp:
+                handles = _open_each(ftp, list(batch.values()), _TO_WRITE)
+                _fill(ftp, {path: handles[url] for path, url in batch.items() if url in handles})
+            for path, url in batch.items():
+                if url not in handles:  # the server may allow few open files
+                    self.put(path, url)
 
     def rename(self, old: str, new: str) -> None:
         with self.session() as ftp:

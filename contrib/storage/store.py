@@ -25,6 +25,10 @@ class Entry(NamedTuple):
     """Seconds since 1970 by the server's clock, or 0."""
 
 
+Start = tuple[Entry, bytes]
+"""A file's details, and its first bytes."""
+
+
 def folder_entry(location: str) -> Entry:
     return Entry(location, 0, "folder", True)
 
@@ -140,9 +144,13 @@ class Store:
     def handle(self, entry: Entry) -> Handle:
         raise NotImplementedError
 
-    def read_start(self, url: str, length: int) -> tuple[Entry, bytes] | None:
+    def read_start(self, url: str, length: int) -> Start | None:
         """Return a file's details and first bytes, where one request can fetch both."""
         return None
+
+    def read_starts(self, files: Sequence[str], length: int) -> dict[str, Start]:
+        """The same for many files, where that is faster than asking for each. Any of them may be left out."""
+        return {}
 
     def read_whole(self, url: str) -> bytes | None:
         """Return a file's bytes, where one request can fetch them."""

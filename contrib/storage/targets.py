@@ -12,7 +12,7 @@ from luigi.target import AtomicLocalFile
 from contrib.engine.worker import attempt
 from contrib.engine.worker.scratch import scratch_folder
 from contrib.errors import UserError
-from contrib.storage import access, catalogue, copies, listing, servers, transfer, urls
+from contrib.storage import access, catalogue, copies, listing, transfer, urls
 from contrib.storage.artifact import RemoteArtifact
 
 
@@ -55,7 +55,7 @@ class RemoteTarget(luigi.Target):
         """Make the copies of a list of inputs side by side."""
         if running := attempt.current:
             wanted = {item.path for item in targets if isinstance(item, RemoteTarget) and not item.staged_at}
-            list(servers.several_at_once(copies.of(running).fetched, wanted.difference(running.order.outputs), 8))
+            copies.of(running).fetch_all(wanted.difference(running.order.outputs))
 
     def open(self, mode: str = "r") -> IO[Any]:
         """Open it as text, unless the mode has a "b". Reading streams, and what is written appears on closing."""

@@ -1,15 +1,21 @@
 """Copying whole files and folders between here and a server."""
 
 import contextlib
+import itertools
 import os
 import shutil
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrib.errors import UserError
 from contrib.files import make_parent, whole_path
-from contrib.storage import listing, servers
-from contrib.storage.store import Entry, Missing
+from contrib.storage import listing, servers, urls
+from contrib.storage.store import Entry, Missing, Start
 from contrib.storage.stream import BLOCK, RemoteFile
+
+_BATCH_FILES = 64
+_BATCH_START = 256 << 10
+"""So much of each file in a batch is fetched with the others."""
 
 
 def existing(url: str) -> Entry:
@@ -18,20 +24,50 @@ def existing(url: str) -> Entry:
     raise Missing(f"{url} does not exist.")
 
 
-def beginning(url: str, length: int) -> tuple[Entry, bytes]:
+def beginning(url: str, length: int) -> Start:
     """Return what is at a URL, with any first bytes that cost no further request."""
     return servers.call(url, lambda store: store.read_start(url, length)) or (existing(url), b"")
 
 
-def copy_to(url: str, path: str) -> None:
+def copy_to(url: str, path: str, start: Start | None = None) -> None:
     """Copy straight to a path. A fault may leave a part of the file there."""
-    (entry, start), width = beginning(url, BLOCK), servers.store_for(url).parallel
-    if entry.is_folder:
-        os.makedirs(path, exist_ok=True)
-        files = [(file, _place(path, file, url)) for file in listing.files_in(url)]
-        list(servers.several_at_once(lambda pair: _fetch(*pair, width=1), files, width))
-    else:
-        _fetch(entry, path, width, start)
+    entry, first = start or beginning(url, BLOCK)
+    if not entry.is_folder:
+        _fetch(entry, path, servers.store_for(url).parallel, first)
+        return
+    os.makedirs(path, exist_ok=True)
+    files = {file.location: file for file in listing.files_in(url)}
+    places = {name: _place(path, file, url) for name, file in files.items()}
+
+    def finish(name: str, start: Start | None) -> None:
+        entry, first = start or (files[name], b"")
+        _fetch(entry, places[name], 1, first)
+
+    rest = _copy_small_files(places)
+    list(servers.several_at_once(lambda pair: finish(*pair), rest, servers.store_for(url).parallel))
+
+
+def copy_each(places: Mapping[str, str]) -> None:
+    """Copy many URLs, each to its path."""
+    rest = _copy_small_files(places)
+    list(servers.several_at_once(lambda pair: copy_to(pair[0], places[pair[0]], pair[1]), rest, 8))
+
+
+def _copy_small_files(places: Mapping[str, str]) -> Iterator[tuple[str, Start | None]]:
+    """Copy the files that come whole in a batch. Yield the others, each with what came of it."""
+    for _, group in itertools.groupby(places, lambda url: urls.split(url)[0]):
+        while batch := list(itertools.islice(group, _BATCH_FILES)):
+            starts = _starts_of(batch)
+            for url in batch:
+                if url in starts and len(starts[url][1]) == starts[url][0].size:
+                    with open(places[url], "wb") as file:
+                        file.write(starts[url][1])
+                else:
+                    yield url, starts.get(url)
+
+
+def _starts_of(batch: list[str]) -> dict[str, Start]:
+    return servers.call(batch[0], lambda store: store.read_starts(batch, _BATCH_START))
 
 
 def download(url: str, path: str) -> None:

@@ -19,6 +19,13 @@ def is_remote(location: str) -> bool:
     return "://" in location and _URL(location) is not None
 
 
+def refuse_lost_slash(location: str) -> None:
+    """`pathlib.Path` turns s3://bucket into s3:/bucket, and writing there would make a local folder named `s3:`."""
+    match = re.match(r"(s3|roots?|sftp|https?|repo):/(?!/)", location, re.IGNORECASE)
+    if match:
+        raise UserError(f"{match[1]}:/... is not a URL. Write it with two slashes: {match[1]}://...")
+
+
 def split(url: str) -> tuple[str, str]:
     """Return the server, such as `s3://bucket`, and the path with its leading slash."""
     match = _URL(url)

@@ -1,5 +1,6 @@
 """https:// and http://, to read."""
 
+import asyncio
 import base64
 import contextlib
 import email.utils
@@ -22,9 +23,10 @@ from fsspec.implementations.http import HTTPFileSystem
 from contrib.errors import UserError
 from contrib.storage import credentials, servers, urls
 from contrib.storage.settings import listed, storage
-from contrib.storage.store import Changed, Entry, Handle, Range, ServerError, Store, stat_entry
+from contrib.storage.store import Changed, Entry, Handle, Range, ServerError, Start, Store, stat_entry
 
 T = TypeVar("T")
+Use = Callable[[aiohttp.ClientResponse], Awaitable[T]]
 _SMALL = 32 << 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
@@ -77,26 +79,25 @@ class WebStore(Store):
                 return {"Authorization": f"Bearer {token}"}
         return self._password(host)
 
-    def get(self, url: str, use: Callable[[aiohttp.ClientResponse], Awaitable[T]], headers: dict[str, str]) -> T:
+    async def _request(self, url: str, use: Use[T], headers: dict[str, str]) -> T:
         """fsspec's own calls report any failure as a missing file, and take a whole file for the range asked for."""
+        session = await self._system.set_session()
+        place = url
+        for _ in range(_MOST_REDIRECTS):
+            address = self._system.encode_url(_as_sent(place))
+            sent = {"Accept-Encoding": "identity", **headers, **self._login(address.scheme, address.host or "")}
+            proxy = self._proxy(address.scheme, address.host or "")
+            async with session.get(address, headers=sent, proxy=proxy, allow_redirects=False) as response:
+                if response.status in _REDIRECTS:
+                    place = urljoin(place, response.headers.get("Location", ""))
+                    continue
+                if response.status != 416:
+                    response.raise_for_status()
+                return await use(response)
+        raise aiohttp.InvalidURL(url)
 
-        async def request() -> T:
-            session = await self._system.set_session()
-            place = url
-            for _ in range(_MOST_REDIRECTS):
-                address = self._system.encode_url(_as_sent(place))
-                sent = {"Accept-Encoding": "identity", **headers, **self._login(address.scheme, address.host or "")}
-                proxy = self._proxy(address.scheme, address.host or "")
-                async with session.get(address, headers=sent, proxy=proxy, allow_redirects=False) as response:
-                    if response.status in _REDIRECTS:
-                        place = urljoin(place, response.headers.get("Location", ""))
-                        continue
-                    if response.status != 416:
-                        response.raise_for_status()
-                    return await use(response)
-            raise aiohttp.InvalidURL(url)
-
-        result: T = sync(self._system.loop, request)
+    def get(self, url: str, use: Use[T], headers: dict[str, str]) -> T:
+        result: T = sync(self._system.loop, self._request, url, use, headers)
         return result
 
     def explain(self, error: Exception, url: str) -> Exception | None:
@@ -117,8 +118,8 @@ class WebStore(Store):
             )
         return None if isinstance(error, aiohttp.ClientError | ConnectionError | TimeoutError) else error
 
-    def read_start(self, url: str, length: int) -> tuple[Entry, bytes]:
-        async def describe(response: aiohttp.ClientResponse) -> tuple[Entry, bytes] | None:
+    async def _start(self, url: str, length: int) -> Start:
+        async def describe(response: aiohttp.ClientResponse) -> Start | None:
             if response.status == 416:
                 return Entry(url, 0, "empty"), b""
             headers, partial = response.headers, response.status != 200
@@ -132,14 +133,37 @@ class WebStore(Store):
             # An answer that is read to its end leaves the connection fit for the next request.
             return entry, await response.read() if partial or entry.size <= max(length, _SMALL) else b""
 
-        async def by_content(response: aiohttp.ClientResponse) -> tuple[Entry, bytes]:
+        async def by_content(response: aiohttp.ClientResponse) -> Start:
             hasher, size = blake3(), 0
             async for block in response.content.iter_any():
                 hasher.update(block)
                 size += len(block)
             return Entry(url, size, f"content:{hasher.hexdigest(16)}"), b""
 
-        return self.get(url, describe, {"Range": f"bytes=0-{length - 1}"}) or self.get(url, by_content, {})
+        described = await self._request(url, describe, {"Range": f"bytes=0-{length - 1}"})
+        return described or await self._request(url, by_content, {})
+
+    def read_start(self, url: str, length: int) -> Start:
+        start: Start = sync(self._system.loop, self._start, url, length)
+        return start
+
+    def read_starts(self, files: Sequence[str], length: int) -> dict[str, Start]:
+        found: dict[str, Start] = {}
+        waiting = iter(files)
+
+        async def take_turns() -> None:
+            for url in waiting:
+                try:
+                    found[url] = await self._start(url, length)
+                except Exception as error:  # its caller asks for this file alone, and gets the error then
+                    if not isinstance(self.explain(error, url), FileNotFoundError):
+                        return
+
+        async def together() -> None:
+            await asyncio.gather(*(take_turns() for _ in range(self.parallel)))
+
+        sync(self._system.loop, together)
+        return found
 
     def stat(self, url: str) -> Entry:
         return self.read_start(url, 1)[0]  # a signed URL allows GET only

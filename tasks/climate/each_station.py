@@ -85,7 +85,8 @@ def _as_table(result: Any) -> pa.Table:
         return pa.table({str(name): _as_column(values, length) for name, values in result.items()})
     if isinstance(result, list) and all(isinstance(row, Mapping) for row in result):
         return pa.concat_tables([pa.table({}), *map(_as_table, result)], promote_options="permissive")
-    if isinstance(result, sys.modules["pandas"].DataFrame if "pandas" in sys.modules else ()):
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(result, pandas.DataFrame):
         frame = result.reset_index() if any(result.index.names) else result
         return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
     raise UserError(

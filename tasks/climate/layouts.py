@@ -52,7 +52,7 @@ def layout_of(place: str, text: bytearray, size: int) -> Layout:
         raise UserError(f"{place} is saved as UTF-16. Save it as UTF-8 or plain text.")
     if opening.startswith(b"\x28\xb5\x2f\xfd"):
         raise UserError(f"{place} is compressed by Zstandard. Unpack it, or pack it with gzip, bzip2 or xz.")
-    start = 3 * opening.startswith(codecs.BOM_UTF8)
+    start = len(codecs.BOM_UTF8) if opening.startswith(codecs.BOM_UTF8) else 0
     newline = b"\r" if b"\r" in opening and b"\n" not in opening else b"\n"
     lines = opening[start:].split(newline)
     filled = ((number, line) for number, line in enumerate(lines) if line.strip(b' \t\r,;"'))

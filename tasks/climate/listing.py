@@ -59,8 +59,10 @@ def _matches(source: str) -> Iterator[str]:
 
 def _refuse_dangling(top: int, path: str) -> None:
     """Its stations would vanish from the result, as they do when a disk is not mounted. The source ends at `top`."""
-    may_be_folder = "." not in os.path.basename(path)
-    if os.path.islink(path) and is_data(path[top:] + ".dly" * may_be_folder):
+    name = path[top:]
+    if "." not in os.path.basename(path):  # it may have been a folder of data
+        name += "/any.dly"
+    if os.path.islink(path) and is_data(name):
         raise UserError(f"{path} is a link to {os.readlink(path)}, which does not exist.")
 
 
@@ -86,7 +88,8 @@ def _local_files(source: str) -> Iterator[_Found]:
                     any_data = True
                     yield file
     # `*` takes what a folder would give. Files that are all named otherwise were plainly asked for.
-    yield from () if any_data else others
+    if not any_data:
+        yield from others
 
 
 def _list_remote(source: str) -> Listing:

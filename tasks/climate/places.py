@@ -13,6 +13,7 @@ from tasks.climate import streams
 
 _LARGEST = 256 << 20
 _NO_ELEVATION = -999.9
+_NAME_WIDTH = 30
 _COLUMNS = [slice(*bounds) for bounds in ((0, 11), (11, 20), (20, 30), (30, 37), (38, 40), (41, 71))]
 _ROW = re.compile(r'"?([\w-]{11})"?(?: *([,;\t])| ) *"? *[-+]?\.?\d').match
 _COORDINATES = re.compile(r"\d\.\d+\W+\d+\.\d").search
@@ -53,9 +54,12 @@ def read_places(path: str, stations: Sequence[str]) -> Places:
 
 def _parse(place: str, line: str, separator: str | None) -> tuple[str, str, float, float, float]:
     if separator:
-        fields = next(csv.reader([line], delimiter=separator)) + [""] * len(_COLUMNS)
-        if len(fields[5]) < 30 and sum(map(len, fields[5:-9])) + len(fields[5:-9]) == 31:
-            fields[5] = separator.join(fields[5:-9])  # NOAA pads names to 30 and does not quote their commas
+        fields = next(csv.reader([line], delimiter=separator))
+        # NOAA pads a name to 30 letters, does not quote its commas, and puts three more fields after it.
+        name = separator.join(fields[5:-3])
+        if len(name) == _NAME_WIDTH:
+            fields[5] = name
+        fields += [""] * len(_COLUMNS)
     else:
         fields = [line[column] for column in _COLUMNS]
     try:

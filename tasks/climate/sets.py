@@ -67,9 +67,11 @@ def station_sets(file: str, name: str, flags: Mapping[str, str]) -> list[Station
 
 
 def _values(section: Config, place: str, *others: str) -> dict[str, tuple[str, Any]]:
-    for key in section.peek().keys() - {*KEYS, *others}:
-        advice = did_you_mean(str(key), [*KEYS, *others]) or f" The keys are {', '.join([*KEYS, *others])}."
-        raise UserError(f"{place}: unknown key {key!r}.{advice}")
+    known = [*KEYS, *others]
+    unknown = [key for key in section.peek() if key not in known]
+    if unknown:
+        advice = did_you_mean(str(unknown[0]), known) or f" The keys are {', '.join(known)}."
+        raise UserError(f"{place}: unknown key {unknown[0]!r}.{advice}")
     found = (_resolved(section, f"{place}: {key}", key, section.get(key)) for key in KEYS)
     return {key: value for values in found for key, value in values.items()}
 

@@ -214,6 +214,8 @@ def unpack(sources: Iterable[str], destination: str) -> bool:
             with opened(source) as stream:
                 last = b"\n"
                 while block := stream.read(_BUFFER):
-                    joined.write(last := block)
-                joined.write(b"" if last.endswith(b"\n") else b"\n")
+                    joined.write(block)
+                    last = block
+                if not last.endswith(b"\n"):
+                    joined.write(b"\n")
         return joined.tell() > 0

@@ -80,8 +80,9 @@ def join(kind: Kind, tables: Mapping[str, str], paths: Mapping[str, str], scratc
                     writers[name] = stack.enter_context(pq.ParquetWriter(paths[name], part.schema, compression="zstd"))
                 writers[name].write_table(part)
             cells = {"place": table["place"], "": table["text"]}
-            for suffix, (_, scale) in SCALES.items() if kind.is_normalised else ():
-                cells[suffix] = pc.multiply(tidy["relative_abundance"], scale).cast(pa.float32())
+            if kind.is_normalised:
+                for suffix, (_, scale) in SCALES.items():
+                    cells[suffix] = pc.multiply(tidy["relative_abundance"], scale).cast(pa.float32())
             spilled.append(_spill(pa.table(cells), os.path.join(scratch, f"{kind.name}-{len(spilled)}.arrow")))
     measures = {"": kind.measure}
     if kind.is_normalised:

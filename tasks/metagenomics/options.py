@@ -50,8 +50,10 @@ def _words(given: Sequence[object] | str) -> list[str]:
     for item in shlex.split(given) if isinstance(given, str) else map(str, given):
         if words and re.fullmatch(r"--[\w-]+-options", words[-1]):
             words[-1] += f"={item}"  # or a value that starts with a dash is taken for an option
+        elif re.match(r"--?\w[\w-]*\s", item) and not isinstance(given, str):  # an option with its value
+            words += _words(item)
         else:
-            words += _words(item) if re.match(r"--?\w[\w-]*\s", item) and not isinstance(given, str) else [item]
+            words.append(item)
     return words
 
 
@@ -82,7 +84,8 @@ def parse_options(
         path = resolve(text) if re.search(r"[./]", text) or text in folders else ""
         if not os.path.exists(path):
             return text
-        files.extend([path] if os.path.isfile(path) else [])
+        if os.path.isfile(path):
+            files.append(path)
         return os.path.abspath(path)
 
     def with_paths(word: str) -> str:
@@ -91,8 +94,11 @@ def parse_options(
             return whole
         # KneadData splits the value of --NAME-options as a shell would.
         quote = shlex.quote if re.match(r"--[\w-]+-options=", word) else str
-        return re.sub(
-            r"[^\s=:,]+", lambda part: part[0] if (path := located(part[0])) == part[0] else quote(path), word
-        )
+
+        def replaced(part: re.Match[str]) -> str:
+            path = located(part[0])
+            return path if path == part[0] else quote(path)
+
+        return re.sub(r"[^\s=:,]+", replaced, word)
 
     return Options(tuple(map(with_paths, words)), tuple(dict.fromkeys(files)))

@@ -110,9 +110,10 @@ def named_reads(names: Sequence[str], sources: Sequence[str]) -> list[Sample]:
 
 def without(samples: Sequence[Sample], excluded: Sequence[str], withdrawn: Collection[str] = ()) -> list[Sample]:
     names = [sample.name for sample in samples]
-    for name in set(excluded).difference(names, withdrawn):
-        advice = did_you_mean(name, names) or " Put a name in quotes if it looks like a number."
-        raise UserError(f"exclude: there is no sample {name!r}.{advice}")
+    unknown = sorted(set(excluded).difference(names, withdrawn))
+    if unknown:
+        advice = did_you_mean(unknown[0], names) or " Put a name in quotes if it looks like a number."
+        raise UserError(f"exclude: there is no sample {unknown[0]!r}.{advice}")
     left = [sample for sample in samples if sample.name not in excluded and sample.name not in withdrawn]
     if not left:
         raise UserError("every sample is excluded or withdrawn.")

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from contrib import UserError, did_you_mean, folder, load_config
+from contrib.storage import refuse_lost_slash
 from tasks.metagenomics.options import Options, parse_options
 from tasks.metagenomics.programs import Program, programs_for
 from tasks.metagenomics.samples import composed
@@ -167,8 +168,10 @@ class Study:
     @property
     def host_references(self) -> list[str]:
         """Each is listed once, however it is spelt."""
+        if not self.has_host:
+            return []
         found: dict[str, str] = {}
-        for given in _listed(self._setting("kneaddata", "reference_db")) if self.has_host else ():
+        for given in _listed(self._setting("kneaddata", "reference_db")):
             path = self._database("kneaddata", "reference_db", given)
             found.setdefault(os.path.realpath(path), path)
         return list(found.values())
@@ -252,7 +255,10 @@ class Study:
     @property
     def upload(self) -> str | None:
         place = self._config.get("upload")
-        return self._config.resolve(place).rstrip("/") if place else None
+        if not place:
+            return None
+        refuse_lost_slash(place)
+        return self._config.resolve(place).rstrip("/")
 
     @property
     def uploads_reads(self) -> bool:

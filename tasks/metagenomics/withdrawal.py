@@ -174,12 +174,14 @@ def _left(withdrawal: Withdrawal) -> Iterator[tuple[str, str]]:
         yield path, "these are its raw reads, which are yours to remove"
     if study.given_profile("") != study.given_profile(sample):
         yield str(study.given_profile(sample)), "you gave this profile"
-    for source in study.sources if reads else ():
-        if samples.is_sheet(source):
+    for source in study.sources:
+        if reads and samples.is_sheet(source):
             yield source, "this sheet lists it"
     inside = tuple(f"{location}/" for location in files)
     for top in withdrawal.tops:
-        for entry in access.list_files(f"{top}/samples/{sample}") if access.stat(f"{top}/samples/{sample}") else ():
+        if not access.stat(f"{top}/samples/{sample}"):
+            continue
+        for entry in access.list_files(f"{top}/samples/{sample}"):
             if entry.location.removesuffix(".STALE") not in files and not entry.location.startswith(inside):
                 yield entry.location, "no task of the study made it"
     for location, task in withdrawal.traces.made_by_others(files).items():

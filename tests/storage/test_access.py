@@ -5,7 +5,7 @@ import random
 import pytest
 
 from contrib.errors import UserError
-from contrib.storage import access, urls
+from contrib.storage import access, transfer, urls
 from contrib.storage.targets import RemoteTarget
 
 NAMES = ["a.root", "f_10.root", "f_2.root", ".hidden.root", "2016/up/x.root", "2016/y.txt", "2018/up/x y+%41.root"]
@@ -168,3 +168,18 @@ def test_a_link_that_leads_nowhere_is_never_left_out_in_silence(place_on, tmp_pa
     for recursive in (False, True):
         with pytest.raises(UserError, match=r"/b\.root is a link"):
             access.list_files(f"{top}/d/2016", recursive=recursive)
+
+
+def test_a_folder_of_many_files_of_all_sizes_goes_there_and_back(place, tmp_path):
+    generator = random.Random(2)
+    sizes = [0, 128 << 10, (128 << 10) + 1, 300_000, *(generator.randrange(100) for _ in range(70))]
+    files = {f"{number:02}": generator.randbytes(size) for number, size in enumerate(sizes)}
+    (tmp_path / "sent").mkdir()
+    for name, content in files.items():
+        (tmp_path / "sent" / name).write_bytes(content)
+    transfer.upload(str(tmp_path / "sent"), f"{place.url}/folder")
+    assert {name: place.read(f"folder/{name}") for name in files} == files
+    access.download(f"{place.url}/folder", str(tmp_path / "back"))
+    assert {file.name: file.read_bytes() for file in (tmp_path / "back").iterdir()} == files
+    with pytest.raises(UserError, match="absent does not exist"):
+        transfer.copy_each({f"{place.url}/folder/{name}": str(tmp_path / name) for name in ("01", "absent", "05")})

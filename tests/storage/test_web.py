@@ -127,6 +127,7 @@ def test_many_inputs_are_checked_together(site, flow, project):
     flow.define(FETCH.replace('("/x%20y.txt?v=1", "/x%20y.txt?v=2")', 'map("/{}".format, range(100))'))
     flow.run("Fetch")
     assert project.read("fetched").split() == [*map(str, range(100)), "0"]
+    assert len(site.logins) < 4 * 100  # before the task, for it, and after it
     site.files["/70"] = b"new\n"
     assert "/70 changed" in flow.run("Fetch", "--dry-run").text
     del site.files["/30"]
@@ -141,3 +142,17 @@ def test_netrc_and_proxies_are_used(site, tmp_path, monkeypatch):
     assert access.read_bytes("http://archive.invalid/a") == b"by proxy"
     assert access.read_bytes(f"{site.url}/a") == DATA
     assert site.logins == ["Basic YWRhOnNlY3JldA==", None]
+
+
+def test_an_input_that_changes_after_it_was_fetched_is_noticed_in_the_same_run(site, flow, project):
+    class Changing(dict):
+        def __getitem__(self, name):
+            return b"new\n" if name == "/7" and (project / "fetched-once").exists() else super().__getitem__(name)
+
+    site.files = Changing({f"/{index}": b"%d\n" % index for index in range(40)} | {"/40": DATA})
+    project.env["SITE"] = site.url
+    task = FETCH.replace('("/x%20y.txt?v=1", "/x%20y.txt?v=2")', 'map("/{}".format, range(41))')
+    flow.define(task.replace("(cat {input}; basename {input[0]}) > {output}", "cat {input} > {output}; > fetched-once"))
+    flow.run("Fetch")
+    assert (project / "fetched").read_bytes() == b"".join(site.files[f"/{index}"] for index in range(41))
+    assert b"\nnew\n" in (project / "fetched").read_bytes()
