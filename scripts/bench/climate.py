@@ -1,6 +1,7 @@
 """The climate tasks beside Polars, and beside reading or decompressing the same files and doing nothing else.
 
 The data is the reference stations, repeated under other ids. It takes 12 GB, and is kept for the next run.
+The targets are for files in memory. If the machine empties its page cache by itself, point GREENPIPE_BENCH at a tmpfs.
 """
 
 import collections
@@ -8,6 +9,7 @@ import csv
 import io
 import random
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -152,6 +154,16 @@ def ten_gigabytes() -> Path:
     return data("10GB", lambda: copied(dly_texts(), 474, "dly"))
 
 
+def require_in_memory(source: Path) -> None:
+    """Otherwise both sides would only time the disk."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+    sample = sorted(source.iterdir())[::100]
+    size = sum(len(file.read_bytes()) for file in sample)
+    from_disk = 512 * (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before)
+    if from_disk > size / 10:
+        sys.exit(f"{source} does not stay in the page cache. Point GREENPIPE_BENCH at a tmpfs.")
+
+
 def small() -> None:
     source, result = STATIONS[0].parent, "tdiff-bench.parquet"
     timed(command(source), fresh_folder("climate"))
@@ -168,6 +180,7 @@ def small() -> None:
 def large() -> None:
     ours, folder = from_nothing(ten_gigabytes())
     check(folder, published() * 474)
+    require_in_memory(ten_gigabytes())
     theirs = with_polars("ranges", ten_gigabytes(), folder)
     check_polars(folder, "tdiff", "ranges")
     compare("10 GB in 37,446 files, whole command", ours.seconds, *theirs, faster=8)
@@ -176,6 +189,7 @@ def large() -> None:
 def summaries() -> None:
     source, task = ten_gigabytes(), "StationSummaries"
     memory("StationSummaries of 10 GB", source, task, 600)
+    require_in_memory(source)
     words, result = command(source, task=task), "annual-bench.parquet"
     tables, whole = medians([seconds_until(words, folder := fresh_folder("climate"), result) for _ in range(3)])
     theirs = with_polars("summaries", source, folder)

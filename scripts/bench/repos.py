@@ -106,7 +106,12 @@ def committing(work: str, count: int, size: int) -> None:
     ours = timed(put, folder, repeat=3, before=lambda: new_store(folder))
     dvc = new_dvc(folder)
     theirs = timed([dvc, "add", "--quiet", "in"], folder)
+    unsynced = timed(["sync", "--file-system", "."], folder)
     compare(work, ours.seconds, name_of(dvc), theirs.seconds, faster=4)
+    print(f"  DVC's files reached the disk {unsynced.seconds:.3g} s later.")
+    blocks = f"count={count * size >> 22}"
+    floor = timed(["dd", "if=/dev/zero", "of=floor", "bs=4M", blocks, "oflag=direct", "conv=fsync"], folder)
+    compare("  beside the disk", ours.seconds, "as many bytes through dd", floor.seconds, within=2)
     shutil.rmtree(folder)
 
 

@@ -102,13 +102,14 @@ def plan_withdrawal(config: str, typed: str) -> Withdrawal:
     if not own and sample not in {*listed, *withdrawn_samples(study)}:
         raise UserError(f"{study.file}: there is no sample {sample!r}.{did_you_mean(sample, listed)}")
     withdrawal.reads = listed.get(sample, [])
-    if not any(path.startswith(f"{file_name(study.path())}/") for path in joined):
-        withdrawal.traces.keys = {key for key in withdrawal.traces.keys if not _is_of_whole_study(key)}
-    withdrawal.files = [*own, *joined, *withdrawal.traces.logs(withdrawal.words)]
-    try:
-        withdrawal.files += withdrawal.traces.copies([*own, *joined])
+    withdrawal.files = [*own, *joined]
+    try:  # earlier joined tables may lie in the lab's store, even if the current ones do not hold the sample
+        withdrawal.files += withdrawal.traces.copies(withdrawal.files)
     except UserError as error:
         withdrawal.failures.append(f"the lab's shared results: {error}")
+    if not any(path.startswith(f"{file_name(study.path())}/") for path in joined):
+        withdrawal.traces.keys = {key for key in withdrawal.traces.keys if not _is_of_whole_study(key)}
+    withdrawal.files += withdrawal.traces.logs(withdrawal.words)
     if (own or joined) and os.path.isfile(_REPORT) and study.path().rstrip("/").encode() in Path(_REPORT).read_bytes():
         withdrawal.files.append(_REPORT)
     withdrawal.left = dict(_left(withdrawal))

@@ -72,6 +72,8 @@ def test_an_excluded_sample_is_in_no_report_and_the_run_says_what_remains(lab):
     lab.add("A")
     lab.add(DONOR, **{RARE: 5})
     lab.config["upload"] = "archive"
+    (lab.project / "shared").mkdir()
+    lab.project.write("luigi.cfg", "[greenpipe]\nshared_results = shared\n")
     lab.run()
     lab.config["exclude"] = [DONOR]
     remains = f"remain in results/metagenomics/samples/{DONOR} and archive/samples/{DONOR}"
