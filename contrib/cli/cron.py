@@ -18,6 +18,22 @@ def cron() -> None:
     """Run a task on a schedule. Only greenpipe's own lines of the crontab are touched."""
 
 
+def _checked_family(module: str, arguments: tuple[str, ...]) -> str:
+    """Refuse a command that could not run, and return what it asks for."""
+    if arguments[0] == "snakemake":
+        from contrib.snakefiles import options
+
+        given = options.read(list(arguments[1:]))
+        family, is_for_terminal = "snakemake", given.detach or given.debug or given.dryrun
+    else:
+        with luigi_patches.command_line(luigi_arguments(module, arguments)) as task:
+            family = task.get_task_family()
+            is_for_terminal = greenpipe().detach or greenpipe().debug or greenpipe().dry_run
+    if is_for_terminal:
+        raise UserError("--detach, --debug and --dry-run are for a run from a terminal, and not for cron.")
+    return family
+
+
 @cron.command(context_settings=LUIGI_ARGUMENTS)
 @click.argument("schedule")
 @module_option
@@ -38,11 +54,8 @@ def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], a
     if (notifications := notify.settings_from(section)).mistake:
         raise UserError(notifications.mistake)
     variables, left_out = cron_entries.environment({*keep, *notifications.variables})
-    with luigi_patches.command_line(luigi_arguments(module, arguments)) as task:
-        if greenpipe().detach or greenpipe().debug or greenpipe().dry_run:
-            raise UserError("--detach, --debug and --dry-run are for a run from a terminal, and not for cron.")
-        name = cron_entries.name_for(task.get_task_family(), module, list(arguments))
-        log = os.path.abspath(folder("logs", "cron", f"{name}.log"))
+    name = cron_entries.name_for(_checked_family(module, arguments), module, list(arguments))
+    log = os.path.abspath(folder("logs", "cron", f"{name}.log"))
     entry = Entry(name, schedule, os.getcwd(), module, list(arguments), "" if scrontab else os.uname()[1], log)
     entry.shown, entry.notify = shlex.join(["greenpipe", *masked_arguments(entry.command)]), section
     cron_entries.install(entry, variables)

@@ -83,7 +83,7 @@ def _run_settings(graph: Graph) -> dict[str, Any]:
     switches = {
         "dry_run": given.dryrun,
         "force_all": given.forceall,
-        "print_commands": given.printshellcmds,
+        "print_commands": given.printshellcmds or given.verbose,
         "quiet": given.quiet is not None,
         "keep_temporary": given.notemp,
         "debug": given.debug,

@@ -87,7 +87,8 @@ def _open_api(options: argparse.Namespace) -> Any:
     from snakemake import api, cli
     from snakemake.settings import types
 
-    output = types.OutputSettings(enable_file_logging=False, log_level_override=logging.WARNING, nocolor=True)
+    level = logging.DEBUG if options.verbose else logging.WARNING
+    output = types.OutputSettings(enable_file_logging=False, log_level_override=level, nocolor=True)
     resources = types.ResourceSettings(
         cores=options.cores,
         nodes=options.jobs,

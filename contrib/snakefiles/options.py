@@ -16,7 +16,7 @@ _CARRIED_OUT = {
     *("notemp", "all_temp", "shadow_prefix", "no_hooks", "benchmark_extended", "strict_dag_evaluation", "debug"),
     *("software_deployment_method", "use_conda", "use_apptainer", "use_envmodules", "apptainer_args"),
     *("printshellcmds", "quiet", "latency_wait", "max_status_checks_per_second", "seconds_between_status_checks"),
-    *("submit_command", "why", "detach", "replace_protected"),
+    *("verbose", "submit_command", "why", "detach", "replace_protected"),
 }
 _ALWAYS_SO = {
     *("rerun_incomplete", "show_failed_logs", "nocolor", "nolock", "force_use_threads", "conda_frontend"),
@@ -30,8 +30,10 @@ _RUN_NO_JOB = {
 }
 _INSTEAD = {
     "report": "Use `greenpipe report`.",
-    "summary": "Use --why, or `greenpipe status`.",
-    "detailed_summary": "Use --why, or `greenpipe status`.",
+    **dict.fromkeys(
+        ["summary", "detailed_summary", "list_changes", "list_input_changes", "list_params_changes"],
+        "Use --why, or `greenpipe status`.",
+    ),
     "rerun_triggers": "A job reruns when what it used has changed. To keep results after an edit, use --touch.",
     "conda_prefix": "Environments are built under `cache` in the [paths] section of luigi.cfg.",
     "apptainer_prefix": "Images are kept under `cache` in the [paths] section of luigi.cfg.",

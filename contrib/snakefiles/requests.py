@@ -2,10 +2,11 @@
 
 import argparse
 import functools
+import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from contrib.engine.base.resources import parse_duration, parse_memory
@@ -14,12 +15,17 @@ from contrib.errors import UserError
 Settings = dict[str, Any]
 _SLURM_FLAGS = {
     "slurm_account": "--account",
-    "slurm_qos": "--qos",
+    **dict.fromkeys(["slurm_qos", "qos"], "--qos"),
+    **dict.fromkeys(["slurm_cluster", "clusters", "cluster"], "--clusters"),
     "constraint": "--constraint",
     "gres": "--gres",
     "nodes": "--nodes",
     "tasks": "--ntasks",
+    "tasks_per_node": "--ntasks-per-node",
+    "tasks_per_gpu": "--ntasks-per-gpu",
 }
+_HTCONDOR_COMMANDS = {"request_disk", "requirements", "rank", "require_gpus", "max_materialize", "max_idle"}
+_HTCONDOR_COMMANDS |= {"gpus_minimum_capability", "gpus_minimum_memory", "gpus_minimum_runtime", "cuda_version"}
 
 
 def from_resources(resources: Mapping[str, Any], threads: int, cluster: str) -> Settings:
@@ -28,23 +34,38 @@ def from_resources(resources: Mapping[str, Any], threads: int, cluster: str) -> 
     def first(*names: str) -> Any:
         return next((resources[name] for name in names if resources.get(name)), None)
 
+    gpus = first("gpu", "gpus", "request_gpus")
     cpus = first("cpus_per_task", "request_cpus") or threads
+    if gpus and resources.get("cpus_per_gpu"):
+        cpus = int(gpus) * resources["cpus_per_gpu"]
     settings = {
         "cpus": cpus,
         "memory": (resources.get("mem_mb_per_cpu") or 0) * cpus or first("request_memory", "mem_mb"),
         "walltime": first("runtime", "time"),
-        "gpus": first("gpu", "gpus", "request_gpus"),
+        "gpus": gpus,
         "partition": first("slurm_partition", "partition"),
     }
     if cluster == "slurm":
-        if resources.get("clusters"):
-            raise UserError("The resource `clusters` is not supported.")
-        words = [f"{flag}={resources[name]}" for name, flag in _SLURM_FLAGS.items() if resources.get(name)]
-        if settings["gpus"] and resources.get("gpu_model"):
-            words.append(f"--gres=gpu:{resources['gpu_model']}:{settings.pop('gpus')}")
-        words += shlex.split(str(resources.get("slurm_extra") or "").strip("'"))
-        settings["cluster_options"] = [shlex.join(words)]
+        settings["cluster_options"] = [_slurm_options(resources, gpus)]
+    elif cluster == "htcondor":
+        settings["cluster_options"] = list(_htcondor_lines(resources))
     return settings
+
+
+def _slurm_options(resources: Mapping[str, Any], gpus: int | None) -> str:
+    words = [f"{flag}={resources[name]}" for name, flag in _SLURM_FLAGS.items() if resources.get(name)]
+    if gpus and resources.get("gpu_model"):
+        words.append(f"--gres=gpu:{resources['gpu_model']}:{gpus}")
+    words += shlex.split(str(resources.get("slurm_extra") or "").strip("'"))
+    return shlex.join(words)
+
+
+def _htcondor_lines(resources: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in resources.items():
+        if name in _HTCONDOR_COMMANDS:
+            yield f"{name} = {value}"
+        elif name.startswith("classad_"):
+            yield f"+{name.removeprefix('classad_')} = {json.dumps(value, ensure_ascii=False)}"
 
 
 @functools.cache

@@ -67,6 +67,7 @@ class Targets(luigi.WrapperTask):
 
 class _OfRule(Deciding, luigi.Task):
     _visible_in_registry = False
+    how_to_require = "If the job needs that file, add it to the rule's input."
     unit: Unit
 
     def _take_names(self, family: str, wildcards: dict[str, str]) -> None:

@@ -46,6 +46,8 @@ class Entry(msgspec.Struct):
 
     @property
     def command(self) -> list[str]:
+        if self.arguments[0] == "snakemake":
+            return self.arguments
         return ["run", *(["--module", self.module] if self.module != "tasks" else []), *self.arguments]
 
     def file(self, suffix: str) -> Path:

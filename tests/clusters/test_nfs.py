@@ -84,6 +84,30 @@ def test_a_login_node_sees_an_input_that_another_has_just_replaced(on_nfs):
     assert on_nfs(script)[0] == ["v2"]
 
 
+def test_a_folder_that_is_mounted_late_or_reached_through_a_link_is_seen_as_it_is(on_nfs, project):
+    """Sites mount a folder when it is first used, which may be after a run has started."""
+    looking = """
+        import subprocess
+        from contrib.engine.state import file_view
+
+        def size(path):
+            file_view.look_again()
+            return file_view.fresh_stat(path).st_size
+
+        def shell(text):
+            subprocess.run(text, shell=True, check=True)
+
+        size("/mnt")
+        shell("mkdir -p a/data b; printf 1 > a/data/file; ln -s ../a/data b/link")
+        shell("mount -t nfs4 -o nosharecache,actimeo=600 127.0.0.1:/ /mnt")
+        before = size("/mnt/b/link/file")
+        shell("mv a/data a/old; mkdir a/data; printf 22 > a/data/file")
+        print("SAW", before, size("/mnt/b/link/file"))
+    """
+    project.write("looking.py", looking)
+    assert on_nfs("python -I $HERE/looking.py")[0] == ["1 2"]
+
+
 def test_a_data_pipeline_is_made_fed_and_run_on_three_hosts(on_nfs, project):
     project.write("up.json", json.dumps(spec(script='(tr a-z A-Z < "$in"; hostname) > "$PFS_OUT/${in##*/}"')))
     script = """

@@ -96,6 +96,18 @@ def test_an_environment_is_built_once_and_counts_by_its_packages(tmp_path):
 
 
 @needs_conda
+def test_an_undeclared_file_read_under_conda_counts(project, flow):
+    set_up(project)
+    project.edit("flow.py", "greet >", "(greet; cat $(cat which)) >")
+    project.write("which", "table")
+    for value in "12":
+        project.write("table", value)
+        assert flow.ran("Greet") == {"Greet(index=0)"}
+        assert project.read("out/Greet-0").endswith(f"$fine\n{value}")
+    assert not flow.ran("Greet")
+
+
+@needs_conda
 def test_runs_that_start_together_build_it_once_over_what_a_killed_one_left(project, flow, monkeypatch):
     set_up(project)
     monkeypatch.chdir(project.path)

@@ -56,6 +56,27 @@ def test_the_resources_of_snakemakes_slurm_plugin():
     asked = requests.from_resources(resources, 4, "slurm")
     assert (asked["cpus"], asked["memory"], asked["walltime"]) == (4, 2000, 90)
     assert asked["cluster_options"] == ["--account=lab --qos=long --nice=5"]
+    resources = {"gpu": 2, "gpu_model": "a100", "cpus_per_gpu": 3, "clusters": "other", "qos": "short"}
+    asked = requests.from_resources(resources, 1, "slurm")
+    assert (asked["cpus"], asked["gpus"]) == (6, 2)
+    assert asked["cluster_options"] == ["--qos=short --clusters=other --gres=gpu:a100:2"]
+
+
+def test_the_resources_of_snakemakes_htcondor_plugin():
+    resources = {"request_disk": "8GB", "classad_JobFlavour": "espresso", "classad_Weight": 2, "disk_mb": 1000}
+    lines = requests.from_resources(resources, 1, "htcondor")["cluster_options"]
+    assert lines == ["request_disk = 8GB", '+JobFlavour = "espresso"', "+Weight = 2"]
+
+
+def test_a_cron_entry_runs_a_snakefile(snake, project):
+    snake.define(COPY)
+    project.write("in.txt", "in\n")
+    install = ["cron", "install", "@daily", "--scrontab", "snakemake", "x.out", "-c1", "--config", "tail=end"]
+    assert "--dry-run are for a run from a terminal" in project.greenpipe(*install, "-n", ok=False).stderr
+    line = project.greenpipe(*install).stdout.splitlines()[-1]
+    assert project.run("env", "-i", "sh", "-c", line.removeprefix("0 0 * * * ")).text == ""
+    assert project.read("x.out") == "in\nend\n"
+    assert "runs: greenpipe snakemake x.out" in project.greenpipe("cron", "list").stdout
 
 
 @pytest.mark.slow

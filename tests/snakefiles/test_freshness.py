@@ -192,6 +192,25 @@ def test_temporary_and_ancient_inputs_cause_no_rerun(snake, project):
     assert snake.ran() == {"summary()"}
 
 
+def test_a_deleted_temporary_file_is_not_remade_for_a_job_that_only_lists_its_folder(snake, project):
+    snake.define("""
+        rule overview:
+            input: "qc/trimmed.txt"
+            output: "overview.txt"
+            shell: "test ! -e qc/reads.txt; ls qc > {output}"
+        rule reads:
+            output: temp("qc/reads.txt")
+            shell: "echo once >> tries; touch {output}"
+        rule trim:
+            input: "qc/reads.txt"
+            output: "qc/trimmed.txt"
+            shell: "touch {output}"
+    """)
+    snake.run()
+    assert (project.read("overview.txt"), project.read("tries")) == ("trimmed.txt\n", "once\n")
+    assert snake.ran() == set()
+
+
 CHECKPOINT = """
     rule all:
         input: "joined.txt"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from contrib.digests import digest_of
+from contrib.engine.base.resources import member
 from contrib.engine.observing.messages import Observation
 from contrib.engine.planning.graph import Kind, Node, without_wrappers
 from contrib.engine.planning.plan import Plan
@@ -67,7 +68,7 @@ class RecordedUses:
         new = self._plan.borrowing.add_edges(turn.node, [maker for makers in borrowed.values() for maker in makers])
         ended_since = (maker.record and maker.record.run == self._plan.run for maker in new)
         if all(maker.complete for maker in new) and not (any(ended_since) and self._has_changed(seen, borrowed)):
-            return self._plan.revive(new) or None
+            return self._plan.revive(new, turn.node) or None
         return [maker for maker in new if not maker.complete]
 
     def _has_changed(self, seen: Observation, borrowed: dict[str, list[Node]]) -> bool:
@@ -79,7 +80,8 @@ class RecordedUses:
     def _advise(self, node: Node, name: str, maker: Node) -> None:
         if (node.family, maker.family) not in self._advised:
             self._advised.add((node.family, maker.family))
-            self._note(f"{node.key} uses {name}, which {maker.key} makes. Add that task to its requires().")
+            advice = member(node.task, "how_to_require") or "Add that task to its requires()."
+            self._note(f"{node.key} uses {name}, which {maker.key} makes. {advice}")
 
     def add_to(self, record: Record, turn: Turn, outcome: Outcome) -> None:
         seen = outcome.observation

@@ -16,20 +16,20 @@ _refreshed: set[str] = set()
 
 
 @functools.cache
-def _remote_devices() -> frozenset[int]:
-    devices = set()
-    with open(UNOBSERVED + "/proc/self/mountinfo", "rb") as mounts:
+def _is_remote_device(device: int) -> bool:
+    """The mounts are read again for each new device, because sites mount a folder only when it is first used."""
+    number = f"{os.major(device)}:{os.minor(device)}".encode()
+    with contextlib.suppress(FileNotFoundError), open(UNOBSERVED + "/proc/self/mountinfo", "rb") as mounts:
         for line in mounts:
-            kind = line.partition(b" - ")[2].split()[0].decode()
-            if kind not in _LOCAL:
-                devices.add(os.makedev(*map(int, line.split()[2].split(b":"))))
-    return frozenset(devices)
+            if line.split()[2] == number:
+                return line.partition(b" - ")[2].split()[0].decode() not in _LOCAL
+    return False
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_remote(folder: str) -> bool:
     try:
-        return os.stat(UNOBSERVED + folder).st_dev in _remote_devices()
+        return _is_remote_device(os.stat(UNOBSERVED + folder).st_dev)
     except OSError:
         return folder != "/" and _is_remote(os.path.dirname(folder))
 
@@ -47,6 +47,8 @@ def refresh_folder(folder: str) -> None:
     _refreshed.add(folder)
     if folder != os.getcwd():  # we are inside that one, whatever has become of its name
         refresh_folder(os.path.dirname(folder))
+    with contextlib.suppress(OSError):  # if it is a link, the folder that it leads to may have been replaced
+        refresh_folder(os.path.join(os.path.dirname(folder), os.readlink(UNOBSERVED + folder)))
     with contextlib.suppress(OSError):
         os.close(os.open(UNOBSERVED + folder, os.O_RDONLY | os.O_DIRECTORY))
 
@@ -55,7 +57,7 @@ def fresh_stat(path: str) -> os.stat_result:
     """Return `os.stat(path)` as the server has it."""
     try:
         status = os.stat(path)
-        if status.st_dev not in _remote_devices():
+        if not _is_remote_device(status.st_dev):
             return status
     except OSError:
         if not _is_remote(os.path.dirname(os.path.abspath(path))):
@@ -78,7 +80,7 @@ def fresh_stat(path: str) -> os.stat_result:
 
 def is_cached(status: os.stat_result) -> bool:
     """Say whether a `stat` may have come from this host's cache."""
-    return status.st_dev in _remote_devices()
+    return _is_remote_device(status.st_dev)
 
 
 def exists(path: str) -> bool:
