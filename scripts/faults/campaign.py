@@ -17,7 +17,9 @@ from support.project import wait_for
 from contrib.engine.state.journal import Journal
 
 FILES = 6
-DRIVING = ".greenpipe/runs/*/progress"
+CLAIMS = ".greenpipe/runs/*/claim"
+"""A run writes this once it has planned, and has work to do."""
+MOST_TRIES = 8
 FLOW = """
 import os, time
 from pathlib import Path
@@ -73,9 +75,12 @@ class Campaign:
         setting.project.run("mkdir", "in", "out")
         (folder / "flow.py").write_text(FLOW)
         self.edit(FILES)
+        run = self.start_working()
         began = time.monotonic()
-        self.finish()
-        self.seconds = time.monotonic() - began
+        said = self.end(run)
+        assert run.returncode == 0, said
+        self.whole_run = self.seconds = time.monotonic() - began
+        """A fault comes within `seconds` of the start of the work."""
 
     def edit(self, count: int) -> None:
         for index in self.random.sample(range(FILES), count):
@@ -87,6 +92,20 @@ class Campaign:
         command = self.setting.next_command(["luigi", "--module", "flow", "Merge", "--workers", "2"], self.random)
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return psutil.Popen(command, cwd=self.folder, env=project.env, text=True, **streams, **project.popen_options)
+
+    def start_working(self) -> psutil.Popen:
+        earlier, run = set(self.folder.glob(CLAIMS)), self.start()
+        while run.poll() is None and earlier.issuperset(self.folder.glob(CLAIMS)):
+            time.sleep(0.005)
+        return run
+
+    def start_and_wait_a_while(self) -> psutil.Popen:
+        """Start a run, and return at a random moment of its work."""
+        run = self.start_working()
+        deadline = time.monotonic() + self.random.uniform(0, self.seconds)
+        while run.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return run
 
     def end(self, run: psutil.Popen) -> str:
         """Wait for a run. If it says that it succeeded, its result must be the right one."""
@@ -109,10 +128,7 @@ class Campaign:
 
     @contextlib.contextmanager
     def midway(self, name: str, *, harmless: bool = False) -> Iterator[psutil.Popen]:
-        earlier, run = set(self.folder.glob(DRIVING)), self.start()
-        while run.poll() is None and earlier.issuperset(self.folder.glob(DRIVING)):
-            time.sleep(0.005)
-        time.sleep(self.random.uniform(0, self.seconds / 2))
+        run = self.start_and_wait_a_while()
         self.struck[name] += run.poll() is None
         with contextlib.suppress(psutil.NoSuchProcess):
             yield run
@@ -187,8 +203,7 @@ class Campaign:
         self.struck["rewrite_input"] += 1
 
     def fault_change_input(self) -> None:
-        run = self.start()
-        time.sleep(self.random.uniform(0, self.seconds))
+        run = self.start_and_wait_a_while()
         with contextlib.suppress(psutil.NoSuchProcess):
             run.suspend()
         # Once the run has made its last check, an edit is the next run's business.
@@ -240,6 +255,16 @@ class Campaign:
         return {key: (record.run, record.inputs) for key, record in records.items() if record.family == "Split"}
 
     def round(self, fault: str) -> None:
+        """A fault that comes after its run has ended shows nothing. It is tried again, sooner."""
+        before = self.struck[fault]
+        for tries in range(MOST_TRIES):
+            self.seconds = 0.8 * self.whole_run / 3**tries
+            self.try_once(fault)
+            if self.struck[fault] > before:
+                return
+        raise AssertionError("The fault never came while a run was going.")
+
+    def try_once(self, fault: str) -> None:
         self.edit(self.random.randint(3, FILES))
         before = self.successes()
         getattr(self, f"fault_{fault}")()
