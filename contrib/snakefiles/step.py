@@ -112,6 +112,13 @@ class Step:
     def source_file(self) -> str | None:
         return self._workflow.source_file(self.job)
 
+    @property
+    def makes_only_files(self) -> bool:
+        """Say whether putting its outputs back gives all that running it would. Another job may read its log."""
+        if self.rule.log or self.rule.benchmark:
+            return False
+        return all({"directory", "update", "pipe", "service"}.isdisjoint(file.flags) for file in self.rule.output)
+
     # Where it runs
 
     @cached_property

@@ -22,7 +22,7 @@ from contrib.engine.task import Task
 from contrib.snakefiles import internals, requests, running
 from contrib.snakefiles.graph import Graph, Unit
 from contrib.snakefiles.outputs import Declared, target_of
-from contrib.snakefiles.work import Work
+from contrib.snakefiles.work import Work, finish, marked_incomplete
 
 _WILDCARD = luigi.Parameter()
 _CARGO = "its work"
@@ -231,6 +231,18 @@ class SnakemakeJob(_OfRule, Task):
         if not self.unit.is_up_to_date_for_snakemake():
             return None
         return "\n".join(step.command_text() for step in self.unit.steps)
+
+    @property
+    def keep_results(self) -> bool:
+        return bool(self.cargo) or all(step.makes_only_files for step in self.unit.steps)
+
+    def on_restored(self) -> None:
+        """Snakemake's records must describe the result that is in place now."""
+        for step in self.unit.steps:
+            work = step.work(self.attempt)
+            with marked_incomplete(work):
+                finish(work)
+        self.unit.succeeded()
 
     # What it asks for
 

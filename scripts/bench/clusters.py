@@ -230,6 +230,20 @@ def file_server() -> None:
                 print(f"{kind}: driver {each['login1']:.1f}, nodes {each['node1'] + each['node2']:.1f}", flush=True)
 
 
+def job_start() -> None:
+    """Count the system calls that name a path, in a whole job that runs one tiny task."""
+    folder, env = fresh_folder("clusters"), service("slurm") | {"PYTHONPATH": "."}
+    (folder / "flow.py").write_text(OURS)
+    tracing = "strace --follow-forks -qq --trace=%file --signal=none --output=calls --attach=$$ & sleep 1"
+    timed(
+        ["luigi", "--module", "flow", "Tiny", "--i", 1, "--cluster", "slurm", "--slurm-setup", tracing], folder, env=env
+    )
+    time.sleep(2)  # the job ends after its run
+    calls = [line for line in (folder / "calls").read_text().splitlines() if "resumed>" not in line]
+    assert any("out/" in line for line in calls)
+    limit("a job with one task", len(calls), "path calls", 1600)
+
+
 def chain() -> None:
     folder, env = fresh_folder("clusters"), service("slurm") | {"PYTHONPATH": "."}
     (folder / "flow.py").write_text(OURS)
@@ -262,4 +276,5 @@ def in_flight() -> None:
 
 
 if __name__ == "__main__":
-    main(slurm, htcondor, each_way, file_server, chain, in_flight, snakemake_arrays, snakemake_groups, b2luigi)
+    peers_cases = snakemake_arrays, snakemake_groups, b2luigi
+    main(slurm, htcondor, each_way, file_server, job_start, chain, in_flight, *peers_cases)

@@ -81,6 +81,28 @@ def test_results_are_taken_over_from_snakemake_and_handed_back(stages, project):
     assert stages.ran() == {*PICKS, "total()"}
 
 
+def test_a_restored_result_is_known_to_snakemake_and_a_job_with_a_log_runs_again(snake, project):
+    snake.define("""
+        rule all:
+            input: "plain.txt", "logged.txt"
+        rule plain:
+            output: "plain.txt"
+            params: cut=config["cut"]
+            shell: "echo {params.cut} $RANDOM > {output}"
+        rule logged:
+            output: "logged.txt"
+            log: "cut.log"
+            params: cut=config["cut"]
+            shell: "echo {params.cut} | tee {log} > {output}"
+    """)
+    snake.run("--config", "cut=1")
+    first = project.read("plain.txt")
+    snake.run("--config", "cut=2")
+    snake.run("--config", "cut=1")
+    assert (project.read("plain.txt"), project.read("cut.log")) == (first, "1\n")
+    assert "params have changed" in snake.stock("-n", "plain", "--config", "cut=2").lower()
+
+
 @pytest.mark.slow
 def test_a_deleted_intermediate_is_remade_only_when_it_is_needed(stages, project):
     stages.run()

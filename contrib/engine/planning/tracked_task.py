@@ -41,6 +41,9 @@ class TrackedTask(luigi.Task):
         """It has no record. To take its existing outputs as up to date, return the command that made them."""
         return None
 
+    def on_restored(self) -> None:
+        """An earlier result has been put back, and the task has not run. Called in the driver."""
+
     def complete(self) -> bool:
         return self._is_up_to_date()
 

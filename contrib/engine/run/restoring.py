@@ -13,6 +13,7 @@ from contrib.engine.outputs.artifacts import InPlaceArtifact, LocalArtifact
 from contrib.engine.planning import reuse
 from contrib.engine.planning.graph import Node
 from contrib.engine.planning.plan import Plan
+from contrib.engine.planning.tracked_task import TrackedTask
 from contrib.engine.state import leftovers, stamps
 from contrib.engine.state.journal import Record, Stamped
 from contrib.engine.state.kept_store import files_of
@@ -163,6 +164,8 @@ class Restorer:
                 artifact.set_writable(False)
         if not found.shared_at:
             self._store.drop(kept)
+        assert isinstance(node.task, TrackedTask)
+        node.task.on_restored()
         self._record(node, found)
 
     def _replace(self, name: str, source: str | None) -> None:
