@@ -42,12 +42,16 @@ def fields_of(template: str) -> list[str]:
     return _FIELD.findall(template)
 
 
+def _digest(value: object) -> str:
+    return digest_of(describe(value, lambda _: None, by_state=True))
+
+
 def _config_settings(config: dict[Any, Any], keys: list[str | None]) -> dict[str, object]:
     """A key of None stands for a use that may read any key."""
     if None in keys:
-        return {"config": digest_of(describe(config, lambda _: None))}
+        return {"config": _digest(config)}
     values = {str(key): [value] for key, value in config.items()}
-    return {f"config[{key}]": digest_of(describe(values.get(str(key)), lambda _: None)) for key in keys}
+    return {f"config[{key}]": _digest(values.get(str(key))) for key in keys}
 
 
 def _key_at(text: str, position: int, *, bare: bool) -> str | None:
@@ -100,11 +104,13 @@ class CodeReader:
 
     def add_body(self, rule: Rule) -> None:
         scope = rule.run_func.__globals__
+        around = [self._workflow.shell_prefix, self._workflow.shell_suffix]
+        if any(around) and not rule.norun:
+            self.code.settings["shell prefix"] = around
         if rule.shellcmd is not None:
-            around = [self._workflow.shell_prefix, self._workflow.shell_suffix]
             (function,) = self._trees(rule.run_func)
             command = next(node for node in ast.walk(function.body[0]) if isinstance(node, ast.Call)).args[0]
-            self.code.settings["shell"] = [*filter(None, around), ast.unparse(command)]
+            self.code.settings["shell"] = ast.unparse(command)
             self.code.command = compile(ast.Expression(command), rule.run_func.__code__.co_filename, "eval")
             self._add_names(command, scope, JOB_NAMES)
         elif rule.template_engine:
@@ -119,7 +125,9 @@ class CodeReader:
 
     def value(self, value: object) -> Any:
         """Return a value as plain data. The code of any function inside it is added."""
-        return describe(value, self._add_definition)
+        home = str(type(value).__module__)
+        holds_the_workflow = home.startswith("snakemake.") and home != "snakemake.utils"
+        return describe(value, self._add_definition, by_state=not holds_the_workflow)
 
     def _trees(self, function: FunctionType) -> list[Any]:
         code = function.__code__
@@ -178,10 +186,7 @@ class CodeReader:
         if isinstance(value, ModuleType):
             self.code.imported.append(value)
             return
-        described = [self.value(value)]
-        if type(value).__module__ is None:  # its class is defined in a Snakefile
-            described.append(self.value([type(value), getattr(value, "__dict__", None)]))
-        self.code.settings[f"variable {name}"] = digest_of(described)
+        self.code.settings[f"variable {name}"] = digest_of(self.value(value))
 
 
 def code_of(workflow: Workflow, rule: Rule) -> Code:

@@ -188,6 +188,43 @@ def test_a_run_block_reruns_for_the_modules_classes_and_variables_that_it_uses(s
     assert snake.ran() == set()
 
 
+def test_views_objects_and_the_shell_prefix_count_by_their_values(snake, project):
+    snake.define("""
+        import string
+
+        class Cut:
+            def __init__(self, value):
+                self.value = value
+
+        shell.prefix("export UNIT=u1; ")
+        CUT, LABEL, SAMPLES = Cut("c1"), string.Template("t1"), {"s1": "a.fq"}
+
+        rule all:
+            input: "names", "cut", "label", "unit"
+        rule names:
+            output: "names"
+            params: names=SAMPLES.keys()
+            shell: "echo '{params.names}' > {output}"
+        rule cut:
+            output: "cut"
+            shell: "echo {CUT.value} > {output}"
+        rule label:
+            output: "label"
+            shell: "echo {LABEL.template} > {output}"
+        rule unit:
+            output: "unit"
+            run:
+                shell("echo $UNIT > {output}")
+    """)
+    snake.run()
+    for letter in "cts":
+        project.edit("Snakefile", f'"{letter}1"', f'"{letter}2"')
+    assert snake.ran() == {"names()", "cut()", "label()"}
+    project.edit("Snakefile", "u1", "u2")
+    snake.run()
+    assert project.read("unit") == "u2\n"
+
+
 def test_temporary_and_ancient_inputs_cause_no_rerun(snake, project):
     snake.define("""
         rule all:

@@ -13,7 +13,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -77,7 +77,7 @@ class _Describer:
             return self.of([value.__func__, value.__self__], depth + 1)
         if hasattr(type(value), "cache_info"):
             return self.of(value.__wrapped__, depth + 1)
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) or (self.by_state and isinstance(value, KeysView | ValuesView | ItemsView)):
             return [self.of(item, depth + 1) for item in value]
         if isinstance(value, set | frozenset):
             return sorted(repr(self.of(item, depth + 1)) for item in value)
@@ -119,6 +119,8 @@ class _Describer:
 
     def _object(self, value: Any, depth: int) -> Any:
         kind = type(value)
+        if kind.__module__ is None:  # its class was defined by `exec`
+            return self.of([kind, getattr(value, "__dict__", None)], depth + 5)
         if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
             content = self.of(value.tolist(), depth + 1) if value.dtype.hasobject else digest(value.tobytes())
             return (content, value.shape, str(value.dtype)) if self.by_state else content
