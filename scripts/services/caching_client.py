@@ -125,6 +125,13 @@ class Client(pyfuse3.Operations):
         return attributes(os.fstat(self.handles[inode]), inode)
 
     @request
+    async def statfs(self, context):
+        found, real = pyfuse3.StatvfsData(), os.statvfs(self.handles[pyfuse3.ROOT_INODE])
+        for name in ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail", "namemax"):
+            setattr(found, f"f_{name}", getattr(real, f"f_{name}"))
+        return found
+
+    @request
     async def readlink(self, inode, context):
         return os.readlink(b"", dir_fd=self.handle(inode))
 

@@ -72,7 +72,10 @@ class KeptStore:
             most = 0 if text == "0" else parse_memory(text)
         except ValueError as error:
             raise UserError(f"[greenpipe] kept_size = {text}: {error}.") from None
-        return min(most, int(_SHARE_OF_FREE_SPACE * shutil.disk_usage(".").free))
+        try:
+            return min(most, int(_SHARE_OF_FREE_SPACE * shutil.disk_usage(".").free))
+        except OSError:  # some file systems do not say
+            return 0
 
     @functools.cached_property
     def size(self) -> int:
