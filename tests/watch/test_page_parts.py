@@ -112,11 +112,16 @@ def test_a_stage_comes_after_those_that_it_needs_also_through_wrappers():
     for _ in range(100):
         needs = {str(one): set(map(str, chance.sample(range(one), min(one, 2)))) for one in range(12)}
         wrappers = set(chance.sample(sorted(needs), 4))
-        order = stage_order(dict(chance.sample(sorted(needs.items()), 12)), wrappers)
+        order = stage_order(dict(chance.sample(sorted(needs.items()), 12)), wrappers, list)
         assert order.keys() == needs.keys() - wrappers
         for place, (family, above) in enumerate(order.items()):
             assert needs[family] - wrappers <= set(above) <= set(list(order)[:place])
-    assert stage_order({"A": {"B"}, "B": {"A", "B"}}, set()).keys() == {"A", "B"}
+
+
+def test_stages_that_need_each_other_come_in_the_order_of_their_last_tasks():
+    needs = {"Plot": {"Fit"}, "Fit": {"Merge"}, "Merge": {"Weigh", "Merge"}, "Weigh": {"Fit"}}
+    order = stage_order(needs, set(), lambda: ["Merge", "Fit", "Weigh", "Merge", "Plot"])
+    assert [family for family in order if family != "Plot"] == ["Fit", "Weigh", "Merge"]
 
 
 def test_masking_leaves_json_whole():

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from contrib.engine.base.masking import fit_to_share, private_values
+from contrib.engine.display.explain import in_order
 from contrib.engine.display.verdict import Problems, reasons_of, stage_order
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.state.run_history import Active, Problem, Stage
@@ -158,7 +159,8 @@ class Tally:
 
     def stages(self) -> list[Stage]:
         if self._order is None:
-            self._order = stage_order(self._needs, self._needs.keys() - self._families.keys())
+            wrappers = self._needs.keys() - self._families.keys()
+            self._order = stage_order(self._needs, wrappers, lambda: [node.family for node in in_order(self._steps)])
         stages = []
         for name, needs in self._order.items():
             family = self._families[name]

@@ -2,8 +2,10 @@
 
 import collections
 import enum
+import graphlib
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.state.journal import Journal
@@ -67,8 +69,13 @@ class Problems:
         return [*groups[:most], Problem(f"{len(rest):,} other causes", keys, sum(group.count for group in rest))]
 
 
-def stage_order(needs: dict[str, set[str]], left_out: set[str]) -> dict[str, list[str]]:
-    """Put families after those that they need. A family that is left out, such as a wrapper's, is looked through."""
+def stage_order(
+    needs: dict[str, set[str]], left_out: set[str], task_families: Callable[[], Iterable[str]]
+) -> dict[str, list[str]]:
+    """Put families after those that they need. A family that is left out, such as a wrapper's, is looked through.
+
+    `task_families` gives the family of each task, in an order in which the tasks can run.
+    """
     direct: dict[str, list[str]] = {}
     for family in (family for family in needs if family not in left_out):
         found = sorted(needs[family])
@@ -76,6 +83,8 @@ def stage_order(needs: dict[str, set[str]], left_out: set[str]) -> dict[str, lis
             if other in left_out:
                 found += sorted(needs.get(other, set()).difference(found))
         direct[family] = [other for other in found if other in needs and other not in left_out and other != family]
+    if _circle(direct):
+        _cut_circles(direct, task_families())
     needed = collections.Counter(other for above in direct.values() for other in above)
     ordered: dict[str, list[str]] = {}
     entered = set()
@@ -88,3 +97,19 @@ def stage_order(needs: dict[str, set[str]], left_out: set[str]) -> dict[str, lis
             entered.add(family)
             stack += [other for other in reversed(direct[family]) if other not in entered]
     return ordered
+
+
+def _circle(needs: dict[str, list[str]]) -> list[str]:
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return list(error.args[1])
+    return []
+
+
+def _cut_circles(needs: dict[str, list[str]], task_families: Iterable[str]) -> None:
+    """Families can need each other, although tasks cannot. Then the one whose last task ends later comes later."""
+    last = collections.Counter({family: place for place, family in enumerate(task_families)})
+    while circle := _circle(needs):
+        needed, family = max(itertools.pairwise(circle), key=lambda link: last[link[0]] - last[link[1]])
+        needs[family].remove(needed)

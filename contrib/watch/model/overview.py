@@ -96,7 +96,7 @@ def _stages(standing: Standing) -> list[Stage]:
         needs[family].update([families[place] for place in row.needs])
         if row.kind != Kind.WRAPPER.value or row.verdict is Verdict.BROKEN:
             counts[family][row.verdict.value] += 1
-    order = stage_order(needs, needs.keys() - counts.keys())
+    order = stage_order(needs, needs.keys() - counts.keys(), lambda: families)
     return [Stage(family, above, dict(counts[family])) for family, above in order.items()]
 
 
