@@ -46,7 +46,7 @@ def install(schedule: str, module: str, scrontab: bool, keep: tuple[str, ...], a
     For example: greenpipe cron install "15 2 * * *" Rebuild
     """
     schedule = crontab.parse_schedule(schedule)
-    for unset in set(keep) - os.environ.keys():
+    if unset := min(set(keep) - os.environ.keys(), default=""):
         raise UserError(
             f"--keep-variable takes the name of a variable that is set, which {unset.split('=')[0]} is not."
         )

@@ -74,12 +74,12 @@ def home() -> Path:
 
 
 def name_for(task: str, module: str, arguments: list[str]) -> str:
-    """The same for the same command in the same folder, so that installing it again replaces it."""
+    """The same command in the same folder gets the same name, so that installing it again replaces it."""
     return f"{re.sub(r'[^A-Za-z0-9_]', '-', task)[:60]}-{digest_of([os.getcwd(), module, arguments])[:6]}"
 
 
 def environment(keep: Collection[str]) -> tuple[dict[str, str], list[str]]:
-    """The variables to store, and the names of those left out because they look like secrets."""
+    """Return the variables to store, and the names of those that are left out because they look like secrets."""
     stored, secret = {}, []
     for name, value in sorted(os.environ.items()):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or (name not in keep and _OF_THIS_LOGIN.fullmatch(name)):
@@ -144,7 +144,7 @@ def scrontab_lines(entry: Entry) -> list[str]:
 
 
 def in_crontab() -> dict[str, str]:
-    """Empty where the user may not have a crontab."""
+    """Return each entry's schedule. There are none where the user may not have a crontab."""
     try:
         return crontab.schedules()
     except UserError:
@@ -154,7 +154,7 @@ def in_crontab() -> dict[str, str]:
 
 
 def find(wanted: str | None) -> str:
-    """The name of the entry that is meant by its name, by its task, or as the only one of this folder."""
+    """Return an entry's name. The user may give that name, its task, or nothing if this folder has only one."""
     entries = stored()
     names = {*in_crontab(), *(entry.name for entry in entries)}
     if wanted in names:
@@ -170,7 +170,7 @@ def find(wanted: str | None) -> str:
 
 
 def remove(name: str) -> Entry | None:
-    """Gives the entry, unless only its line was left."""
+    """Return the entry that was removed, or None if only its line in the crontab was left."""
     with one_at_a_time(home()):
         entry = next((entry for entry in stored() if entry.name == name), None)
         if name in in_crontab():

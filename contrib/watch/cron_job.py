@@ -28,7 +28,7 @@ _OLD_LOGS = 3
 _LONGEST_LINE = 4000
 _LINES_MAILED = 60
 _LONGEST_SILENCE = 23 * 3600
-"""For how long a run may keep its entry from starting again before the user is told: just short of a nightly turn."""
+"""The user is told when a run has blocked its entry for this long. It is just less than the time between two nights."""
 
 
 def _open_log(entry: Entry) -> logging.Logger:
@@ -63,7 +63,7 @@ def _run(entry: Entry, lock: int, log: logging.Logger, last: collections.deque[s
 
 
 def _notify(entry: Entry, cause: str) -> None:
-    """For a run that cannot speak for itself: it hangs, was killed, or its module has a syntax error, say."""
+    """Send the message for a run that cannot: it hangs, was killed, or its module has a syntax error."""
     try:
         os.chdir(entry.folder)
         luigi.configuration.get_config().reload()
@@ -92,6 +92,12 @@ def _skip(entry: Entry, log: logging.Logger) -> int:
     return 1
 
 
+def _ending(code: int) -> str:
+    if code < 0:
+        return f"killed by signal {-code}"
+    return f"failed with exit code {code}" if code else "ok"
+
+
 def run_entry(entry: Entry) -> int:
     last = collections.deque[str](maxlen=_LINES_MAILED)
     try:
@@ -106,7 +112,7 @@ def run_entry(entry: Entry) -> int:
             _note(entry, "began, and has not ended")
             log.info("$ %s", entry.shown)
             code = _run(entry, lock.fileno(), log, last)
-            ending = f"killed by signal {-code}" if code < 0 else f"failed with exit code {code}" if code else "ok"
+            ending = _ending(code)
             log.info("Ended: %s.", ending)
             _note(entry, ending)
             spoke = entry.file("receipt").exists()

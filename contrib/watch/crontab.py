@@ -26,7 +26,7 @@ _FIELD = re.compile(rf"{_ITEM}(?:,{_ITEM})*", re.ASCII)
 
 
 def parse_schedule(text: str) -> str:
-    """Five fields that every cron reads alike."""
+    """Return five fields that every cron reads in the same way."""
     from cronsim import CronSimError
 
     fields = _NICKNAMES.get(text.strip().lower(), text).lower().split()
@@ -70,7 +70,7 @@ def _lines() -> list[str]:
 
 
 def schedules() -> dict[str, str]:
-    """The schedule of each entry of ours, by name."""
+    """Return the schedule of each entry of ours, by name."""
     return {name: line.partition("/bin/sh ")[0].strip() for line in _lines() if (name := _name_in(line))}
 
 

@@ -191,7 +191,7 @@ def _await_answer(process: subprocess.Popen[bytes], address: Address, log: Path)
 
 
 def stop() -> bool:
-    """Says whether one was running. It saves what it shows, for its next start."""
+    """Stop the scheduler, and say whether it was running. It saves what it shows, for its next start."""
     with one_at_a_time(own_folder()):
         if not (address := own_address()):
             return False

@@ -65,7 +65,7 @@ def take_section() -> dict[str, Any]:
 
 
 def _mistake(section: dict[str, Any], when: str, timeout: str) -> str:
-    for unknown in section.keys() - _OPTIONS:
+    if unknown := min(section.keys() - _OPTIONS, default=""):
         # A URL on a line of its own that is not indented is read as an option named for its scheme.
         advice = did_you_mean(unknown, _OPTIONS) or " It takes urls (indent further lines), when and timeout."
         return f"luigi.cfg: [notify] has no option {unknown!r}.{advice}"
@@ -104,7 +104,8 @@ def compose(report: RunReport, command: str, folder: str, private: Collection[st
     if not report.succeeded and not lines:
         lines.append("It was stopped before all its tasks had run.")
     lines.append("")
-    lines += [f"Ran {count(len(report.ran), 'task')} in {duration(report.seconds)}."] if report.seconds else []
+    if report.seconds:
+        lines.append(f"Ran {count(len(report.ran), 'task')} in {duration(report.seconds)}.")
     lines += [f"Command: {command}", f"Folder: {os.uname()[1]}:{folder}"]
     # Last, because chat services cut a long message short.
     for log in list(report.logs.values())[:1]:
@@ -132,7 +133,7 @@ def _warn(number: int, url: str, problem: str) -> None:
 
 
 def usable_urls(settings: Settings) -> dict[int, str]:
-    """Those that apprise understands, by number. Warns of the others."""
+    """Return the URLs that apprise understands, by number. Warn of the others."""
     if not settings.urls or settings.when == "never":
         return {}
     import apprise
@@ -151,7 +152,7 @@ def usable_urls(settings: Settings) -> dict[int, str]:
 
 
 def send(urls: dict[int, str], timeout: float, message: Message) -> None:
-    """Never raises, and takes no longer than the timeout."""
+    """This never raises, and takes no longer than the timeout."""
     if not urls:
         return
     given = json.dumps({"urls": urls, **asdict(message)}).encode()

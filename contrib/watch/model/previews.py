@@ -24,24 +24,37 @@ class Preview:
 
 
 def _cell(value: object) -> str:
-    text = "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return ""
+    text = f"{value:.7g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _CELL else f"{text[:_CELL]}…"
 
 
 def _table(rows: list[list[object]], length: int | None) -> Preview:
     """`length` is None for a table that goes on beyond the rows given."""
-    width, shown = max(map(len, rows), default=0), rows[: _ROWS + 1]
-    cuts = [f"{len(shown) - 1} {f'of {length:,} ' if length else ''}rows"] if length != len(shown) - 1 else []
-    cuts += [f"{_COLUMNS} of {width:,} columns"] if width > _COLUMNS else []
-    note = f"The first {' and '.join(cuts)}." if cuts and rows else ""
+    if not rows:
+        return Preview()
+    width = max(map(len, rows))
+    shown = rows[: _ROWS + 1]
+    cuts = []
+    if length is None:
+        cuts.append(f"{len(shown) - 1} rows")
+    elif length != len(shown) - 1:
+        cuts.append(f"{len(shown) - 1} of {length:,} rows")
+    if width > _COLUMNS:
+        cuts.append(f"{_COLUMNS} of {width:,} columns")
+    note = f"The first {' and '.join(cuts)}." if cuts else ""
     return Preview(rows=[list(map(_cell, row[:_COLUMNS])) for row in shown], note=note)
 
 
 def _start(path: str, size: int) -> tuple[list[str], bool]:
-    """Its first lines, and whether they are all."""
+    """Return a file's first lines, and whether they are all."""
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        lines, whole = file.read(size).splitlines(keepends=True), not file.read(1)
-    return lines if whole else lines[:-1] or lines, whole
+        lines = file.read(size).splitlines(keepends=True)
+        is_whole = not file.read(1)
+    if not is_whole and len(lines) > 1:
+        lines.pop()  # it was cut in the middle
+    return lines, is_whole
 
 
 def _delimited(path: str, delimiter: str) -> Preview:
@@ -85,12 +98,16 @@ class Previewer:
                 return self._picture(path, _PICTURES[ending])
             if ending in (".csv", ".tsv"):
                 return _delimited(path, "," if ending == ".csv" else "\t")
-            return _parquet(path) if ending == ".parquet" else _text(path) if ending in _TEXTS else Preview()
+            if ending == ".parquet":
+                return _parquet(path)
+            return _text(path) if ending in _TEXTS else Preview()
         except Exception as error:  # one damaged file must not cost the whole report
             return Preview(note=f"It could not be read: {_cell(error)}")
 
 
 def rank(path: str) -> int:
-    """Pictures first, and what cannot be shown last."""
+    """Pictures come first, and what cannot be shown comes last."""
     ending = os.path.splitext(path)[1].lower()
-    return 0 if ending in _PICTURES else 1 if ending in {*_TEXTS, ".csv", ".tsv", ".parquet"} else 2
+    if ending in _PICTURES:
+        return 0
+    return 1 if ending in {*_TEXTS, ".csv", ".tsv", ".parquet"} else 2

@@ -64,11 +64,15 @@ def _suggestion(entries: list[Record | Failure]) -> dict[str, str]:
             memory.append(2 * usage.memory)
         if usage.walltime and (cause.endswith("Raise its walltime.") or usage.wall >= usage.walltime):
             seconds.append(2 * usage.walltime)
-    lines = {"memory": _memory_text(max(memory))} if memory else {}
-    lines |= {"walltime": _time_text(max(seconds))} if seconds else {}
+    lines = {}
+    if memory:
+        lines["memory"] = _memory_text(max(memory))
+    if seconds:
+        lines["walltime"] = _time_text(max(seconds))
     if long := [usage for usage in finished if usage.wall >= _SHORTEST_JUDGED]:
         enough = max(1, math.ceil(1.5 * _cores(long) - 0.6))
-        lines |= {"cpus": str(enough)} if enough < max(usage.cpus for usage in long) else {}
+        if enough < max(usage.cpus for usage in long):
+            lines["cpus"] = str(enough)
     return lines
 
 
@@ -83,7 +87,7 @@ def demands(entries: list[Record | Failure]) -> list[Demand]:
         walls = [usage.wall for usage in used]
         demand = Demand(
             family=family,
-            tasks=len(used),
+            tasks=len({entry.key for entry in members}),  # a task may have both a last success and a failure
             median_wall=statistics.median(walls),
             longest_wall=max(walls),
             cpu=sum(usage.cpu for usage in used),

@@ -10,6 +10,7 @@ from contrib.engine.state.journal import Failure, Record
 WIDTH = 800
 _MOST_LANES = 10
 _MOST_BARS = 100
+_UNITS = [(3600, "h"), (60, "min")]
 _STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, *(60 * n for n in (1, 2, 5, 10, 20, 30, 60, 120, 180, 360, 720, 1440))]
 
 
@@ -42,6 +43,9 @@ class Timeline:
 
 
 def _in_lanes(spans: list[tuple[Record | Failure, float, float]]) -> list[Bar] | None:
+    """Return a bar for each task, or None if there are too many to tell apart."""
+    if len(spans) > _MOST_BARS:
+        return None
     ends: list[float] = []
     bars = []
     for entry, left, right in spans:
@@ -63,7 +67,7 @@ def _curve(spans: list[tuple[Record | Failure, float, float]]) -> list[float]:
 
 def _ticks(seconds: float) -> list[tuple[float, str]]:
     step = next((step for step in _STEPS if seconds / step <= 8), 86400 * math.ceil(seconds / 86400 / 8))
-    size, unit = (3600, "h") if step >= 3600 else (60, "min") if step >= 60 else (1, "s")
+    size, unit = next((units for units in _UNITS if step >= units[0]), (1, "s"))
     return [(WIDTH * n * step / seconds, f"{n * step / size:g} {unit}") for n in range(int(seconds / step) + 1)]
 
 
@@ -77,7 +81,7 @@ def timeline(entries: list[Record | Failure]) -> Timeline:
         families[entry.family].append((entry, left, left + max(0, entry.usage.wall) * WIDTH / seconds))
     rows = []
     for family, spans in families.items():
-        if bars := _in_lanes(spans) if len(spans) <= _MOST_BARS else None:
+        if bars := _in_lanes(spans):
             rows.append(Row(family, len(spans), bars, 1 + max(bar.lane for bar in bars), []))
         else:
             failed = {int(right): entry for entry, _, right in spans if isinstance(entry, Failure)}
