@@ -48,11 +48,13 @@ def whole_file(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Bina
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes, mode: int = 0o666) -> None:
+    """Write a file so that it appears whole or not at all."""
     with whole_file(path, mode) as file:
         file.write(content)
 
 
 def make_parent(path: str | os.PathLike[str]) -> None:
+    """Make the folder in which this path lies."""
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
 
 

@@ -15,6 +15,8 @@ ENTRY_POINTS = "greenpipe.clusters"
 
 
 class Resources(msgspec.Struct, frozen=True):
+    """What one job asks of the cluster."""
+
     cpus: int
     megabytes: int
     walltime: int | None
@@ -45,6 +47,8 @@ class Submission:
 
 
 class Phase(enum.Enum):
+    """How far a job has come."""
+
     QUEUED = "queued"
     RUNNING = "running"
     ENDED = "ended"
@@ -103,6 +107,7 @@ class Cluster(Protocol):
 
 
 def find_plugin(name: str) -> type[Cluster]:
+    """Return the installed plugin that `--cluster NAME` means."""
     import importlib.metadata
 
     known = {entry.name: entry for entry in importlib.metadata.entry_points(group=ENTRY_POINTS)}

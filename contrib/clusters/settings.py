@@ -24,8 +24,8 @@ class Batch(UnlistedConfig):
 
 
 class slurm(Batch):
-    account = luigi.Parameter(default="")
-    partition = luigi.Parameter(default="")
+    account = luigi.Parameter(default="", description="The account that pays for the jobs")
+    partition = luigi.Parameter(default="", description="For a task that does not say")
     gpu_partition = luigi.Parameter(default="", description="The partition for tasks that ask for GPUs")
     login = luigi.Parameter(default="", description="Submit through this host, over SSH")
     request_memory = luigi.BoolParameter(
@@ -35,9 +35,9 @@ class slurm(Batch):
 
 class htcondor(Batch):
     account = luigi.Parameter(default="", description="The accounting group")
-    universe = luigi.Parameter(default="vanilla")
-    requirements = luigi.Parameter(default="")
-    rank = luigi.Parameter(default="")
+    universe = luigi.Parameter(default="vanilla", description="The universe of the jobs")
+    requirements = luigi.Parameter(default="", description="An expression that a machine must meet")
+    rank = luigi.Parameter(default="", description="An expression that says which machines are preferred")
     environment = luigi.Parameter(default="", description="NAME=value lines for the jobs")
     unmatched_wait = luigi.FloatParameter(default=600.0, description="Seconds that a job may match no machine")
     transfer = luigi.BoolParameter(description="Move files with each job, for a pool with no shared file system")
@@ -45,7 +45,7 @@ class htcondor(Batch):
 
 class ssh(Batch):
     hosts = luigi.Parameter(default="", description="Hosts with their slots: node1:8 node2:4")
-    config_file = luigi.Parameter(default="~/.ssh/config")
+    config_file = luigi.Parameter(default="~/.ssh/config", description="The SSH config file that describes the hosts")
 
 
 class dask(luigi.Config):

@@ -196,6 +196,7 @@ def field_of_form(form: Any, name: str) -> Any:
 
 
 def column_of(array: Any) -> Column | None:
+    """Return the type of an array, or None if it cannot be one column."""
     if hasattr(array, "layout"):
         kind = kind_of_form(array.layout.form)
         return kind if isinstance(kind, Column) else None

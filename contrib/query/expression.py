@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Expression:
+    """A cut or a definition, in the query language."""
+
     def __init__(self, text: str, place: str = "") -> None:
         self.text, self.place = text, place
         self._source = Text(text, place)

@@ -132,6 +132,7 @@ def open_binary(location: str) -> BinaryIO:
 
 
 def read_bytes(location: str) -> bytes:
+    """Return the content of a file or URL."""
     if is_remote(location) and (data := servers.call(location, lambda store: store.read_whole(location))) is not None:
         return data
     with open_binary(location) as stream:

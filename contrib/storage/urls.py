@@ -16,6 +16,7 @@ WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
 def is_remote(location: str) -> bool:
+    """Say whether this is a URL, and not a local path."""
     return "://" in location and _URL(location) is not None
 
 
@@ -89,6 +90,7 @@ def base_name(url: str) -> str:
 
 
 def has_wildcards(location: str) -> bool:
+    """Say whether this path or URL is a pattern."""
     return WILDCARD.search(without_query(location) if is_remote(location) else location) is not None
 
 

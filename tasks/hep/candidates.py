@@ -25,9 +25,9 @@ _STAGES: dict[str, Any] = {
 class Candidates(Step):
     """One sample's candidates after a stage, of all years, in one ROOT file with the tree DecayTree."""
 
-    sample = luigi.Parameter(default="data")
+    sample = luigi.Parameter(default="data", description="The name of a sample")
     after = luigi.ChoiceParameter(default="final", choices=list(_STAGES))
-    variation = luigi.Parameter(default=NOMINAL)
+    variation = luigi.Parameter(default=NOMINAL, description="The name of a variation; by default, none")
 
     def _refuse_what_is_missing(self) -> None:
         variations = [name for name in self.analysis.documents if name]

@@ -52,7 +52,7 @@ class _HUMAnN(_Tool):
     taxonomic_profile: str | None = None
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class StudyFile(msgspec.Struct, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w .+\u0300-\u1fff-]*$")] | int | None = None
     samples: list[str] | str | None = None
     single_end: bool = False
@@ -94,12 +94,12 @@ class Study:
 
     def validate(self) -> None:
         try:
-            msgspec.convert(self._config.peek(), _File)
+            msgspec.convert(self._config.peek(), StudyFile)
         except msgspec.ValidationError as error:
             cause, _, place = str(error).partition(" - at `$.")
             place = place.rstrip("`")
             if unknown := re.search(r"unknown field `(.*)`", cause):
-                known = _SECTIONS.get(place, _File).__struct_fields__
+                known = _SECTIONS.get(place, StudyFile).__struct_fields__
                 advice = did_you_mean(unknown[1], known) or f" The keys are: {', '.join(known)}."
                 cause = f"there is no key {unknown[1]!r}.{advice}"
             cause = _ADVICE.get(place, cause)

@@ -14,7 +14,7 @@ from contrib.repos.records import Branch, Commit, Repo, Tag
 _address = click.argument("address", metavar="REPO@REF")
 _branch_address = click.argument("address", metavar="REPO@BRANCH")
 _repo_name = click.argument("repo")
-_description = click.option("-d", "--description", default="")
+_description = click.option("-d", "--description", default="", help="What the repo holds.")
 _force = click.option("-f", "--force", is_flag=True, help="Stop the pipelines that read it.")
 _message = click.option("-m", "--message", "--description", default="", help="The commit's description.")
 

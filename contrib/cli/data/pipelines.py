@@ -128,7 +128,12 @@ def _job_row(job: Job) -> tuple[object, ...]:
 @click.option("-p", "--pipeline", default="", help="Only this pipeline's.")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="REPO@REF", help="Only those that derive from this.")
 @click.option("-o", "--output", default="", metavar="REPO@REF", help="Only the one that made this commit.")
-@click.option("--state", multiple=True, type=click.Choice(["starting", "running", "success", "failure", "killed"]))
+@click.option(
+    "--state",
+    multiple=True,
+    type=click.Choice(["starting", "running", "success", "failure", "killed"]),
+    help="Only jobs in this state.",
+)
 @ignored("--history", is_flag=False)
 @printed
 @reads
@@ -197,8 +202,8 @@ def _ended_datums(store: Store, pipeline: str, job: str, *, follow: bool) -> Ite
 
 
 @verb("logs")
-@click.option("-p", "--pipeline", default="")
-@click.option("-j", "--job", default="")
+@click.option("-p", "--pipeline", default="", help="Only this pipeline's.")
+@click.option("-j", "--job", default="", help="Only this job's.")
 @click.option("--datum", help="Only this datum's, by its id.")
 @click.option("--inputs", default="", help="Only those of datums with these paths, separated by commas.")
 @click.option("-t", "--tail", type=click.IntRange(1), help="Only the last lines.")

@@ -11,6 +11,8 @@ ShowProgress = Callable[[float | None, str], None]
 
 
 class Pool(Protocol):
+    """The workers on which a Dask task runs its calls."""
+
     slots: int
     """How many calls can run at once, when every worker has started."""
     in_process: bool

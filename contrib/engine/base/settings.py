@@ -36,10 +36,10 @@ class greenpipe(luigi.Config):
 class paths(luigi.Config):
     """Where things are written, relative to the current folder."""
 
-    results = luigi.Parameter(default="results")
-    scratch = luigi.Parameter(default="scratch")
-    logs = luigi.Parameter(default="logs")
-    state = luigi.Parameter(default=".greenpipe")
+    results = luigi.Parameter(default="results", description="What the analyses make")
+    scratch = luigi.Parameter(default="scratch", description="Their intermediate files")
+    logs = luigi.Parameter(default="logs", description="A log for each task, and the submit files")
+    state = luigi.Parameter(default=".greenpipe", description="The journal, and the history of runs")
     cache = luigi.Parameter(default="", description="Compiled code and cached data; SCRATCH/cache by default")
 
 

@@ -120,6 +120,7 @@ def stat_stamps(files: Iterable[tuple[str, os.stat_result]]) -> dict[str, str]:
 
 
 def combined(stamps: dict[str, str]) -> str:
+    """Return one stamp for many files. It changes when any name or stamp does."""
     return digest("\0".join([f"{name}\0{stamps[name]}" for name in sorted(stamps)]).encode(errors="surrogateescape"))
 
 

@@ -204,6 +204,7 @@ class Config(Mapping[Any, Any]):
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
+    """Return a read-only mapping of a YAML file. A task depends only on the values that it reads from it."""
     config = Config(os.fspath(path))
     config.peek()
     return config
