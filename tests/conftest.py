@@ -81,3 +81,20 @@ def own_servers():
         pytest.skip("only root can start the servers")
     with contextlib.closing(OwnServers()) as servers:
         yield servers
+
+
+@pytest.fixture
+def page(service):
+    """A tab of headless Chromium that can reach only this machine. An error in a page's script fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    program, errors = service("browser")["CHROMIUM"], []
+    with sync_playwright() as playwright:
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-gpu"]
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        tab = browser.new_page(viewport={"width": 1280, "height": 800}, locale="en-GB")
+        tab.set_default_timeout(120_000)
+        tab.on("pageerror", lambda error: errors.append(error))
+        yield tab
+        browser.close()
+    assert not errors
