@@ -40,8 +40,8 @@ def test_the_measurement_on_real_data(reader, reference_data):
 
 
 def test_a_false_promise_is_noticed(project):
-    page = "Save this as `a`:\n\n```text\none\ntwo in 3 s\n```\n\n```console\n$ cat a\n{}\n```\n"
-    manual.follow(project, page.format("one\n...\nin 0.1 s"))
-    for promise in ("one", "...\nthree\n...", "two\n...\none"):
+    page = "Save this as `a`:\n\n```text\n0.45 ± 0.10\ntwo in 3 s\n```\n\n```console\n$ cat a\n{}\n```\n"
+    manual.follow(project, page.format("0.45 ± 0.09\n...\nin 0.1 s"))
+    for promise in ("0.45 ± 0.10", "...\nthree\n...", "0.47 ± 0.10\n..."):
         with pytest.raises(AssertionError, match="The manual promises"):
             manual.follow(project, page.format(promise))

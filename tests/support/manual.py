@@ -5,11 +5,13 @@ block is typed. Other blocks are only for reading.
 """
 
 import re
+from decimal import Decimal
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
 _BLOCK = re.compile(r"(?P<before>.*?)^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.DOTALL | re.MULTILINE)
 _SAVE = re.compile(r"(?P<verb>Save this as|Add this to the end of) `(?P<name>[^`]+)`:$")
+_MEASURED = re.compile(r"([\d.]+(?= ±| \\pm)|(?<=± )[\d.]+|(?<=\\pm )[\d.]+)")
 _SECONDS = r"[\d.]+ m?s\b|\d+ min( \d+ s)?"
 
 
@@ -37,9 +39,21 @@ def _type(project, command, promised):
 
 
 def fits(promised, printed):
-    """In what is promised, `...` stands for any text. Times and the widths of spaces may differ."""
-    pieces = [re.escape(piece.strip()) for piece in _plain(promised).split("...")]
+    """In what is promised, `...` stands for any text. Times, spaces and the rounding of a measurement may differ."""
+    pieces = [_pattern(piece.strip()) for piece in _plain(promised).split("...")]
     return bool(re.fullmatch(".*?".join(pieces), _plain(printed)))
+
+
+def _pattern(text):
+    parts = _MEASURED.split(text)
+    parts[::2] = map(re.escape, parts[::2])
+    parts[1::2] = map(_or_its_neighbours, map(Decimal, parts[1::2]))
+    return "".join(parts)
+
+
+def _or_its_neighbours(number):
+    last_digit = Decimal(1).scaleb(number.as_tuple().exponent)
+    return f"({number - last_digit}|{number}|{number + last_digit})"
 
 
 def _plain(text):
