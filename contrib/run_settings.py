@@ -22,7 +22,7 @@ _runs: list[tuple[overrides.Override, ...]] = []
 """For each run that is under way in this process: the overrides from before it."""
 
 
-def _sections() -> list[type[luigi.Config]]:
+def own_sections() -> list[type[luigi.Config]]:
     """Our own sections of luigi.cfg."""
     configs = (cls for cls in luigi_patches.registered_classes() if issubclass(cls, luigi.Config))
     return [cls for cls in configs if cls.__module__.startswith("contrib.") and cls.__name__.islower()]
@@ -52,14 +52,14 @@ def load_on_import() -> None:
         if luigi_patches.is_command() or (is_greenpipe and sys.argv[1:2] != ["snakemake"]):
             profiles = list(filter(luigi_cfg.has_profile, _typed("profile")))
             overrides.current = overrides.parsed(text for text in _typed("set") if "=" in text)
-    luigi_cfg.load(_sections(), *profiles[-1:])
+    luigi_cfg.load(own_sections(), *profiles[-1:])
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
         shell.events.register("pre_run_cell", _load_before_cell)
 
 
 def _load_before_cell(cell: object) -> None:
     with contextlib.suppress(UserError):
-        luigi_cfg.load(_sections())
+        luigi_cfg.load(own_sections())
 
 
 def take_flags() -> None:
@@ -67,10 +67,10 @@ def take_flags() -> None:
     parser = CmdlineParser.get_instance()
     flags = vars(parser.known_args) if parser else {}
     if profile := flags.get("greenpipe_profile"):
-        luigi_cfg.load(_sections(), profile)
+        luigi_cfg.load(own_sections(), profile)
     luigi_cfg.check_profile()
     families = (cls for cls in luigi_patches.registered_classes() if issubclass(cls, Task))
-    luigi_cfg.check([*families, *_sections()])
+    luigi_cfg.check([*families, *own_sections()])
     texts = str(greenpipe().set).splitlines()
     if flags.get("greenpipe_set") and flags["greenpipe_set"] in _typed("set"):
         texts = _typed("set")
@@ -102,12 +102,12 @@ def _end_run() -> None:
 @contextlib.contextmanager
 def _files_read_again(profile: str) -> Iterator[None]:
     if profile or not CmdlineParser.get_instance():
-        luigi_cfg.load(_sections(), profile)
+        luigi_cfg.load(own_sections(), profile)
     try:
         yield
     finally:
         if profile:
-            luigi_cfg.load(_sections())
+            luigi_cfg.load(own_sections())
 
 
 def _as_texts(keywords: Mapping[str, Any]) -> Texts:

@@ -16,7 +16,7 @@ from contrib.watch import notify
 
 SURVEY = "GREENPIPE_SURVEY"
 """Set in a process that only plans an earlier run again. It names the file to write the verdicts to."""
-_NOT_A_RUN = {"-h", "--help", "--help-all", "--dry-run"}
+_NOT_A_RUN = {"-h", "--help", "--help-all", "--dry-run", "-n"}
 
 
 def watch() -> None:

@@ -12,8 +12,7 @@ import luigi
 import msgspec
 from msgspec import inspect as types
 
-from contrib import cli
-from contrib.engine.base.luigi_patches import registered_classes
+from contrib import cli, run_settings
 from contrib.repos.spec import Spec
 from tasks.hep.schema import Document, Shape
 from tasks.metagenomics.study import StudyFile
@@ -109,8 +108,7 @@ def _parameters(cls: type[luigi.Task], flag_prefix: str) -> str:
 
 def settings() -> str:
     parts = []
-    ours = [cls for cls in registered_classes() if cls.__module__.startswith("contrib.") and cls.__name__.islower()]
-    for section in sorted(ours, key=lambda cls: (cls.__name__ != "greenpipe", cls.__name__)):
+    for section in sorted(run_settings.own_sections(), key=lambda cls: (cls.__name__ != "greenpipe", cls.__name__)):
         name = section.__name__
         parts += [f"## \\[{name}\\]", _parameters(section, "" if name == "greenpipe" else f"{name}-")]
     return "\n\n".join(parts)

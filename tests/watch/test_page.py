@@ -227,6 +227,31 @@ def test_a_task_is_found_by_keyboard_and_its_command_reruns_it_alone(flow, sched
 
 
 @pytest.mark.slow
+def test_a_restored_task_is_not_said_to_have_run(flow, scheduler, page):
+    small_study.prepare(flow).run("Table")
+    flow.run("Table", "--set", "bins=60")
+    reader = Reader(page, luigid.link(scheduler.address))
+    reader.follow("project")
+    reader.sees("main", "Timeline")
+    reader.follow("Tasks")
+    reader.follow("Table(digits=1)")
+    reader.sees("#task", "Why it last ran")
+    subprocess.run(["sh", "-c", page.inner_text("#rerun")], cwd="/", env=flow.project.env, check=True)
+    assert "is up to date" in flow.project.greenpipe("why", "--module", "flow", "Table", "--set", "bins=60").stdout
+
+    flow.run("Table")
+    reader.sees("#task", "Why it was restored")
+    reader.follow("Run")
+    reader.sees_counts("Select", "3 reused")
+    reader.sees_counts("Table", "1 restored")
+    reader.sees("main", "restored, not run: setting bins changed")
+    reader.sees("#headline", "Everything is up to date")
+    assert "Timeline" not in page.inner_text("main")
+    reader.follow("History")
+    expect(page.locator("tbody tr").first.locator(".counts span")).to_have_text(["3 reused", "1 restored"])
+
+
+@pytest.mark.slow
 def test_a_missed_cron_turn_is_told_from_a_quiet_night(flow, scheduler, page):
     prepared(flow).run("Publish")
     flow.project.greenpipe("cron", "install", "--scrontab", "@daily", "--module", "flow", "Publish")

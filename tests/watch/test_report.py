@@ -49,6 +49,13 @@ def test_it_holds_results_failures_and_provenance_by_value_but_no_secret(study):
     assert "in the log: hidden_yield" in Report(study.project, "--logs").text
 
 
+def test_a_blinding_value_that_is_set_for_one_run_is_in_no_report(study):
+    study.run("Table", "--set", "access.blinding_offset=0.4917", "--set", "cuts.low=pt > 500")
+    report = Report(study.project)
+    assert "pt > 500" in report.runs[0]["command"]
+    assert "0.4917" not in report.text
+
+
 def replace(name, old, new):
     return lambda project: project.edit(name, old, new)
 

@@ -63,8 +63,10 @@ def secret_variables() -> list[str]:
 
 def masked_override(text: str) -> str:
     """Mask the value in `section.key=value`, if the key's name says that it is a secret or blinds a result."""
-    path, equals, _ = text.partition("=")
-    if equals and any(looks_secret(key, "") or key.lower() == "salt" for key in re.split("[.:]", path)):
+    path, equals, value = text.partition("=")
+    keys = path.rpartition(":")[2].lower().split(".")
+    blinds = any("blind" in key for key in keys) and value.strip().lower() not in ("true", "false", "null")
+    if equals and (blinds or any(looks_secret(key, "") or key == "salt" for key in keys)):
         return f"{path}={_MASK}"
     return fit_to_share(text)
 

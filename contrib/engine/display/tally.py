@@ -12,7 +12,7 @@ from typing import Any
 
 from contrib.engine.base.masking import fit_to_share, private_values
 from contrib.engine.display.explain import in_order
-from contrib.engine.display.verdict import Problems, reasons_of, stage_order
+from contrib.engine.display.verdict import Problems, first_reason, reasons_of, stage_order
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.state.run_history import Active, Problem, Stage
 
@@ -29,6 +29,7 @@ class Step(enum.StrEnum):
     RUNNING = "running"
     DONE = "done"
     REUSED = "reused"
+    RESTORED = "restored"
     FAILED = "failed"
     NOT_RUN = "not run"
     INPUT = "input"
@@ -44,7 +45,7 @@ _BY_STATE = {
     State.MISSING: Step.MISSING,
 }
 _UNFINISHED = (Step.WAITING, Step.QUEUED, Step.RUNNING)
-_COMPLETE = (Step.DONE, Step.REUSED, Step.INPUT)
+_COMPLETE = (Step.DONE, Step.REUSED, Step.RESTORED, Step.INPUT)
 
 
 @dataclass(slots=True)
@@ -95,8 +96,12 @@ class Tally:
         step = _BY_STATE.get(node.state, Step.WAITING)
         if step is Step.REUSED and node.kind is Kind.EXTERNAL:
             step = Step.INPUT
+        elif step is Step.DONE and node.record and node.record.is_restored:
+            step = Step.RESTORED
         if step is self._steps.get(node):
             return
+        if step is Step.RESTORED and node.record:
+            self._explain(node, f"restored, not run: {_main_reason(node, node.record.reasons)}")
         if step is Step.FAILED or step is Step.MISSING:
             cause = fit_to_share("\n".join(node.reasons), private_values(node.task))
             self._problems.add(node.key, node.parameters.values(), cause[-_LONGEST_TEXT:])
@@ -109,15 +114,18 @@ class Tally:
         counts[step] += 1
         self._steps[node] = step
 
+    def _explain(self, node: Node, reason: str) -> None:
+        if node in self._explained:  # it may be tried again, or go on after a `yield`
+            return
+        self._explained.add(node)
+        reasons = self._families[node.family].reasons
+        is_listed = reason in reasons or len(reasons) < _REASONS_COUNTED
+        reasons[reason if is_listed else ""] += 1
+
     def started(self, node: Node, *, queued: bool) -> None:
         if node.kind is Kind.WRAPPER:
             return
-        reasons = self._families[node.family].reasons
-        if node not in self._explained:  # it may be tried again, or go on after a `yield`
-            self._explained.add(node)
-            reason = _main_reason(node)
-            is_listed = reason in reasons or len(reasons) < _REASONS_COUNTED
-            reasons[reason if is_listed else ""] += 1
+        self._explain(node, _main_reason(node, reasons_of(node)))
         step = Step.QUEUED if queued else Step.RUNNING
         self._move(node, step)
         self._active[node] = Active(node.key, step, time.time())
@@ -207,9 +215,9 @@ class Tally:
         return max(ends.values(), default=0)
 
 
-def _main_reason(node: Node) -> str:
+def _main_reason(node: Node, reasons: list[str]) -> str:
     """The tasks that only follow another's rerun are counted together, so that the first cause stands out."""
-    reason = reasons_of(node)[0]
+    reason = first_reason(reasons)
     is_changed_input = reason.startswith("input ") and reason.endswith(" changed")
     if is_changed_input and any(other.state is State.DONE for other in node.upstream):
         return "a task that it needs gave something new"

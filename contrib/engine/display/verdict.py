@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from contrib.engine.planning.graph import Kind, Node, State
+from contrib.engine.planning.reuse import WILL_BE_RESTORED
 from contrib.engine.state.journal import Journal
 from contrib.engine.state.run_history import Problem
 
@@ -42,6 +43,11 @@ def reasons_of(node: Node) -> list[str]:
         return list(node.reasons)
     families = dict.fromkeys(other.family for other in node.waits)
     return [f"reruns only if {' or '.join(families)} gives something new"]
+
+
+def first_reason(reasons: list[str]) -> str:
+    """Return the first reason that says what has changed."""
+    return next((reason for reason in reasons if reason != WILL_BE_RESTORED), "it was out of date")
 
 
 class Problems:

@@ -142,9 +142,9 @@ def overview(standing: Standing, *, for_others: bool) -> Overview:
         if result.may_open and (result.mark is Mark.CURRENT or not for_others):
             result.preview = previewer.of(result.name)
     private_values.mask(standing, shown)
-    entries = _measured(standing)
+    ran = [entry for entry in _measured(standing) if isinstance(entry, Failure) or not entry.is_restored]
     by_run = collections.defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.usage.started, reverse=True):
+    for entry in sorted(ran, key=lambda entry: entry.usage.started, reverse=True):
         by_run[entry.run].append(entry)
     return Overview(
         headline=headline(standing),

@@ -15,6 +15,8 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     """Why it failed, if it did."""
     reasons: list[str] = []
     commands: list[str] = []
+    is_restored: bool = False
+    """`run` only put an earlier result back. The usage and the commands are from the time when that was made."""
 
 
 class TaskRow(msgspec.Struct, array_like=True, gc=False):
@@ -91,5 +93,5 @@ def attempt_of(journal: Journal, key: str) -> Attempt | None:
     if isinstance(entry, Failure):
         return Attempt(entry.run, entry.usage, entry.cause)
     if entry:
-        return Attempt(entry.run, entry.usage, "", entry.reasons, entry.commands)
+        return Attempt(entry.run, entry.usage, "", entry.reasons, entry.commands, entry.is_restored)
     return None

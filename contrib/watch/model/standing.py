@@ -7,7 +7,7 @@ import os
 import msgspec
 
 from contrib.engine.base.settings import folder
-from contrib.engine.display.verdict import Verdict
+from contrib.engine.display.verdict import Verdict, first_reason
 from contrib.engine.planning.graph import Kind
 from contrib.engine.run.run_record import ROOTS_KEPT
 from contrib.engine.state.journal import Failure, Journal
@@ -142,7 +142,7 @@ class Standing:
             row = above
         if row.verdict is Verdict.FAILED and row.attempt:
             return f"{row.key} failed: {row.attempt.cause}"
-        return f"{row.key}: {next(iter(row.reasons), row.verdict)}"
+        return f"{row.key}: {first_reason(row.reasons) if row.reasons else row.verdict}"
 
 
 def _identity(row: TaskRow) -> str:

@@ -10,7 +10,7 @@ import luigi
 from luigi.cmdline_parser import CmdlineParser
 from luigi.parameter import ParameterVisibility
 
-from contrib.engine.base import pinned_files
+from contrib.engine.base import overrides, pinned_files
 from contrib.engine.base.masking import fit_to_share, masked_arguments, private_values
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.display import explain
@@ -130,4 +130,7 @@ def _rerun(tasks: list[luigi.Task]) -> Rerun:
     if module == "__main__":
         module = os.path.relpath(sys.modules[module].__file__ or ".")
     chosen = [] if module == "tasks" else ["--module", module]
-    return Rerun(shlex.join(["greenpipe", "run", *chosen]), shlex.join(general_flags()))
+    # Each names its file, because a task that is run alone may not lead to that file.
+    settings = [f"--set={one.file}:{'.'.join(one.keys)}={one.value}" for one in overrides.current]
+    flags = [*general_flags(), *masked_arguments(settings)]
+    return Rerun(shlex.join(["greenpipe", "run", *chosen]), shlex.join(flags))

@@ -2,7 +2,7 @@
 
 /** The colour of each state, and the order in which a bar shows them. */
 const TONES = {
-  reused: "reused", input: "reused", "up to date": "good", done: "good",
+  reused: "reused", input: "reused", restored: "restored", "up to date": "good", done: "good",
   failed: "bad", missing: "bad", broken: "bad",
   running: "busy", queued: "queued", stale: "doubtful", waiting: "idle", "not run": "idle",
   current: "good", "out of date": "doubtful",

@@ -2,7 +2,7 @@
 
 // The fields of the arrays that model/rows.py and the journal's `Usage` are sent as.
 const TASK_FIELDS = ["key", "kind", "verdict", "reasons", "needs", "outputs", "recipe", "attempt", "flags", "request"];
-const ATTEMPT_FIELDS = ["run", "usage", "cause", "reasons", "commands"];
+const ATTEMPT_FIELDS = ["run", "usage", "cause", "reasons", "commands", "is_restored"];
 const USAGE_FIELDS = ["started", "wall", "cpu", "peak_memory", "read", "written", "host", "cluster", "job", "cpus", "memory", "walltime"];
 const WORST_FIRST = ["broken", "missing", "failed", "stale", "waiting", "up to date", "input"];
 

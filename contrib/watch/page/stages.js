@@ -44,7 +44,7 @@ function drawRails(rails, laneWidth, width, tone) {
 
 function stageTone(counts) {
   const tones = Object.keys(counts).map(toneOf);
-  return ["bad", "busy", "queued", "doubtful", "idle", "good"].find((tone) => tones.includes(tone)) ?? "reused";
+  return ["bad", "busy", "queued", "doubtful", "idle", "good", "restored"].find((tone) => tones.includes(tone)) ?? "reused";
 }
 
 function stageGraph(stages) {

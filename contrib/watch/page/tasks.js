@@ -88,7 +88,7 @@ function usageFacts(usage) {
 /** Say what keeps a task that has to run from starting. */
 function waitsPart(task, known, stateOf, news) {
   if (!task || !["stale", "waiting"].includes(stateOf(task))) return null;
-  const isSettled = (other) => ["up to date", "input", "done"].includes(stateOf(other));
+  const isSettled = (other) => ["up to date", "input", "done", "restored"].includes(stateOf(other));
   const unsettled = task.needs.map((place) => known.tasks[place]).filter((other) => !isSettled(other));
   if (unsettled.length) return [h("h3", "It waits for"), taskRows(`waits ${task.key}`, unsettled, stateOf, 5)];
   if (!news.live.length) return faint("All that it needs is there. It waits for the next run.");
@@ -98,7 +98,7 @@ function waitsPart(task, known, stateOf, news) {
 
 function taskHead(key, task, state, attempt, active, now, waits) {
   const willRun = task && state === task.verdict && task.reasons.length > 0;
-  const reasonsTitle = { waiting: "Why it may run", missing: "What is missing", broken: "Why it cannot be planned" };
+  const reasonsTitle = { stale: "Why it is out of date", waiting: "Why it may run", missing: "What is missing", broken: "Why it cannot be planned" };
   return h("section.card", { id: "task" },
     h("div.spread", h("h2", { style: "margin: 0" }, key), state && badge(state)),
     !state && faint("This task is in no plan now."),
@@ -112,7 +112,8 @@ function taskHead(key, task, state, attempt, active, now, waits) {
     (willRun || (active && task?.reasons.length > 0)) && [h("h3", active ? "Why it runs" : (reasonsTitle[state] ?? "Why it will run")), list(task.reasons)],
     waits,
     !active && attempt && [
-      attempt.reasons.length > 0 && [h("h3", "Why it last ran"), list(attempt.reasons)],
+      attempt.reasons.length > 0 && [h("h3", attempt.is_restored ? "Why it was restored" : "Why it last ran"), list(attempt.reasons)],
+      attempt.is_restored && faint("An earlier result was put back, so the task did not run. What follows is from the run that made that result."),
       usageFacts(attempt.usage),
       attempt.commands.length > 0 && [h("h3", "Commands"), attempt.commands.map((command) => h("pre", command))],
     ]);
@@ -127,7 +128,8 @@ function taskView(news) {
   const active = news.live.flatMap((run) => run.active).find((one) => one.key === key);
   const state = task ? stateOf(task) : (active?.state ?? (known ? "" : "being checked"));
   const head = taskHead(key, task, state, latest?.attempt ?? task?.attempt, active, news.now, waitsPart(task, known, stateOf, news));
-  const logTitle = active?.state === "queued" ? "Log of its last attempt" : "Log";
+  const isOlder = active ? active.state === "queued" : latest?.attempt?.is_restored;
+  const logTitle = isOlder ? "Log of the last time that it ran" : "Log";
   const log = latest?.log && card(logTitle, h("pre.log", { tabindex: 0, "aria-label": "Log" }, latest.log));
   if (!task) return [head, log];
   const place = known.tasks.indexOf(task);

@@ -96,14 +96,18 @@ class ProjectView:
         return {"key": key, "attempt": attempt, "log": self._logs.tail(key)}
 
     def ended_since_check(self) -> dict[str, str]:
-        """Return the tasks that a live run has ended since the last check began, each as "done" or "failed"."""
+        """Return the tasks that a live run has ended since the last check began, each with how it ended."""
         since = self.checker.last.began if self.checker.last else time.time()
         live = {run.id for run in self._runs() if run.outcome.is_live}
         ended = {}
         with self._journal_lock:
             journal = self._fresh_journal()
             for record in journal.records.values():
-                if record.run in live and record.usage.started + record.usage.wall > since - 5:
+                if record.run not in live:
+                    continue
+                if record.is_restored:
+                    ended[record.key] = "restored"
+                elif record.usage.started + record.usage.wall > since - 5:
                     ended[record.key] = "done"
             for failure in journal.failures.values():
                 if failure.run in live and not failure.unfinished:
