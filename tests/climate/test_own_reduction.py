@@ -90,7 +90,7 @@ def test_only_the_stations_of_changed_files_are_reduced_again(project):
     def run(*flags):
         said = project.luigi("WetDays", "--source", "dly", *flags, module="mine").text
         rows = pyarrow.parquet.read_table(project / "results/wet_days-dly.parquet").to_pylist()
-        return re.search("Read .*?:", said)[0], {row["station_id"]: row["wet_days"] for row in rows}
+        return re.findall("Read .*?:", said), {row["station_id"]: row["wet_days"] for row in rows}
 
     def expected(found, least=10):
         values = good_values(found, "PRCP")
@@ -98,13 +98,19 @@ def test_only_the_stations_of_changed_files_are_reduced_again(project):
 
     project.write("mine.py", manuals_example())
     write(project / "dly", by_station(FOUND))
-    assert run() == ("Read 5 of 5 files, 5 again to reduce their stations:", expected(FOUND))
+    assert run() == (["Read 5 of 5 files, 5 again to reduce their stations:"], expected(FOUND))
 
     more = {(STATIONS[0], 2025, 1, "PRCP"): {1: (500, "   ")}}
     write(project / "dly", {"2025.csv": text(csv_rows(more))})
-    assert run() == ("Read 1 of 6 files, 2 again to reduce their stations:", expected(FOUND | more))
+    assert run() == (["Read 1 of 6 files, 2 again to reduce their stations:"], expected(FOUND | more))
     (project / "dly/2025.csv").unlink()
-    assert run() == ("Read 0 of 5 files, 1 again to reduce their stations:", expected(FOUND))
+    assert run() == ([], expected(FOUND))  # the first result is restored
+
+    # What is remembered of the first station still holds the file that has gone.
+    other = {(STATIONS[1], 2026, 1, "PRCP"): {1: (500, "   ")}}
+    write(project / "dly", {"2026.csv": text(csv_rows(other))})
+    assert run() == (["Read 1 of 6 files, 3 again to reduce their stations:"], expected(FOUND | other))
+    (project / "dly/2026.csv").unlink()
 
     project.edit("mine.py", ">= self.least", "> self.least - 9")
     assert run()[1] == expected(FOUND, 2) != expected(FOUND)
