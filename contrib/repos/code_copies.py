@@ -28,7 +28,7 @@ class About(msgspec.Struct, kw_only=True):
     modified: dict[str, int]
     """The time of each large program, by which a job knows it."""
     left_out: list[str]
-    """The files that only their owner may read. They may hold passwords, so the store has no copy."""
+    """The files that fewer people may read than the store. They may hold passwords, so the store has no copy."""
     image: str = ""
     image_identity: str = ""
 

@@ -59,10 +59,3 @@ def share_all(store: str, group: int) -> list[str]:
             except FileNotFoundError:  # another command has just removed it
                 pass
     return refused
-
-
-def is_more_private(file: str, store: str) -> bool:
-    """Say whether a copy in the store would show a file to people who cannot read it now."""
-    others_enter = os.stat(store).st_mode & (stat.S_IXGRP | stat.S_IXOTH)
-    others_read = os.stat(file).st_mode & (stat.S_IRGRP | stat.S_IROTH)
-    return bool(others_enter and not others_read)

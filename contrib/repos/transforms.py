@@ -13,7 +13,7 @@ from contrib.engine.base import pinned_files
 from contrib.engine.state import file_view
 from contrib.engine.tracking import scripts
 from contrib.errors import UserError
-from contrib.repos import code_copies, sharing
+from contrib.repos import code_copies, readers
 from contrib.repos.addresses import split_path
 from contrib.repos.database import Database
 from contrib.repos.records import Pipeline
@@ -179,7 +179,7 @@ def store_copy(db: Database, pipeline: Pipeline, sources: Sources, code: Code | 
         for path, name in names.items():
             parts = (code_copies.FILES, *split_path(name))
             content = sources.contents.get(path)
-            if sharing.is_more_private(path, db.folder):
+            if readers.is_more_private(path, db.folder):
                 about.left_out.append(name)
             elif content is None:
                 about.modified[name] = os.stat(path).st_mtime_ns

@@ -99,3 +99,26 @@ def test_a_commit_says_which_code_made_it(data, project):
     project.write("then/login.yml", "")
     data(f"update pipeline -f {path}")
     assert data.files("up@master") == {"a": "old"}
+
+
+@pytest.mark.parametrize(
+    ("store", "folder", "file", "is_copied"),
+    [
+        (0o755, 0o755, 0o644, True),
+        (0o755, 0o700, 0o644, False),
+        (0o755, 0o750, 0o644, False),
+        (0o755, 0o755, 0o640, False),
+        (0o750, 0o750, 0o640, True),
+        (0o750, 0o755, 0o604, False),
+        (0o700, 0o700, 0o600, True),
+    ],
+)
+def test_a_job_copies_no_file_to_where_more_people_can_read_it(data, project, store, folder, file, is_copied):
+    project.write("step.py", "open('keys/login.yml').read()")
+    project.write("keys/login.yml", "password: hunter2").chmod(file)
+    (project / "keys").chmod(folder)
+    (project / "repo-store").chmod(store)
+    data.pipeline(spec(script="python3 -B step.py"))
+    data.put("raw@master:a", "a")
+    (code,) = data.raw("inspect code up@master")
+    assert ("keys/login.yml" in code["files"], "keys/login.yml" in code["left_out"]) == (is_copied, not is_copied)
