@@ -27,6 +27,10 @@ Choice = Callable[[str, Mapping[str, str]], bool]
 """Says from a task's family and parameters whether it is meant."""
 
 
+class Excluded(UserError):
+    """Raise this while planning, if a request is for data that may not be used. No page or report then shows it."""
+
+
 @dataclass
 class Traces:
     """What some tasks have left in this project."""
@@ -46,6 +50,13 @@ class Traces:
         store = SharedStore.configured()
         beside = [path for name in names for path in glob.glob(f"{glob.escape(name)}.kept-*")]
         return [*(store.results_of(self.keys) if store else []), *beside]
+
+    def kept_results(self) -> str | None:
+        """Return the folder of the project's kept results, if it has any. Any may have been made from these tasks'."""
+        top = folder("state", "kept")
+        if KeptStore().records() or any(Path(top).glob("files/*")):
+            return top
+        return None
 
     def outputs(self) -> list[str]:
         """Return the files and URLs that these tasks were the last to make."""
@@ -101,23 +112,30 @@ class Traces:
             lock.release()
         scratch.sweep()
 
+    def clear_state(self, removed: Collection[str]) -> None:
+        """Remove what the engine keeps of these tasks and files, apart from the journal, which holds only names."""
+        if not self.kept_results():
+            KeptStore().empty()  # its index may still name them
+        for key in self.keys:
+            remove_path(memoise.table_path(self.journal.folder, key))
+        for name in self.journal.marked.intersection(removed):
+            remove_path(name + SUFFIX)
+            self.journal.add(Marked(name, False))
+        self.journal.flush()
+
     def forget(self, removed: Collection[str], words: Collection[str]) -> None:
         """Rewrite the journal without these tasks, the files that were removed, and the runs that hold the words."""
-        journal, gone = self.journal, tuple(removed)
+        journal = self.journal
+        gone = {*removed, *self.outputs()}  # an earlier try may have removed some
         names = {*gone, *self.inputs()}
-        KeptStore().empty()  # any task's earlier result may have been made from theirs
         for key in self.keys:
             journal.add(Forget(key))
-            remove_path(memoise.table_path(journal.folder, key))
-        for name in journal.marked.intersection(gone):
-            remove_path(name + SUFFIX)
-            journal.add(Marked(name, False))
         journal.flush()
         names.difference_update(name for record in journal.records.values() for name, _ in record.inputs)
         names.difference_update(journal.makers())
         inside = tuple(f"{name}/" for name in gone)
         for name in list(journal.hashes):
-            if name in names or name.startswith(inside) or name in words:
+            if name in names or name.startswith(inside) or _mentions(os.fsencode(name), words):
                 del journal.hashes[name]
         for record in journal.records.values():
             record.reasons = [reason for reason in record.reasons if not _mentions(reason.encode(), words)]

@@ -20,11 +20,13 @@ from contrib.watch.model.log_reader import LogReader
 from contrib.watch.model.overview import overview
 from contrib.watch.model.rows import TaskRow
 from contrib.watch.model.standing import Standing
+from contrib.watch.model.withholding import withhold
 
 _RUNS = 50
 _LOGS = 100
 _NAMED_FILE = re.compile(r"((?<=\binput )|(?<=\bfile )).+?(?= (changed|is new|is no longer used)\b)")
 _GONE = "(left out: it is not in the planned graph)"
+_EARLIER = "An earlier request is left out. `greenpipe status` says why it cannot be planned."
 
 
 class _Departed:
@@ -67,6 +69,10 @@ class _Departed:
 
 def _contents(standing: Standing, *, logs: bool) -> dict[str, object]:
     runs = standing.runs[:_RUNS]
+    withhold(standing)
+    for request in standing.unplanned:
+        if not request.is_latest:  # it may name a sample that has gone since
+            request.command, request.cause = "", _EARLIER
     departed = _Departed(standing)
     # Without a plan nothing is known to be in the graph, but the last run may tell what went wrong.
     for run in runs[1:] if standing.cannot_be_planned else runs:

@@ -1,6 +1,7 @@
 """The whole study: every sample, the joined tables, and their upload."""
 
 import functools
+import os
 import sys
 from collections.abc import Collection, Iterator
 
@@ -8,11 +9,12 @@ import luigi
 from luigi.task import flatten
 
 from contrib import UserError, did_you_mean
+from contrib.erasure import Excluded
 from tasks.metagenomics import leftovers, samples
 from tasks.metagenomics.study import Study
 from tasks.metagenomics.tables import joining_tasks
 from tasks.metagenomics.uploads import UploadReads, UploadSample, UploadTables
-from tasks.metagenomics.withdrawn import withdrawn_samples
+from tasks.metagenomics.withdrawn import listed_reads, withdrawn_samples
 
 Details = list[tuple[str, list[tuple[str, str]]]]
 
@@ -49,9 +51,23 @@ class Metagenomics(luigi.WrapperTask):
 
     def _named_sample(self, study: Study) -> list[samples.Sample]:
         found = samples.named_reads([name for name in (self.read_name1, self.read_name2) if name], study.sources)
-        if found[0].name in withdrawn_samples(study):
-            raise UserError(f"Sample {found[0].name} has been withdrawn: see {study.withdrawals_file}.")
+        withdrawn = withdrawn_samples(study)
+        if withdrawn or study.excluded:
+            for name in _names_of(found[0], study):
+                if name in withdrawn:
+                    raise Excluded(f"Sample {name} is withdrawn: see {study.withdrawals_file}.")
+                if name in study.excluded:
+                    raise Excluded(f"Sample {name} is excluded. To analyse it, take it off `exclude` in {study.file}.")
         return found
+
+
+def _names_of(sample: samples.Sample, study: Study) -> Iterator[str]:
+    """A sample on the command line is named after its files. The study's sheet may give those files another name."""
+    yield sample.name
+    files = {os.path.realpath(path) for lane in sample.lanes for path in lane}
+    for name, reads in listed_reads(study).items():
+        if not files.isdisjoint(map(os.path.realpath, reads)):
+            yield name
 
 
 def _samples_of(study: Study) -> tuple[list[samples.Sample], Details]:

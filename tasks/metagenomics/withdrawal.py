@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,12 +18,13 @@ from tasks.metagenomics.stages import HUMAnN, KneadData, MetaPhlAn
 from tasks.metagenomics.study import Study
 from tasks.metagenomics.tables import RESULTS
 from tasks.metagenomics.uploads import UploadReads, UploadSample
-from tasks.metagenomics.withdrawn import note_withdrawal, withdrawn_samples
+from tasks.metagenomics.withdrawn import listed_reads, note_withdrawal, withdrawn_samples
 
 _OF_ONE_SAMPLE = ("KneadData", "MetaPhlAn", "HUMAnN", "UploadReads", "UploadSample")
 _OF_ALL_SAMPLES = ("AbundanceTables", "RegroupedTables", "StudyTables", "UploadTables")
 _SAMPLE_FILES = ["reads", "read_counts.json", "profile.tsv", *(f"{kind.name}.tsv" for kind in KINDS)]
 _REPORT = "report.html"
+_WHY_KEPT_GO = "every earlier result that this project keeps, of any task, since any may be made from the sample"
 
 
 @dataclass
@@ -40,13 +41,22 @@ class Withdrawal:
     left: dict[str, str] = field(default_factory=dict)
     """What may also hold the sample's data, and why it stays."""
     failures: list[str] = field(default_factory=list)
+    kept_results: str | None = None
 
     @property
     def words(self) -> list[str]:
         """How logs name the sample."""
         name = self.sample
         in_keys = [f"sample={text}{end}" for text in (name, repr(name)) for end in ",)"]
-        return [*in_keys, f"ample {name}:", f"Sample {name} is ", f"samples/{name}/", *self.reads]
+        # --read-name1 takes the bare name of a file.
+        bare = [file for file in map(os.path.basename, self.reads) if name in file]
+        typed = [before + file for file in bare for before in ("=", "'", '"')]
+        return [*in_keys, f"ample {name}:", f"Sample {name} is ", f"samples/{name}/", *self.reads, *typed]
+
+    def described(self, location: str) -> str:
+        if location == self.kept_results:
+            return f"{location}: {_WHY_KEPT_GO}"
+        return location
 
     def carry_out(self) -> list[str]:
         """Return what was removed. What could not be is in `failures`, and stays on record for another try."""
@@ -59,7 +69,10 @@ class Withdrawal:
                     removed.append(location)
                 except (UserError, OSError) as error:
                     self.failures.append(f"{location}: {error}")
-            if not self.failures:
+            self.traces.clear_state(removed)
+            if self.failures:
+                self.left[folder("state", "journal")] = "it names the sample's files, so that another try finds them"
+            else:
                 self.traces.forget(removed, self.words)
         for top in self.tops:
             _remove_empty_folders(f"{top}/samples/{self.sample}")
@@ -72,8 +85,8 @@ def _remove_empty_folders(top: str) -> None:
             os.rmdir(path)
 
 
-def plan_withdrawal(config: str, typed: str) -> Withdrawal:
-    """Find what is to be removed. This changes nothing."""
+def plan_withdrawal(config: str, typed: str, leave: Collection[str] = ()) -> Withdrawal:
+    """Find what is to be removed, apart from the uploads at the places in `leave`. This changes nothing."""
     study, sample = Study(config), samples.composed(typed)
     study.validate()
     samples.check_name(sample, f"sample {sample}")
@@ -86,10 +99,15 @@ def plan_withdrawal(config: str, typed: str) -> Withdrawal:
         return family in _OF_ONE_SAMPLE and parameters.get("sample") == sample
 
     withdrawal = Withdrawal(study, sample, Traces.of(is_chosen, _tasks_of(study, sample)))
-    listed = _listed_reads(study)
+    listed = listed_reads(study)
     own: list[str] = []
     joined: list[str] = []
-    for top in _tops(study, sample, withdrawal.traces.outputs()):
+    tops = _tops(study, sample, withdrawal.traces.outputs())
+    given_up = _uploads_named(leave, tops[1:])
+    for top in tops:
+        if top in given_up:
+            withdrawal.left[top] = "you gave --leave, so any copies there are yours to remove"
+            continue
         try:
             present = _present(f"{top}/samples/{sample}", _own_names())
             own += present
@@ -107,13 +125,30 @@ def plan_withdrawal(config: str, typed: str) -> Withdrawal:
         withdrawal.files += withdrawal.traces.copies(withdrawal.files)
     except UserError as error:
         withdrawal.failures.append(f"the lab's shared results: {error}")
-    if not any(path.startswith(f"{file_name(study.path())}/") for path in joined):
+    if not _may_hold(tops[0], sample):
         withdrawal.traces.keys = {key for key in withdrawal.traces.keys if not _is_of_whole_study(key)}
     withdrawal.files += withdrawal.traces.logs(withdrawal.words)
     if (own or joined) and os.path.isfile(_REPORT) and study.path().rstrip("/").encode() in Path(_REPORT).read_bytes():
         withdrawal.files.append(_REPORT)
-    withdrawal.left = dict(_left(withdrawal))
+    withdrawal.left.update(_left(withdrawal))
+    withdrawal.kept_results = withdrawal.traces.kept_results()
+    if withdrawal.kept_results:
+        withdrawal.files.append(withdrawal.kept_results)
     return withdrawal
+
+
+def _uploads_named(typed: Collection[str], uploads: list[str]) -> list[str]:
+    places = list(map(_tidy, typed))
+    for place in places:
+        if place not in uploads:
+            raise UserError(f"--leave {place}: no upload of the study is known there.{did_you_mean(place, uploads)}")
+    return places
+
+
+def _tidy(place: str) -> str:
+    if is_remote(place):
+        return place.rstrip("/")
+    return file_name(place)
 
 
 def _is_of_whole_study(key: str) -> bool:
@@ -140,7 +175,7 @@ def _tops(study: Study, sample: str, recorded: list[str]) -> list[str]:
             tops.append(location.rpartition(f"/samples/{sample}/")[0])
         elif location.endswith("/samples.tsv"):
             tops.append(location.removesuffix("/samples.tsv"))
-    return list(dict.fromkeys(top.rstrip("/") if is_remote(top) else file_name(top) for top in tops))
+    return list(dict.fromkeys(map(_tidy, tops)))
 
 
 def _present(top: str, names: list[str]) -> list[str]:
@@ -161,12 +196,11 @@ def _names_sample(table: str, sample: str) -> bool:
     return any(sample in (column, column.rpartition("_")[0]) for column in columns)
 
 
-def _listed_reads(study: Study) -> dict[str, list[str]]:
-    """Return each sample's raw files. A sheet that is gone or faulty must not stop a withdrawal."""
-    with contextlib.suppress(UserError):
-        found = samples.find_samples(study.sources, single_end=study.is_single_end)
-        return {name: [path for lane in lanes for path in lane] for name, lanes in found}
-    return {}
+def _may_exist(location: str) -> bool:
+    try:
+        return bool(access.stat(location))
+    except UserError:  # its server does not answer, which must not stop the withdrawal
+        return True
 
 
 def _left(withdrawal: Withdrawal) -> Iterator[tuple[str, str]]:
@@ -185,9 +219,9 @@ def _left(withdrawal: Withdrawal) -> Iterator[tuple[str, str]]:
         for entry in access.list_files(f"{top}/samples/{sample}"):
             if entry.location.removesuffix(".STALE") not in files and not entry.location.startswith(inside):
                 yield entry.location, "no task of the study made it"
-    for location, task in withdrawal.traces.made_by_others(files).items():
-        if location not in files and access.stat(location):
-            yield location, f"your task {task} made it from what is removed"
+    for location, task in withdrawal.traces.made_by_others([*files, *reads]).items():
+        if location not in files and _may_exist(location):
+            yield location, f"the task {task} made it from the sample's data"
     for other in glob.glob(f"{glob.escape(folder('results'))}/*/samples/{glob.escape(sample)}"):
         if file_name(os.path.dirname(os.path.dirname(other))) not in withdrawal.tops:
             yield other, "it has this name in another study, or under an earlier `name` of this one"

@@ -45,7 +45,8 @@ def test_a_withdrawn_sample_leaves_no_trace_and_the_others_do_not_rerun(lab):
     assert {"report.html", ".greenpipe/journal", "old archive/samples.tsv", "archive/genefamilies.tsv"} <= before
 
     assert "Did you mean 'donor 7'" in withdraw(lab, "donor7", "--yes", ok=False)
-    assert "Nothing was removed" in withdraw(lab, DONOR, ok=False)
+    question = withdraw(lab, DONOR, ok=False)
+    assert "Nothing was removed" in question and "remove .greenpipe/kept: every earlier result" in question
     assert files_naming(lab, DONOR) == before
 
     typed, terminal = pty.openpty()
@@ -54,6 +55,7 @@ def test_a_withdrawn_sample_leaves_no_trace_and_the_others_do_not_rerun(lab):
     os.close(typed), os.close(terminal)
     own = f"results/metagenomics/samples/{DONOR}"
     assert f"removed old archive/samples/{DONOR}/reads\n" in receipt
+    assert "removed .greenpipe/kept: every earlier result" in receipt
     assert f"left {own}/notes.txt" in receipt and f"left reads/{DONOR}_R1.fastq.gz" in receipt
     left = {own, f"{own}/notes.txt", "study.withdrawn.txt"}
     assert files_naming(lab, DONOR) == left
@@ -62,9 +64,10 @@ def test_a_withdrawn_sample_leaves_no_trace_and_the_others_do_not_rerun(lab):
     assert lab.run() == {"AbundanceTables", "StudyTables", "UploadTables"}
     assert list(lab.table("samples.tsv")) == ["A"]
     assert files_naming(lab, DONOR) == left
-    assert "Removed 0 of 0" in withdraw(lab, DONOR, "--yes")
+    again = withdraw(lab, DONOR, "--yes").splitlines()  # a lab's store does not say which joined tables hold a sample
+    assert all(line.startswith("removed shared/") for line in again if line.startswith("removed"))
     lab.run("--read-name1", f"{DONOR}_R1.fastq.gz", "--read-name2", f"{DONOR}_R2.fastq.gz", ok=False)
-    assert "has been withdrawn" in lab.text
+    assert "is withdrawn" in lab.text
 
 
 @pytest.mark.slow
@@ -88,6 +91,61 @@ def test_an_excluded_sample_is_in_no_report_and_the_run_says_what_remains(lab):
     withdraw(lab, DONOR, "--yes")
     assert files_naming(lab, DONOR) == {"study.withdrawn.txt", "study.yml"}
     assert lab.run() == set() and DONOR not in lab.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_sheet", [DONOR, "patient 12"])
+def test_an_excluded_sample_is_in_no_report_though_it_was_once_run_alone(lab, in_sheet):
+    def check_report():
+        lab.project.greenpipe("report")
+        report = lab.project.read("report.html")
+        assert "samples.tsv" in report
+        assert DONOR not in report and in_sheet not in report
+
+    lab.add("A")
+    lab.add(DONOR, **{RARE: 5})
+    files = [f"{DONOR}_R{mate}.fastq.gz" for mate in (1, 2)]
+    rows = ["sample,fastq_1,fastq_2", "A,A_R1.fastq.gz,A_R2.fastq.gz", ",".join([in_sheet, *files])]
+    lab.project.write("reads/sheet.csv", "\n".join(rows))
+    lab.config["samples"] = "reads/sheet.csv"
+    alone = ("--read-name1", files[0], "--read-name2", files[1])
+    lab.run(*alone)
+    lab.config["exclude"] = [in_sheet]
+    lab.run()
+    check_report()
+    lab.run(*alone, ok=False)
+    assert f"Sample {in_sheet} is excluded" in lab.text
+    check_report()
+    assert lab.project.greenpipe("status").stdout.startswith("Everything is up to date")
+    receipt = withdraw(lab, in_sheet, "--yes")
+    if in_sheet == DONOR:
+        assert files_naming(lab, DONOR) == {"study.withdrawn.txt", "study.yml"}
+    else:
+        assert f"left results/metagenomics/samples/{DONOR}/genefamilies.tsv" in receipt
+
+
+@pytest.mark.slow
+def test_a_copy_that_cannot_be_removed_keeps_nothing_else_and_can_be_left(lab):
+    lab.add("A")
+    lab.add(DONOR, **{RARE: 5})
+    lab.project.greenpipe("data", "create", "repo", "archive")
+    lab.config["upload"] = place = "repo://archive@master/study"
+    lab.run()
+    lab.add("B")
+    lab.run()
+
+    def traces():
+        return {path for path in files_naming(lab, DONOR) if not path.startswith("repo-store")}
+
+    assert any(path.startswith(".greenpipe/kept/files") for path in traces())
+    receipt = withdraw(lab, DONOR, "--yes", ok=False)
+    assert f"NOT REMOVED {place}" in receipt and "--leave" in receipt
+    assert "left .greenpipe/journal" in receipt
+    assert traces() == {".greenpipe/journal", "study.withdrawn.txt"}
+
+    assert f"Did you mean '{place}'" in withdraw(lab, DONOR, "--yes", "--leave", place[:-1], ok=False)
+    assert f"left {place}: " in withdraw(lab, DONOR, "--yes", "--leave", place)
+    assert traces() == {"study.withdrawn.txt"}
 
 
 @pytest.mark.slow

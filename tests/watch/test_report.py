@@ -56,6 +56,39 @@ def test_a_blinding_value_that_is_set_for_one_run_is_in_no_report(study):
     assert "0.4917" not in report.text
 
 
+WITHHOLDING = """
+    class Read(Step):
+        def run(self):
+            write(self.output(), load_config("study.yml")["fit"]["bins"])
+
+    class Fit(Step):
+        @property
+        def withheld_settings(self):
+            return ("offset", "toy") if load_config("study.yml")["blind"] else ()
+
+        def requires(self):
+            return Read()
+
+        def run(self):
+            write(self.output(), load_config("study.yml")["fit"].plain())
+"""
+
+
+def test_a_withheld_value_that_is_set_for_one_run_is_in_no_report(flow):
+    flow.define(WITHHOLDING)
+    flow.project.write("study.yml", "{blind: false, fit: {offset: 0, bins: 1}, toy: {signal: 0}}")
+    flow.run("Fit", "--set", "fit={offset: 0.4917, bins: 2}")
+    flow.project.edit("study.yml", "false", "true")
+    flow.run("Fit", "--set", "fit.ofset=0.4917", ok=False)
+    flow.run("Fit", "--set", "fit.offset=0.4917", "--set=study.yml:toy.signal=0.4917", "--set", "fit.bins=77")
+    report = Report(flow.project)
+    assert "0.4917" not in report.text
+    assert "fit.bins=77" in report.runs[0]["command"] and "fit.bins=77" in report.table["reruns"][0]["after"]
+    assert report.overview["headline"]["tone"] == "good"
+    flow.project.write("flow.py", "def (")  # nothing can then say which keys are withheld
+    assert "0.4917" not in Report(flow.project).text
+
+
 def replace(name, old, new):
     return lambda project: project.edit(name, old, new)
 

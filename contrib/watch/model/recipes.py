@@ -4,7 +4,7 @@ import collections
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -19,6 +19,7 @@ from contrib.engine.tracking.config import load_config
 from contrib.watch.model.rows import CodeList, Recipe
 
 WITHHELD = "(withheld)"
+GIVEN_WITH_SET = "given with --set: "
 _BLINDING = re.compile(r"blind|salt", re.I)
 _LONGEST_VALUE = 2000
 
@@ -67,7 +68,7 @@ def _values(node: Node, record: Record) -> dict[str, str]:
             values[f"{read.file}: {'.'.join(map(str, read.keys))}".removesuffix(": ")] = _config_value(read)
     for override in record.overrides:
         path, _, text = override.partition("=")
-        values[f"given with --set: {path}"] = text
+        values[GIVEN_WITH_SET + path] = text
     withheld = getattr(task, "withheld_settings", ())
     shown: dict[str, str] = {}
     for name, value in values.items():
@@ -89,13 +90,16 @@ def _config_value(read: Read) -> Any:
     return value
 
 
+def is_hidden(keys: Iterable[str], withheld: Collection[str]) -> bool:
+    """Say whether the value under these keys may not be shown."""
+    return any(key in withheld or _BLINDING.search(key) or looks_secret(key, "") for key in keys)
+
+
 def _flatten(name: str, value: Any, withheld: Collection[str], shown: dict[str, str]) -> None:
     """Give each value inside a section a line of its own."""
     if value is None or value in ({}, [], ()):
         return
-    keys = name.rpartition(": ")[2].split(".")
-    is_hidden = any(key in withheld or _BLINDING.search(key) or looks_secret(key, "") for key in keys)
-    if is_hidden and not isinstance(value, bool):
+    if is_hidden(name.rpartition(": ")[2].split("."), withheld) and not isinstance(value, bool):
         shown[name] = WITHHELD
     elif isinstance(value, dict):
         for key, item in value.items():

@@ -83,7 +83,11 @@ class Survey(msgspec.Struct):
     root_keys: list[str] = []
     problem: str = ""
     """Why the request cannot be planned."""
+    is_excluded: bool = False
+    """The request is for data that may no longer be used, so it is no part of the project."""
     try_again: bool = False
+    withheld: set[str] = set()
+    """The keys that its tasks name in `withheld_settings`."""
     private: set[str] = set()
     """The values of private parameters, which a file's name or content may hold. They go no further than `Standing`."""
 

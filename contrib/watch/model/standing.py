@@ -39,6 +39,7 @@ class Standing:
         self.places: dict[str, int] = {}
         self.requests_left_out = 0
         self.private: set[str] = set()
+        self.withheld: set[str] = set()
         if only:
             survey = replanning.plan(only)
             self._merge(survey)
@@ -58,6 +59,8 @@ class Standing:
                 self.requests_left_out += 1
                 continue
             survey = replanning.plan_again(request, run)
+            if survey.is_excluded:
+                continue
             if survey.problem and (not planned or self._has_left_files(run)):
                 self.unplanned.append(Unplanned(run.command, survey.problem, is_latest=not planned))
             if not survey.problem or not planned:
@@ -104,6 +107,7 @@ class Standing:
         self.roots += [table.tasks[moved[place]] for place in survey.roots]
         table.recipes += new.recipes
         self.private |= survey.private
+        self.withheld |= survey.withheld
         table.codes |= new.codes
         table.reruns += new.reruns
 

@@ -23,6 +23,7 @@ from contrib.engine.run.run_record import ROOTS_KEPT, private_values_of
 from contrib.engine.state.journal import Journal, Stamped
 from contrib.engine.state.run_history import encode
 from contrib.engine.tracking.live_values import OldBytecode
+from contrib.erasure import Excluded
 from contrib.files import write_whole
 from contrib.watch import notify
 from contrib.watch.failed_starts import SURVEY, describe
@@ -65,8 +66,15 @@ def _survey(tasks: list[luigi.Task]) -> Survey:
         root_keys=[node.key for node in goals.requested[:ROOTS_KEPT]],
         problem="\n".join(list(errors)[:3]),
         private=private_values_of(nodes),
+        is_excluded=any(isinstance(error, Excluded) for error in plan.errors.values()),
+        withheld=_withheld(nodes),
         try_again=any(isinstance(error, OldBytecode) for error in plan.errors.values()),
     )
+
+
+def _withheld(nodes: list[Node]) -> set[str]:
+    sound = (node for node in nodes if node.state is not State.BROKEN)
+    return {key for node in sound for key in getattr(node.task, "withheld_settings", ())}
 
 
 def _shared(text: str, node: Node) -> str:
