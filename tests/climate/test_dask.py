@@ -50,10 +50,11 @@ from tasks.climate import TemperatureRange
 
 private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 with distributed.LocalCluster(n_workers=1, processes=False, **private) as cluster, distributed.Client(cluster):
-    luigi.configuration.get_config().set("dask", "scheduler", cluster.scheduler_address)
     # Any lock of Dask's may be held by one of its threads at the moment when a task is forked.
     with distributed.utils.LoopRunner._lock:
-        assert luigi.build([TemperatureRange(source="my data", name="small")])
+        task = TemperatureRange(source="my data", name="small")
+        assert luigi.build([task], dask_scheduler=cluster.scheduler_address)
+    assert cluster.scheduler.n_tasks, "the cluster was given no work"
 """
 
 

@@ -1,6 +1,8 @@
 """The page and the report in headless Chromium. Screenshots are left in each test's folder."""
 
 import contextlib
+import datetime
+import itertools
 import re
 import shlex
 import socket
@@ -288,6 +290,73 @@ def test_in_the_report_text_stays_text_and_every_view_fits_a_phone(flow, page, t
     page.screenshot(path=tmp_path / "report.png")
     assert page.title() == "project · greenpipe"
     assert not reader.hosts_asked()
+
+
+FAINTEST_TEXT = """() => {
+    const brush = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+    const brightness = (layers) => {
+        for (const colour of ["white", ...layers]) {
+            brush.fillStyle = colour;
+            brush.fillRect(0, 0, 1, 1);
+        }
+        const linear = (part) => (part < 11 ? part / 3294.6 : ((part / 255 + 0.055) / 1.055) ** 2.4);
+        const [red, green, blue] = [...brush.getImageData(0, 0, 1, 1).data].map(linear);
+        return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+    };
+    const behind = (one) => (one ? [...behind(one.parentElement), getComputedStyle(one).backgroundColor] : []);
+    const hasText = (element) => [...element.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
+    const shown = [...document.body.querySelectorAll("*")].filter((one) => hasText(one) && one.checkVisibility());
+    const contrasts = shown.map((element) => {
+        const style = getComputedStyle(element);
+        const ink = element instanceof SVGElement ? style.fill : style.color;
+        const ratio = brightness([...behind(element), ink]) / brightness(behind(element));
+        return [Math.max(ratio, 1 / ratio), element.outerHTML];
+    });
+    return contrasts.sort((one, other) => one[0] - other[0])[0];
+}"""
+
+
+@pytest.mark.slow
+def test_every_live_view_is_legible_in_light_and_dark_on_a_laptop_and_a_phone(flow, scheduler, page, tmp_path):
+    def check(view):
+        for scheme, width in itertools.product(("light", "dark"), (1280, 360)):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 740})
+            page.screenshot(path=tmp_path / f"{view} {scheme} {width}.png", full_page=True, animations="disabled")
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (view, width)
+            contrast, element = page.evaluate(FAINTEST_TEXT)
+            assert contrast >= 4.5, (view, scheme, element)  # the least that WCAG allows
+        ink = page.evaluate("getComputedStyle(document.body).color")
+        assert min(map(int, re.findall(r"\d+", ink))) > 128, "the text is not light in the dark"
+
+    prepared(flow).run("Publish")
+    flow.project.write("raw/2017.txt", "better")
+    flow.project.write("raw/2018.txt", "bad")
+    run = flow.start_and_hold("year2017", "Publish", "--workers", 2)
+    reader = Reader(page, luigid.link(scheduler.address))
+    reader.sees(".project .badge", "running")
+    check("Projects")
+    reader.follow("project")
+    reader.sees("main", "no constants")
+    check("Live run")
+    flow.release("year2017")
+    run.wait(ok=False)
+    reader.sees("#headline", "1 task failed")
+    views = {"Run": "Timeline", "Results": "summary.txt", "Resources": "Calibrate", "History": "succeeded"}
+    for view, text in (*views.items(), ("Tasks", "Stages"), ("Calibrate(year=2018)", "opened")):
+        reader.follow(view)
+        reader.sees("main", text)
+        check(view)
+
+
+def test_the_report_gives_times_in_the_readers_zone_and_names_it(flow, page):
+    prepared(flow).run("Publish")
+    flow.project.greenpipe("report")
+    written = float(re.search(r'"written":([\d.]+)', flow.project.read("report.html"))[1])
+    page.context.new_cdp_session(page).send("Emulation.setTimezoneOverride", {"timezoneId": "Asia/Kolkata"})
+    reader = Reader(page, (flow.project / "report.html").as_uri())
+    there = datetime.datetime.fromtimestamp(written, datetime.timezone(datetime.timedelta(hours=5.5)))
+    reader.sees("body", f"{there:%Y, %H:%M} GMT+5:30")
 
 
 def test_luigis_page_shows_the_run_asks_no_other_host_and_runs_no_script_in_a_name(flow, scheduler, page):
