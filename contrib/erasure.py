@@ -15,7 +15,8 @@ from contrib.engine.base.settings import folder
 from contrib.engine.run.cleaning import Cleaning
 from contrib.engine.run.stale_marks import SUFFIX
 from contrib.engine.state import run_history
-from contrib.engine.state.journal import Forget, Journal, Marked, Record
+from contrib.engine.state.entries import Forget, Marked, Record
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.kept_store import KeptStore
 from contrib.engine.state.run_locks import RunLock, command_line, runs_in
 from contrib.engine.state.shared_store import SharedStore

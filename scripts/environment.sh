@@ -13,7 +13,9 @@ prepare() {
   fi
   if ! cmp -s "$root/setup.cfg" "$stamp"; then
     echo "Installing greenpipe into $venv" >&2
-    "$venv/bin/python" -m pip install --quiet --editable "$root${1:+[$1]}"
+    local install=("$venv/bin/python" -m pip install)
+    if command -v uv >/dev/null; then install=(uv pip install --compile-bytecode --python "$venv/bin/python"); fi
+    "${install[@]}" --quiet --editable "$root${1:+[$1]}"
     cp "$root/setup.cfg" "$stamp"
   fi
   export PATH=$venv/bin:$PATH

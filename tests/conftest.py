@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,9 @@ def _private_environment(tmp_path_factory):
     os.environ.update(XDG_STATE_HOME=str(tmp_path_factory.mktemp("state")), AWS_EC2_METADATA_DISABLED="true")
     os.environ["DOCKER_HOST"] = f"unix://{os.environ['XDG_STATE_HOME']}/no-docker"
     os.environ.pop("LUIGI_CONFIG_PATH", None)
+    # Under `nohup` or `&` these are ignored, and the commands that tests send them to would inherit that.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ class FilesByName(luigi.WrapperTask):
         for cls in classes:
             with contextlib.suppress(luigi.parameter.MissingParameterException, UserError):
                 yield from _graph_of(cls(), seen)
-        for record in reversed(Journal(folder("state")).records.values()):
+        for record in reversed(list(Journal(folder("state")).records.values())):
             with contextlib.suppress(Exception):  # the class has changed since
                 yield Register.get_task_cls(record.family).from_str_params(record.parameters)
 

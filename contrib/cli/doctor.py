@@ -17,6 +17,7 @@ from contrib.engine.state.host_locks import SILENCE
 from contrib.errors import UserError
 from contrib.storage.credentials import KINDS, Credential
 from contrib.storage.delegation import Delegation
+from contrib.storage.settings import listed, storage
 
 _LARGE_OFFSET = 5
 
@@ -119,7 +120,9 @@ def doctor(cluster: str | None, gpus: int, wait: int) -> None:
         luigi_cfg.check([type(settings_of(cluster))])
     click.echo(f"greenpipe {probe.version_here()}, {probe.python_here()}, {platform.platform()}")
     click.echo(f"Checking {cluster} from {os.uname().nodename}, in {os.getcwd()} ({_file_system()}).")
-    held = [credential for kind in KINDS.values() if (credential := kind.find())]
+    asked = listed(storage().credentials)
+    kinds = [kind for name, kind in KINDS.items() if asked == ["auto"] or name in asked]
+    held = [credential for kind in kinds if (credential := kind.find())]
     try:
         with contextlib.closing(Delegation()) as delegation:
             delegation.give(credential for credential in held if credential.is_valid)

@@ -5,7 +5,8 @@ import sys
 import click
 
 from contrib.engine.base.settings import folder
-from contrib.engine.state.journal import Failure, Journal, Record
+from contrib.engine.state.entries import Failure, Record
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError, did_you_mean
 
 _MB = 1 << 20

@@ -3,7 +3,9 @@
 from contrib.engine.base import pinned_files
 from contrib.engine.base.naming import file_name
 from contrib.engine.base.settings import folder
+from contrib.engine.state.file_makers import FileMakers
 from contrib.engine.state.journal import Journal
+from contrib.engine.state.journal_index import By
 from contrib.engine.worker import attempt
 
 
@@ -16,5 +18,5 @@ def current_run() -> str:
 
 def made_by(path: str) -> str | None:
     """Return the task that last made this file, such as "Select(index=3)", or None if no task has made it."""
-    record = Journal(folder("state")).makers().get(file_name(path))
+    record = FileMakers(Journal(folder("state")), By.OUTPUT).get(file_name(path))
     return record.key if record else None

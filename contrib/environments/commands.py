@@ -120,6 +120,10 @@ def _mounts(task: Task, environment: conda.Environment | None) -> list[mounts.Mo
 
 def _variables(task: Task, image: str) -> dict[str, str]:
     listed = environments().variables.replace(",", " ").split()
+    listed += getattr(task, "passed_variables", [])
+    if attempt.current:
+        for name in listed:
+            attempt.current.note_variable(name)
     if isinstance(engines.required(image), engines.Apptainer):  # the others show a job only its own GPUs
         listed += ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
     passed = {name: value for name, value in os.environ.items() if name in listed or _PASSED_ON(name)}

@@ -103,7 +103,9 @@ def _changes(names: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -
     if done.returncode:
         raise UserError(f"its modules ({', '.join(names)}) cannot be loaded on {os.uname().nodename}. {_fault(done)}")
     before, after = (_variables(text) for text in done.stdout.split(f"{_BETWEEN}\n", 1))
-    return {name: after.get(name) for name in sorted(before | after) if before.get(name) != after.get(name)}
+    changed = {name for name in before | after if before.get(name) != after.get(name)}
+    changed.add("_LMFILES_")  # it stays the same if the user's shell has these modules already
+    return {name: after.get(name) for name in sorted(changed)}
 
 
 def _variables(listing: str) -> dict[str, str]:

@@ -56,7 +56,7 @@ def _object_bits(data: Array, edges: Array) -> tuple[Array, Array]:
     position = 0
     while position < len(data):
         starts.append(position)
-        bits.append(struct.unpack_from(">I", data, position)[0])
+        bits.append(struct.unpack_from(">I", data.data, position)[0])
         position += 6 if bits[-1] & _IS_REFERENCED else 4
     return np.array(bits, np.uint32), np.searchsorted(starts, edges).astype(OFFSET)
 

@@ -14,7 +14,8 @@ from contrib import launch
 from contrib.clusters import registry
 from contrib.engine.base import extensions, luigi_cfg
 from contrib.engine.base.settings import folder, greenpipe
-from contrib.engine.state.journal import Forget, Journal
+from contrib.engine.state.entries import Forget
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
 from contrib.repos import changes, records, ticks, transforms
 from contrib.repos.browsing import to_stderr

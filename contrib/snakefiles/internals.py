@@ -182,6 +182,7 @@ class Workflow:
             inner.include(self._api.snakefile, overwrite_default_target=True)
             inner.check()
             inner.register_envvars(*options.envvars)
+        self.variables: list[str] = sorted(inner.envvars)
         self.shell_prefix: str | None = shell._process_prefix
         self.shell_suffix: str = shell._process_suffix
         self._shell_arguments = shell._process_args

@@ -28,6 +28,14 @@ _RUN_NO_JOB = {
     *("dag", "rulegraph", "filegraph", "d3dag", "lint", "list_rules", "list_target_rules", "print_compilation"),
     *("unlock", "delete_all_output", "delete_temp_output", "cleanup_shadow", "cleanup_metadata"),
 }
+OF_THE_WHOLE_RUN = {
+    *_RUN_NO_JOB,
+    *("dryrun", "jobs", "local_cores", "executor", "submit_command", "force", "forceall", "forcerun", "until"),
+    *("omit_from", "touch", "notemp", "debug", "apptainer_args", "printshellcmds", "quiet", "verbose"),
+    *("latency_wait", "max_status_checks_per_second", "seconds_between_status_checks", "resources"),
+    *("why", "detach", "replace_protected"),
+}
+"""One task cannot decide these for the run that it is part of."""
 _INSTEAD = {
     "report": "Use `greenpipe report`.",
     **dict.fromkeys(
@@ -77,7 +85,7 @@ def read(words: list[str]) -> argparse.Namespace:
     if unsupported:
         lines = (f"{given[name]} is not supported. {_INSTEAD.get(name, '')}".strip() for name in unsupported)
         raise UserError("\n".join(lines))
-    options.given = set(given)
+    options.given = given
     options.runs_no_job = not _RUN_NO_JOB.isdisjoint(given)
     options.started_in = os.getcwd()
     options.cluster = _cluster(options)

@@ -26,8 +26,9 @@ def read(options: argparse.Namespace) -> Snakefile:
     """In the driver. Local task processes that are forked after this need not read the file again."""
     options.reading = os.urandom(8)
     # The resources of each job are sent with it. Those on the command line may hold functions.
-    no_resources = {"resources": {}, "default_resources": None, "set_resources": {}, "set_threads": {}}
-    options.pickled = cloudpickle.dumps(argparse.Namespace(**vars(options) | no_resources))
+    sent = argparse.Namespace(**vars(options))
+    vars(sent).update(resources={}, default_resources=None, set_resources={}, set_threads={})
+    options.pickled = cloudpickle.dumps(sent)
     return _parse(options)
 
 

@@ -123,16 +123,17 @@ class Step:
 
     @cached_property
     def environment(self) -> dict[str, Any]:
-        """The task's settings `conda`, `container` and `modules`."""
+        """The task's settings `conda`, `container`, `passed_variables` and `modules`."""
         methods, job = self._options.deployment, self.job
         if not methods or self.rule.norun:
             return {}
         if "env-modules" in methods and job.env_modules:
             return {"modules": list(job.env_modules.names)}
-        settings = {}
+        settings: dict[str, Any] = {}
         with self._workflow.plain_errors():
             if "apptainer" in methods and job.container_img_url:
                 settings["container"] = job.container_img_url
+                settings["passed_variables"] = self._workflow.variables
             if "conda" in methods and job.conda_env_spec:
                 if settings and job.is_containerized:
                     raise UserError(f"rule {self.rule.name}: the containerized directive is not supported.")

@@ -1,5 +1,6 @@
 """A Snakefile's target as a requirement of greenpipe's own tasks."""
 
+import argparse
 import os
 import shlex
 from functools import cached_property
@@ -12,6 +13,15 @@ from contrib.errors import UserError
 from contrib.snakefiles import options, reading
 from contrib.snakefiles.graph import Graph
 from contrib.snakefiles.tasks import task_of
+
+
+def _refuse_flags_of_a_run(given: argparse.Namespace, flags: str) -> None:
+    refused = sorted(given.given[name] for name in options.OF_THE_WHOLE_RUN.intersection(given.given))
+    if refused:
+        raise UserError(
+            f"SnakefileTarget(flags={flags!r}): {', '.join(refused)} would apply to the whole run. "
+            "Remove it here or from the profile, and use greenpipe's own flag or its key in luigi.cfg."
+        )
 
 
 class _Graphs(extensions.Extension):
@@ -27,6 +37,7 @@ class _Graphs(extensions.Extension):
         if (snakefile, flags) not in self._graphs:
             chosen = ["--snakefile", snakefile] if snakefile else []
             given = options.read([*chosen, *shlex.split(flags), "--", target])
+            _refuse_flags_of_a_run(given, flags)
             parsed = reading.read(given)
             if os.getcwd() != given.started_in:
                 os.chdir(given.started_in)

@@ -12,7 +12,7 @@ from contrib.engine.display import explain
 from contrib.engine.planning import accepting
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.planning.plan import Plan, open_plan
-from contrib.engine.state.journal import Forget
+from contrib.engine.state.entries import Forget
 from contrib.engine.state.run_locks import RunLock, command_line
 from contrib.errors import UserError
 from contrib.snakefiles import internals

@@ -12,7 +12,8 @@ from contrib.digests import digest_of
 from contrib.engine.base.masking import masked_urls
 from contrib.engine.outputs.artifacts import ABSENT, Artifact, Look
 from contrib.engine.state import stamps
-from contrib.engine.state.journal import Hash, Journal
+from contrib.engine.state.entries import Hash
+from contrib.engine.state.journal import Journal
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
 from contrib.storage import catalogue, copies, listing, servers, transfer, urls

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import statistics
 from pathlib import Path
 
 from harness import Timing, compare, fresh_folder, limit, main, peer, timed
@@ -111,6 +112,30 @@ rule copy:
     output: "c/{{name}}.txt"
     shell: "cat {{input}} > {{output}}"
 """
+ONE_SECOND = """
+import time
+import luigi
+from contrib import Task
+
+class Observed(Task):
+    def output(self):
+        return luigi.LocalTarget(self.task_family)
+
+    def run(self):
+        began = time.perf_counter()
+        self.shell("python script.py")
+        with open(self.output().path, "w") as file:
+            print(time.perf_counter() - began, file=file)
+
+class Unobserved(Observed):
+    observe = False
+"""
+BUSY = """
+import time, numpy
+end = time.monotonic() + 0.9
+while time.monotonic() < end:
+    pass
+"""
 PATIENCE = 300
 """Seconds after which Snakemake's checkpoint is stopped."""
 OURS = ["luigi", "--module", "flow", "Merge", "--workers", 2]
@@ -170,6 +195,29 @@ def stages() -> None:
         compare(f"1,000 files x 3 stages, {what}", ours.seconds, "Snakemake", theirs.seconds, faster=target)
 
 
+def with_bash() -> None:
+    """A pipe makes each command need a shell."""
+    work = Work("with-bash", 1000)
+    for name in ("flow.py", "Snakefile"):
+        text = (work.folder / name).read_text()
+        (work.folder / name).write_text(text.replace("cat {input} >", "cat {input} | cat >"))
+    ours, theirs = work.time(OURS, 3, work.reset), work.time(snakemake(), 1, work.reset)
+    compare("1,000 files x 3 stages with a pipe, cold", ours.seconds, "Snakemake", theirs.seconds, faster=15)
+
+
+def observing() -> None:
+    """What a task of about a second pays for being observed: a Python script that imports NumPy and then computes."""
+    folder = fresh_folder("engine-observing")
+    (folder / "flow.py").write_text(ONE_SECOND)
+    (folder / "script.py").write_text(BUSY)
+    times: dict[str, list[float]] = {"Observed": [], "Unobserved": []}
+    for _, family in itertools.product(range(7), times):
+        timed(["luigi", "--module", "flow", family, "--force-all"], folder, env={"PYTHONPATH": "."})
+        times[family].append(float((folder / family).read_text()))
+    observed, unobserved = map(statistics.median, times.values())
+    limit(f"a task of {unobserved:.3g} s pays", 100 * (observed / unobserved - 1), "%", 3)
+
+
 def scaling() -> None:
     small, large = (Work("scaling", files).time(OURS) for files in (1000, 10_000))
     print(f"cold: 1,000 files {small.seconds:.3g} s; 10,000 files {large.seconds:.3g} s")
@@ -193,4 +241,4 @@ def checkpoint() -> None:
 
 
 if __name__ == "__main__":
-    main(stages, scaling, dry_run, checkpoint)
+    main(stages, with_bash, observing, scaling, dry_run, checkpoint)

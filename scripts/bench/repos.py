@@ -257,16 +257,17 @@ def million() -> None:
     shutil.rmtree(folder)
 
 
-main(
-    small_files,
-    large_files,
-    one_file,
-    middle_files,
-    backups,
-    one_change,
-    pipeline,
-    many_datums,
-    targets,
-    history,
-    million,
-)
+if __name__ == "__main__":
+    main(
+        small_files,
+        large_files,
+        one_file,
+        middle_files,
+        backups,
+        one_change,
+        pipeline,
+        many_datums,
+        targets,
+        history,
+        million,
+    )

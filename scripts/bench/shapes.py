@@ -72,6 +72,14 @@ class Part(Python):
     def run(self):
         Path(self.output().path).write_text(Path(self.input()[self.i].path).read_text())
 
+class PassingSplit(Split):
+    def output(self):
+        return list(map(temporary, super().output()))
+
+class PassingPart(Part):
+    def requires(self):
+        return PassingSplit()
+
 class Many(luigi.WrapperTask):
     of = luigi.TaskParameter()
 
@@ -91,6 +99,7 @@ SHAPES = {
     "a script for each": ["Many", "--of", "Script"],
     "a temporary input for each": ["Many", "--of", "Temporary"],
     "readers of one task's many outputs": ["Many", "--of", "Part"],
+    "readers of one task's many temporary outputs": ["Many", "--of", "PassingPart"],
     "readers of one wrapper's many members": ["Many", "--of", "AllToAll"],
 }
 

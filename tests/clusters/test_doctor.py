@@ -21,6 +21,9 @@ def test_it_tells_of_caches_and_locks_and_that_a_token_arrives(on, way):
     for words in ("It ran on node", "this Python", "one host only", "remembers old files", "bearer token arrives"):
         assert words in said
     assert "a-secret" not in said
+    settings = flow.project / "luigi.cfg"
+    settings.write_text((settings.read_text() if settings.exists() else "") + "\n[storage]\ncredentials = none\n")
+    assert "bearer token arrives" not in flow.project.greenpipe("doctor", "--cluster", flow.cluster).stdout
 
 
 @pytest.mark.server

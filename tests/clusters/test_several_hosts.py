@@ -52,6 +52,33 @@ def test_an_input_that_is_replaced_while_its_job_is_queued_is_read_anew(on):
     assert project.read("out/Copy") == "new"
 
 
+def test_every_reader_of_many_files_sees_them_anew(on):
+    flow = on("hosts")
+    flow.define("""
+        class Parts(luigi.WrapperTask):
+            def requires(self):
+                return [File(f"raw/{index}") for index in range(24)]
+
+        class Copy(Step):
+            index = luigi.IntParameter()
+
+            def requires(self):
+                return Parts()
+
+            def run(self):
+                self.shell("cat raw/{index} > {output}")
+
+        class All(luigi.WrapperTask):
+            def requires(self):
+                return [Copy(index) for index in range(24)]
+    """)
+    for word in ("old", "new"):
+        for index in range(24):
+            flow.project.write("raw/next", word).replace(flow.project / f"raw/{index}")
+        flow.run("All")
+        assert {flow.project.read(f"out/Copy-{index}") for index in range(24)} == {word}
+
+
 def test_a_node_that_crashes_loses_only_its_own_task(on, own_servers, service):
     service("hosts")
     flow = on("hosts", service=own_servers)

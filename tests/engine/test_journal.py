@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from contrib.engine.state.journal import Hash, Journal
+from contrib.engine.state.entries import Hash
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
 
 

@@ -98,6 +98,8 @@ def test_commands_see_their_files_at_the_same_paths_and_little_else(flow, projec
     assert (odd / "made/report").read_text().splitlines() == lines
     assert "\nto the log\n" in project.read("logs/Inside/Inside.log")
     assert "exit code 7" in flow.run("Fails", ok=False).text
+    project.env["WANTED"] = "other"
+    assert "variable WANTED changed" in project.greenpipe("why", "--module", "flow", "Inside").stdout
     assert not (project / "out/Fails").exists()
     assert not os.listdir(tmp_path / "tmp")
 

@@ -63,6 +63,15 @@ def test_a_new_version_reruns_nothing_and_an_edit_of_the_loaded_one_does(site):
     assert site.project.read("out/Align") == "mended\n"
 
 
+def test_an_edit_counts_also_if_the_users_shell_has_loaded_the_module(site):
+    file = site.project / "site/modules/aligner/1.0"
+    site.project.env.update(WANTED="aligner/1.0", LOADEDMODULES="aligner/1.0", _LMFILES_=str(file))
+    site.project.env.update(PATH=f"{site.project.path}/site/1.0:{site.project.env['PATH']}")
+    site.run("Align")
+    site.project.edit("site/modules/aligner/1.0", "ALIGNER 1.0", "ALIGNER mended")
+    assert site.ran("Align") == {"Align()"}
+
+
 def test_a_job_loads_them_and_a_missing_one_is_named(site, service):
     project = site.project
     project.env.update(service("slurm"), WANTED="aligner/1.0")

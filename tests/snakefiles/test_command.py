@@ -130,3 +130,5 @@ def test_a_task_can_require_a_snakefiles_target(snake, project):
     project.write("in.txt", "new\n")
     project.greenpipe("run", "--module", "flow", "Last")
     assert project.read("last.txt") == "NEW\nEND\nnew\nend\n"
+    project.edit("flow.py", "tail=end", "tail=end --notemp")
+    assert "--notemp would apply to" in project.greenpipe("run", "--module", "flow", "Last", ok=False).text

@@ -110,6 +110,22 @@ def test_commands_run_blocks_and_scripts_enter_a_container(snake, project, servi
     assert outside not in [project.read(f"{name}.txt") for name in ("shell", "run", "script")]
 
 
+def test_declared_variables_enter_a_container_and_count(snake, project, service):
+    images = service("containers")
+    project.env.update(PATH=f"{images['CONTAINERS_BIN']}:{project.env['PATH']}", CUT="3")
+    snake.define(f"""
+        envvars: "CUT"
+        container: "{images["TEST_SIF"]}"
+        rule a:
+            output: "a.txt"
+            shell: "env | grep ^CUT > {{output}}"
+    """)
+    for cut in "34":
+        project.env["CUT"] = cut
+        snake.run("--sdm", "apptainer")
+        assert project.read("a.txt") == f"CUT={cut}\n"
+
+
 def test_piped_rules_each_have_their_own_conda_environment(snake, project):
     project.env.update(MAMBA_ROOT_PREFIX=str(project.path.parent / "mamba"), MAMBA_NO_RC="true")
     publish(project / "channel", "1")

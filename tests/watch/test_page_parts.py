@@ -13,7 +13,7 @@ from contrib.engine.display.tally import Tally
 from contrib.engine.display.verdict import Problems, stage_order
 from contrib.engine.planning.graph import Graph, State
 from contrib.engine.state import run_history, secret_digests
-from contrib.engine.state.journal import Failure, Record, Usage
+from contrib.engine.state.entries import Failure, Record, Usage
 from contrib.engine.state.run_history import Outcome, Program, Request, RunState
 from contrib.watch.model import timeline
 from contrib.watch.model.previews import Previewer

@@ -11,7 +11,7 @@ import msgspec
 from contrib.clusters.batch.pilot import Pilot
 from contrib.clusters.batch.spool import Spool, Ticket
 from contrib.engine.base import globbing
-from contrib.engine.worker import snapshot
+from contrib.engine.worker import node_view, snapshot
 from contrib.engine.worker.messages import Order, encode
 from contrib.errors import UserError
 
@@ -28,7 +28,7 @@ def bundles(tickets: list[Ticket], long_families: set[str]) -> list[list[Ticket]
     groups: list[list[Ticket]] = []
     room = 0
     for ticket in tickets:
-        weight = sum(os.path.getsize(path) for path in _travelling(ticket.order.files_read) if os.path.exists(path))
+        weight = sum(os.path.getsize(path) for path in _files_of(ticket.order) if os.path.exists(path))
         if ticket.order.family in long_families:  # it gets a job of its own
             weight += _MOST_BYTES
         if not groups or len(groups[-1]) >= size or weight > room:
@@ -39,8 +39,11 @@ def bundles(tickets: list[Ticket], long_families: set[str]) -> list[list[Ticket]
     return groups
 
 
-def _travelling(paths: list[str]) -> list[str]:
+def _files_of(order: Order) -> list[str]:
     """An absolute path outside the project, such as one under /cvmfs, is taken to exist on the node."""
+    paths = [*order.files_read, order.items]
+    for path in order.input_lists:
+        paths += node_view.read_list(path)
     return [path for path in paths if not os.path.isabs(path)]
 
 
@@ -57,7 +60,7 @@ def _member(path: str) -> str:
 def pack(path: str, tickets: list[Ticket], environment: str) -> None:
     with tarfile.open(path, "w", dereference=True) as parcel:
         parcel.add(environment, "environment")
-        files = {name for ticket in tickets for name in _travelling([*ticket.order.files_read, ticket.order.items])}
+        files = {name for ticket in tickets for name in _files_of(ticket.order)}
         for name in sorted({*filter(os.path.exists, files), *(ticket.order.snapshot for ticket in tickets)}):
             parcel.add(name, _member(name))
         orders = {f"spool/todo/{ticket.group}/{ticket.order.tag}": ticket for ticket in tickets}
@@ -96,6 +99,7 @@ def unpack(path: str, spool: Spool, orders: list[Order]) -> None:
 def _relocate(order: Order, sandbox: str) -> str:
     """Lay the project's scripts and config out in the sandbox, and give the project's folder there."""
     order.snapshot = sandbox + order.snapshot
+    order.signatures, order.input_lists = {}, []  # its inputs are copies
     with open(order.snapshot, "rb") as file:
         pinned = msgspec.msgpack.decode(file.read(), type=snapshot.Snapshot)
     with open("listings", "rb") as file:

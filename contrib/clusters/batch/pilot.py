@@ -8,11 +8,13 @@ import os
 import random
 import selectors
 import time
+from collections.abc import Iterable
 
 from contrib.clusters.batch import memory_kills
 from contrib.clusters.batch.spool import Activity, JobReport, Spool, Ticket
 from contrib.clusters.local.executor import LocalExecutor
-from contrib.engine.state.file_view import visible
+from contrib.engine.state.file_view import look_again, visible
+from contrib.engine.worker import node_view
 from contrib.engine.worker.messages import Ending, Needs, Order, Outcome, Report, Resume
 
 WINDOW = 60
@@ -53,6 +55,7 @@ class Pilot:
             self._serial = time.time_ns()
             self._tell(Activity.RESTARTED)
             return
+        self._checked_lists: set[str] = set()
         self._local = LocalExecutor(workers=1 << 20, elsewhere=True)
         self._selector = selectors.DefaultSelector()
         self._local.watch(self._selector)
@@ -100,9 +103,8 @@ class Pilot:
         order, walltime = ticket.order, ticket.resources.walltime
         if self._reports and time.monotonic() >= self._tell_at:  # the last tasks' outcomes
             self._tell(Activity.BUSY, order.tag)
-        if unseen := self._await_files(order):
-            cause = f"{unseen} cannot be seen from {os.uname()[1]}"
-            self._reports.append(Outcome(order.tag, order.tag, cause, Ending.REFUSED))
+        if refusal := self._check_view(order):
+            self._reports.append(refusal)
             return
         by_walltime = walltime is not None and not (order.timeout and order.timeout <= walltime)
         if by_walltime:
@@ -122,13 +124,28 @@ class Pilot:
         outcome.usage.job = self._job
         self._reports.append(outcome)
 
-    def _await_files(self, order: Order) -> str | None:
-        """Wait until this node sees the order's files. Return one that it still does not see."""
+    def _check_view(self, order: Order) -> Outcome | None:
+        """Return the attempt's outcome, if this node does not see the order's files as the driver did."""
+        new_lists = [path for path in order.input_lists if path not in self._checked_lists]
+        if refusal := self._await_files(order, [order.snapshot, *order.files_read, *new_lists]):
+            return refusal
+        for path in new_lists:
+            signatures = node_view.read_list(path)
+            if refusal := self._await_files(order, signatures):
+                return refusal
+            look_again()
+            if name := node_view.first_unseen(signatures):
+                return Outcome(order.tag, order.tag, unseen_input=name)
+            self._checked_lists.add(path)
+        return None
+
+    def _await_files(self, order: Order, paths: Iterable[str]) -> Outcome | None:
         deadline = time.monotonic() + self._latency_wait
-        for path in (order.snapshot, *order.files_read):
+        for path in paths:
             while not visible(path):
                 if time.monotonic() >= deadline:
-                    return path
+                    cause = f"{path} cannot be seen from {os.uname()[1]}"
+                    return Outcome(order.tag, order.tag, cause, Ending.REFUSED)
                 time.sleep(0.5)
         return None
 

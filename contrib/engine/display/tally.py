@@ -83,7 +83,7 @@ class Tally:
             self._needs[node.family].update([other.family for other in node.upstream])
             if node.kind is Kind.WRAPPER and node.state is not State.BROKEN:
                 continue
-            if node.record and node.record.usage.wall:
+            if not node.complete and node.record and node.record.usage.wall:
                 self._families[node.family].earlier_seconds = node.record.usage.wall
             if node not in self._active:
                 self._settle(node)

@@ -5,7 +5,7 @@ import mmap
 
 import msgspec
 
-from contrib.engine.state.journal import Hash, Use
+from contrib.engine.state.entries import Hash, Use
 
 EVERYONE = -1
 """The two processes share one integer. It names the thread whose calls do not count just now, or is this, or is 0."""

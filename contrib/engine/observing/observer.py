@@ -64,7 +64,7 @@ class Observer:
         self._variables: set[str] = set()
         self._commands: list[tuple[str, str]] = []
         self._environment: dict[bytes, bytes] = {}
-        variables.watch_environ(self._note_variable)
+        variables.watch_environ(self.note_variable)
         sys.addaudithook(self._audit)
 
     def begin(self, snapshot: str, modules: Iterable[str], begin: Begin, environment: dict[bytes, bytes]) -> None:
@@ -114,7 +114,7 @@ class Observer:
         if not self.is_paused:
             self._tell(Seen(os.fsencode(os.path.abspath(path)), how))
 
-    def _note_variable(self, name: str) -> None:
+    def note_variable(self, name: str) -> None:
         if os.getpid() != self._process:  # a forked pool tells the supervisor through a path that it looks for
             os.access(variables.CHANNEL + name, os.F_OK)
         elif not self.is_paused:

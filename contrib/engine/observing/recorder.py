@@ -11,7 +11,7 @@ from contrib.engine.observing.messages import Begin, How
 from contrib.engine.observing.places import Places, lies_in
 from contrib.engine.observing.python_imports import ImportListings
 from contrib.engine.state import file_view, leftovers
-from contrib.engine.state.journal import UseKind
+from contrib.engine.state.entries import UseKind
 from contrib.engine.tracking import system, uses
 
 _BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc").fullmatch

@@ -8,7 +8,7 @@ from contrib.engine.observing import variables
 from contrib.engine.observing.messages import Observation
 from contrib.engine.observing.recorder import Opened, Recorder
 from contrib.engine.state import file_view, stamps
-from contrib.engine.state.journal import Hash, Use, UseKind
+from contrib.engine.state.entries import Hash, Use, UseKind
 from contrib.engine.tracking import system, uses
 from contrib.engine.tracking.uses import storable
 

@@ -18,7 +18,8 @@ from contrib.digests import digest_of
 from contrib.engine.base.naming import file_name
 from contrib.engine.outputs import staging
 from contrib.engine.state import file_view, leftovers, stamps
-from contrib.engine.state.journal import Hash, Journal
+from contrib.engine.state.entries import Hash
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
 from contrib.files import STAGING_PREFIX, remove_path
 
@@ -121,33 +122,31 @@ class LocalArtifact(Artifact):
     is_unhashed = False
     """It is bulk data, and at the last look some of it had no digest."""
     file_count = 0
-    _status: os.stat_result | None = None
     _folder_signature: str | None = None
 
     def __init__(self, target: Any, external: bool) -> None:
-        super().__init__(file_name(target.path), target)
+        name = file_name(target.path)
+        super().__init__(target.path if name == target.path else name, target)  # one string serves both
         self._external = external
+        self.size: int | None = None
+        """Its size when it was last looked at or published, if it is a file."""
+        self._mtime = 0
 
     def exists(self) -> bool:
         return file_view.exists(self.name)
 
     @property
-    def size(self) -> int | None:
-        """Its size when it was last looked at or published, if it is a file."""
-        return self._status.st_size if self._status else None
-
-    @property
     def last_signature(self) -> str | None:
         """Its `signature` when it was last looked at."""
-        return _signature([(self.name, self._status)]) if self._status else self._folder_signature
+        return self._folder_signature if self.size is None else f"1 {self.size} {self._mtime}"
 
     def look(self, journal: Journal) -> Look:
-        self._status = None
+        self.size = None
         try:
             status = file_view.fresh_stat(self.name)
             if stat.S_ISDIR(status.st_mode):
                 return self._sparingly(lambda: self._look_inside(journal))
-            self._status = status
+            self.size, self._mtime = status.st_size, status.st_mtime_ns
             if self._external and status.st_size > stamps.BULK_BYTES:
                 return self._bulk_stamps(journal, [(self.name, status)])[self.name], None
             return stamps.content_stamp(journal, self.name, status), (status.st_mtime_ns, status.st_ino)
@@ -247,8 +246,9 @@ class LocalArtifact(Artifact):
         self.expire()
         if not sealed:
             return self.look(journal)[0]
-        self._status = os.stat(self.name)
-        stamps.remember(journal, self.name, self._status, sealed)
+        status = os.stat(self.name)
+        self.size, self._mtime = status.st_size, status.st_mtime_ns
+        stamps.remember(journal, self.name, status, sealed)
         return sealed
 
     def _move_into_place(self, tag: str, sealed: str) -> None:

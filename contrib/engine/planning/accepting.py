@@ -9,7 +9,7 @@ from contrib.engine.base import pinned_files
 from contrib.engine.base.naming import file_name
 from contrib.engine.planning.graph import Node, State
 from contrib.engine.planning.verdicts import Verdicts
-from contrib.engine.state.journal import Record, Stamped, Usage, Use, UseKind
+from contrib.engine.state.entries import Record, Stamped, Usage, Use, UseKind
 from contrib.engine.tracking import config, scripts, uses
 from contrib.errors import UserError
 

@@ -10,7 +10,10 @@ from contrib.engine.base import extensions, resources
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.planning.graph import Node, without_wrappers
 from contrib.engine.planning.tracked_task import TrackedTask
-from contrib.engine.state.journal import TERMS, Code, Journal, Read, Record, Stamped
+from contrib.engine.state.entries import TERMS, Code, Read, Record, Stamped
+from contrib.engine.state.file_makers import FileMakers
+from contrib.engine.state.journal import Journal
+from contrib.engine.state.journal_index import By
 from contrib.engine.tracking import config, scripts
 from contrib.engine.tracking.modules import is_project
 from contrib.engine.tracking.reach import NOT_CODE
@@ -37,7 +40,7 @@ class Fingerprints:
         self._journal, self._cluster = journal, greenpipe().cluster
         self.codebase = Codebase()
         self._code_changes: dict[tuple[str, str], list[str]] = {}
-        self._makers: dict[str, Record] | None = None
+        self._makers = FileMakers(journal, By.OUTPUT)
 
     def code(self, node: Node, terms: int = TERMS) -> Code:
         code = self.codebase.of(type(node.task), terms)
@@ -97,8 +100,6 @@ class Fingerprints:
 
     def maker(self, name: str) -> Record | None:
         """Return the record of the task that made a file, as the journal stood when this run first asked."""
-        if self._makers is None:
-            self._makers = self._journal.makers()
         return self._makers.get(name)
 
     def why_new(self, node: Node) -> list[str]:

@@ -16,10 +16,13 @@ from contrib.engine.base.resources import member
 from contrib.engine.outputs.artifacts import Artifact, artifact_of
 from contrib.engine.planning import declarations
 from contrib.engine.planning.tracked_task import TrackedTask, has_own_complete
-from contrib.engine.state.journal import Record, Stamped
+from contrib.engine.state.entries import Record, Stamped
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
 
 MAX_TASKS = 2_000_000
+MOST_LISTED = 32
+"""A task with more outputs gives its readers one stamp for them all, or n readers would each record n stamps."""
 
 
 class Kind(enum.Enum):
@@ -43,13 +46,13 @@ class State(enum.Enum):
 
 class Node:
     __slots__ = (
-        *("task", "key", "family", "parameters", "kind", "outputs", "_deps", "after", "state", "complete"),
-        *("reasons", "waits", "yielded", "provides", "provided", "record", "forced", "needed", "replayed"),
+        *("task", "key", "family", "kind", "outputs", "_deps", "after", "state", "complete"),
+        *("reasons", "waits", "yielded", "provides", "provided", "_record", "forced", "needed", "replayed"),
         *("implied", "given", "layout", "unusual_targets"),
     )  # fmt: skip
 
-    def __init__(self, task: luigi.Task, family: str, values: dict[str, str], key: str, kind: Kind) -> None:
-        self.task, self.family, self.parameters, self.key, self.kind = task, family, values, key, kind
+    def __init__(self, task: luigi.Task, family: str, key: str, kind: Kind) -> None:
+        self.task, self.family, self.key, self.kind = task, family, key, kind
         self.outputs: list[Artifact] = []
         self._deps: list[Node] | None = None
         self.after: list[Node] | tuple[()] = ()
@@ -73,7 +76,7 @@ class Node:
         self.provides: list[Artifact] = self.outputs
         """What its consumers' fingerprints cover."""
         self.provided: list[Stamped] | None = None
-        self.record: Record | None = None
+        self._record: Record | Journal | None = None
         self.forced = False
         self.replayed = 0
         """How many of its last run's yields have been found to give the same."""
@@ -83,6 +86,24 @@ class Node:
     def set(self, state: State, reasons: list[str] | tuple[()] = ()) -> None:
         self.state, self.reasons = state, reasons
         self.complete = state is State.FRESH or state is State.DONE
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        return parameters(self.task)
+
+    @property
+    def record(self) -> Record | None:
+        if isinstance(self._record, Journal):
+            return self._record.records.get(self.key)
+        return self._record
+
+    @record.setter
+    def record(self, record: Record | None) -> None:
+        self._record = record
+
+    def leave_record_in(self, journal: Journal) -> None:
+        """Look the record up whenever it is needed. Records would take half the memory of a large plan."""
+        self._record = journal
 
     @property
     def deps(self) -> list["Node"]:
@@ -99,6 +120,11 @@ class Node:
     @property
     def does_work(self) -> bool:
         return self.kind is Kind.TRACKED or self.kind is Kind.PLAIN
+
+    @property
+    def is_wide(self) -> bool:
+        """It may stand for very many files, so nothing may go through them all for each of its readers."""
+        return self.kind is Kind.WRAPPER or len(self.outputs) > MOST_LISTED
 
     @property
     def only_wraps(self) -> bool:
@@ -148,12 +174,12 @@ class Graph:
         if not isinstance(task, luigi.Task):
             advice = " Use contrib.File(path) for an input file." if isinstance(task, luigi.Target | str) else ""
             raise UserError(f"requires() gave {task!r}, which is not a task.{advice}")
-        family, values, kind = task.get_task_family(), parameters(task), _kind(task)
-        key = task_key(family, values)
+        family, kind = task.get_task_family(), _kind(task)
+        key = task_key(family, parameters(task))
         slot = key if kind is not Kind.EXTERNAL else "external " + key
         node = self.nodes.get(slot)
         if node is None:
-            node = Node(task, family, values, key, kind)
+            node = Node(task, family, key, kind)
             if node.does_work:
                 node.given = declarations.given_attributes(task) or None
             if kind is Kind.TRACKED:
@@ -308,6 +334,11 @@ def without_wrappers(nodes: Iterable[Node]) -> Iterator[Node]:
         members = [dep for dep in node.deps if dep not in seen]
         seen.update(members)
         stack += members
+
+
+def reads_all_of(reader: Node | None, dep: Node) -> bool:
+    """Say whether `dep` is wide, and this reader needs the same files of it as any other."""
+    return dep.is_wide and (reader is None or member(reader.task, "reads_only") is None)
 
 
 def temporaries_read(nodes: Iterable[Node], reader: Node | None = None) -> Iterator[tuple[Node, Artifact]]:

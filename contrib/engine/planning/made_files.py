@@ -1,48 +1,40 @@
 """Which files tasks have made, in this graph or in any earlier run."""
 
+import functools
 import os
 
 from contrib.engine.base.naming import file_name
 from contrib.engine.base.settings import folder
 from contrib.engine.planning.graph import Graph, Node
-from contrib.engine.state.journal import Journal, Record
+from contrib.engine.state.entries import Record
+from contrib.engine.state.file_makers import FileMakers
+from contrib.engine.state.journal import Journal
+from contrib.engine.state.journal_index import By
 
 
 class MadeFiles:
     def __init__(self, journal: Journal, graph: Graph) -> None:
-        self._journal, self._graph = journal, graph
-        self._names: set[str] | None = None
-        self._sidecars: dict[str, str] | None = None
+        self._graph = graph
+        self._makers = {by: FileMakers(journal, by) for by in (By.OUTPUT, By.FOLDER, By.SIDECAR)}
 
     def add(self, record: Record) -> None:
-        if self._names is not None:
-            self._add_names(self._names, record)
-        if self._sidecars is not None:
-            self._sidecars.update((name, record.key) for name, _ in record.sidecars)
+        for makers in self._makers.values():
+            makers.add(record)
 
-    @staticmethod
-    def _add_names(names: set[str], record: Record) -> None:
-        for name, _ in (*record.outputs, *record.sidecars):
-            while name and name not in names:
-                names.add(name)
-                name = name.rpartition("/")[0]
+    @functools.cached_property
+    def _own_folders(self) -> set[str]:
+        return {file_name(folder(kind)) for kind in ("state", "logs", "cache", "scratch", "results")}
 
     def is_made(self, name: str) -> bool:
         """Say whether this is an output, a folder that holds one, or a folder of our own."""
-        if self._names is None:
-            self._names = set()
-            for kind in ("state", "logs", "cache", "scratch", "results"):
-                self._names.add(file_name(folder(kind)))
-            for record in self._journal.records.values():
-                self._add_names(self._names, record)
-        return name in self._names or self._graph.is_made(name)
+        if self._graph.is_made(name) or name in self._own_folders:
+            return True
+        return any(makers.get(name) for makers in self._makers.values())
 
     def sidecar_owner(self, name: str) -> str | None:
         """Return the key of the task that last left this file beside its outputs."""
-        if self._sidecars is None:
-            records = self._journal.records.values()
-            self._sidecars = {name: record.key for record in records for name, _ in record.sidecars}
-        return self._sidecars.get(name)
+        record = self._makers[By.SIDECAR].get(name)
+        return record.key if record else None
 
     def maker(self, name: str) -> Node | None:
         return self._graph.maker(name) or self._graph.nodes.get(self.sidecar_owner(name) or "")

@@ -10,7 +10,7 @@ from contrib.engine.base import overrides, pinned_files
 from contrib.engine.base.naming import file_name
 from contrib.engine.planning.graph import Node
 from contrib.engine.planning.verdicts import Verdicts
-from contrib.engine.state.journal import Use, UseKind
+from contrib.engine.state.entries import Use, UseKind
 from contrib.engine.tracking import config, uses
 from contrib.errors import UserError, did_you_mean
 

@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from contrib.engine.planning.graph import Kind, Node, State
 from contrib.engine.planning.tracked_task import has_own_complete
 from contrib.engine.planning.verdicts import Verdicts
-from contrib.engine.state.journal import Record, Usage
+from contrib.engine.state.entries import Record, Usage
 from contrib.errors import UserError
 
 

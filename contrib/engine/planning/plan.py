@@ -15,12 +15,13 @@ from contrib.engine.base.settings import folder
 from contrib.engine.outputs.artifacts import Artifact, LocalArtifact
 from contrib.engine.planning import accepting, reuse
 from contrib.engine.planning.fingerprint import changed_inputs
-from contrib.engine.planning.graph import Kind, Node, State
+from contrib.engine.planning.graph import MOST_LISTED, Kind, Node, State
 from contrib.engine.planning.plain_tasks import PlainTasks
 from contrib.engine.planning.tracked_task import Deciding, TrackedTask, has_own_complete
-from contrib.engine.planning.verdicts import MOST_LISTED, Verdicts
+from contrib.engine.planning.verdicts import Verdicts
 from contrib.engine.state import file_view
-from contrib.engine.state.journal import Forget, Journal, Record, UseKind
+from contrib.engine.state.entries import Forget, Record, UseKind
+from contrib.engine.state.journal import Journal
 from contrib.engine.tracking import disk_cache, uses
 from contrib.engine.worker import attempt
 from contrib.errors import UserError
@@ -47,6 +48,7 @@ class Plan(Verdicts):
     def start_over(self) -> None:
         self.errors.clear()
         self.uses.forget_all()
+        self.reviving.forget_all()
         file_view.look_again()
         for extension in extensions.active:
             extension.planning()
@@ -124,7 +126,7 @@ class Plan(Verdicts):
         node.forced = self.force is not None and self.force(node)
         if node.implied:
             deps = [*deps, *node.implied]
-        node.waits = [dep for dep in deps if not dep.complete]
+        node.waits = [dep for dep in deps if not dep.complete] or ()
         if node.kind is Kind.TRACKED:
             yield from self._judge_tracked(node)
         elif node.kind is Kind.PLAIN:
@@ -197,6 +199,7 @@ class Plan(Verdicts):
             node.set(State.WAITING)
         else:
             self.succeeded(node, record, State.FRESH)
+            node.leave_record_in(self.journal)
 
     def _set_stale(self, node: Node, reasons: list[str]) -> None:
         if not node.waits and reuse.find(self, node):
@@ -218,7 +221,7 @@ class Plan(Verdicts):
 
     @functools.cached_property
     def _has_first_records(self) -> bool:
-        return any(record.terms == 1 and record.code for record in self.journal.records.values())
+        return self.journal.has_first_records()
 
     def _changed_uses(self, node: Node, record: Record) -> list[str]:
         self.has_borrowers |= bool(record.borrowed)

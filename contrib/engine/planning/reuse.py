@@ -9,7 +9,7 @@ from contrib.engine.planning import shared_entries
 from contrib.engine.planning.graph import Node
 from contrib.engine.planning.tracked_task import TrackedTask, has_own_complete
 from contrib.engine.planning.verdicts import Verdicts
-from contrib.engine.state.journal import Record, Uses
+from contrib.engine.state.entries import Record, Uses
 from contrib.engine.state.kept_store import files_of
 from contrib.engine.state.shared_store import DAMAGE, SharedStore
 from contrib.engine.tracking.uses import as_sets

@@ -10,7 +10,8 @@ from contrib.digests import digest_of
 from contrib.engine.base.naming import file_name
 from contrib.engine.outputs import staging
 from contrib.engine.planning.graph import Node
-from contrib.engine.state.journal import TERMS, Journal, Record, Use, UseKind
+from contrib.engine.state.entries import TERMS, Record, Use, UseKind
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.kept_store import files_of
 from contrib.engine.state.shared_store import Entry
 from contrib.engine.tracking import uses

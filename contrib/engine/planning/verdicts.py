@@ -9,15 +9,14 @@ from contrib.engine.base.naming import find_class, from_stored_parameters
 from contrib.engine.outputs.artifacts import Artifact, Derived, Look
 from contrib.engine.planning.borrowing import Borrowing
 from contrib.engine.planning.fingerprint import Fingerprints
-from contrib.engine.planning.graph import Graph, Kind, Node, State, temporaries_read, without_wrappers
+from contrib.engine.planning.graph import MOST_LISTED, Graph, Kind, Node, State
 from contrib.engine.planning.made_files import MadeFiles
-from contrib.engine.state.journal import TERMS, Journal, Record, Stamped, Usage, Yielded
+from contrib.engine.planning.reviving import Reviving
+from contrib.engine.state.entries import TERMS, Record, Stamped, Usage, Yielded
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.kept_store import KeptStore
 from contrib.engine.state.shared_store import SharedStore
 from contrib.engine.tracking.uses import CurrentUses
-
-MOST_LISTED = 32
-"""A task with more outputs gives its readers one stamp for them all, or n readers would each record n stamps."""
 
 
 class Verdicts:
@@ -29,6 +28,7 @@ class Verdicts:
         self.borrowing = Borrowing(self.made)
         self.uses = CurrentUses(journal, self.made.is_made)
         self.kept = KeptStore()
+        self.reviving = Reviving()
         self.has_temporaries = False
         self.has_borrowers = False
         self.has_accepted = False
@@ -99,22 +99,7 @@ class Verdicts:
 
     def revive(self, nodes: list[Node], reader: Node | None = None) -> list[Node]:
         """A reader of these nodes must run. Make stale those whose temporary outputs are gone, and return them."""
-        if not self.has_temporaries:
-            return []
-        waits: list[Node] = []
-        stack = [(waits, nodes, reader)]
-        while stack:
-            blockers, deps, reader = stack.pop()
-            for source, artifact in temporaries_read(deps, reader):
-                if artifact.optional and source.record and (artifact.name, None) in source.record.outputs:
-                    continue
-                if source.state in (State.FRESH, State.DONE, State.WAITING) and not artifact.exists():
-                    source.needed = True
-                    source.set(State.STALE, [f"its temporary output {artifact.name} is needed again"])
-                    source.waits = [dep for dep in source.deps if not dep.complete]
-                    stack.append((source.waits, source.deps, source))
-            blockers += [source for source in without_wrappers(deps) if not source.complete]
-        return waits
+        return self.reviving.revive(nodes, reader) if self.has_temporaries else []
 
     def recall(self, yielded: Yielded, record: Record) -> luigi.Task | None:
         """Make a task that was yielded in an earlier run. Return None if its class or its defaults have changed."""

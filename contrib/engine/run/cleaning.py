@@ -12,7 +12,8 @@ from contrib.engine.base.naming import log_name
 from contrib.engine.base.settings import folder
 from contrib.engine.outputs.artifacts import LocalArtifact
 from contrib.engine.run.stale_marks import SUFFIX
-from contrib.engine.state.journal import Forget, Journal, Marked
+from contrib.engine.state.entries import Forget, Marked
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.run_locks import RunLock, command_line, runs_in
 from contrib.engine.worker import memoise
 from contrib.errors import UserError, did_you_mean

@@ -14,12 +14,11 @@ from contrib.engine.planning import declarations
 from contrib.engine.planning.graph import Kind, Node, without_wrappers
 from contrib.engine.planning.plan import Plan
 from contrib.engine.planning.tracked_task import TrackedTask
-from contrib.engine.planning.verdicts import MOST_LISTED
 from contrib.engine.run.turn import Seen, Turn, stamps_of
-from contrib.engine.state.journal import Failure, Usage
+from contrib.engine.state.entries import Failure, Usage
 from contrib.engine.state.run_locks import runs_in
 from contrib.engine.tracking import config, uses
-from contrib.engine.worker import memoise, seeds
+from contrib.engine.worker import memoise, node_view, seeds
 from contrib.engine.worker.messages import Order, PackedTask
 from contrib.engine.worker.snapshot import SnapshotWriter
 from contrib.errors import UserError
@@ -54,6 +53,7 @@ class Orders:
         self._attempts = 0
         self._readers: collections.Counter[Node] = collections.Counter()
         self._privileged: collections.Counter[str] = collections.Counter()
+        self._input_lists: dict[tuple[Node, str], str] = {}
         self._may_adopt = len(runs_in(self._state)) > 1
 
     def stop_observing(self, turn: Turn) -> None:
@@ -119,6 +119,7 @@ class Orders:
             self._note_unfinished(turn)
         if turn.cluster != "local":
             turn.old_log = _written_at(order.log)
+            self._add_inputs_for_cluster(turn, order)
             _add_files_for_cluster(turn, order)
             if self._may_adopt and order.basis and order.is_tracked:
                 order.first_basis = self._first_basis(turn, order)
@@ -156,16 +157,26 @@ class Orders:
     def _add_inputs(self, turn: Turn, order: Order) -> None:
         """Name the task's local inputs, so that its reading them is not noted once more."""
         for dep in turn.node.deps:
-            is_wide = dep.kind is Kind.WRAPPER or len(dep.outputs) > MOST_LISTED
-            if is_wide:
+            if dep.is_wide:
                 self._readers[dep] += 1
                 if self._readers[dep] > _READERS_TOLD:  # or n readers of n files would take n * n
                     continue
-            for source in without_wrappers([dep]) if is_wide else [dep]:
+            for source in without_wrappers([dep]) if dep.is_wide else [dep]:
                 _add_source(turn, order, source)
         for artifact in turn.node.outputs:
             if isinstance(artifact, InPlaceArtifact) and is_foreign(self._plan, turn.node, artifact):
                 turn.foreign.append(artifact)
+
+    def _add_inputs_for_cluster(self, turn: Turn, order: Order) -> None:
+        """Tell the node how we see each input. The many files of a wide node are listed once, for all its readers."""
+        for dep in (*turn.node.deps, *turn.yielded.values()):
+            if not dep.is_wide:
+                order.signatures |= _signatures(dep)
+                continue
+            version = dep, digest_of([look for _, _, look in self._see([dep])])
+            if version not in self._input_lists:
+                self._input_lists[version] = node_view.write_list(self._snapshots.folder, _signatures(dep))
+            order.input_lists.append(self._input_lists[version])
 
     def _first_basis(self, turn: Turn, order: Order) -> str:
         """Return the basis by which a job that release 0.1.0 has left behind is recognised."""
@@ -199,14 +210,16 @@ def _add_source(turn: Turn, order: Order, source: Node) -> None:
             order.unhashed.append(artifact.name)
         if artifact.file_count and source.kind is Kind.EXTERNAL:
             turn.input_files[artifact] = artifact.file_count
-        if turn.cluster != "local" and artifact.last_signature:
-            order.signatures[artifact.name] = artifact.last_signature
+
+
+def _signatures(dep: Node) -> dict[str, str | None]:
+    files = (item for source in without_wrappers([dep]) for item in source.outputs)
+    return {item.name: item.last_signature for item in files if isinstance(item, LocalArtifact) and item.exists()}
 
 
 def _add_files_for_cluster(turn: Turn, order: Order) -> None:
     node = turn.node
-    read = [item for source in turn.sources() for item in source.outputs]
-    order.files_read = [item.name for item in read if isinstance(item, LocalArtifact) and item.exists()]
+    order.files_read = list(order.signatures)
     for extension in extensions.active:
         order.files_read += extension.job_files(node.task, turn.cluster)
     local = [item for item in node.outputs if isinstance(item, LocalArtifact)]

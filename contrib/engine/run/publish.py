@@ -20,7 +20,7 @@ from contrib.engine.run.recorded_uses import RecordedUses
 from contrib.engine.run.restoring import Restorer, is_reusable, local_file
 from contrib.engine.run.turn import Seen, Turn, stamps_of
 from contrib.engine.state import file_view, leftovers
-from contrib.engine.state.journal import TERMS, Failure, Forget, Record, Stamped, Usage, Yielded
+from contrib.engine.state.entries import TERMS, Failure, Forget, Record, Stamped, Usage, Yielded
 from contrib.engine.worker import memoise
 from contrib.engine.worker.messages import Outcome
 from contrib.errors import UserError

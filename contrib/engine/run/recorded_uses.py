@@ -10,7 +10,7 @@ from contrib.engine.planning.graph import Kind, Node, without_wrappers
 from contrib.engine.planning.plan import Plan
 from contrib.engine.run.turn import Turn
 from contrib.engine.state import stamps
-from contrib.engine.state.journal import Record, Use, UseKind
+from contrib.engine.state.entries import Record, Use, UseKind
 from contrib.engine.tracking import uses
 from contrib.engine.worker.messages import Outcome
 

@@ -15,7 +15,7 @@ from contrib.engine.planning.graph import Node
 from contrib.engine.planning.plan import Plan
 from contrib.engine.planning.tracked_task import TrackedTask
 from contrib.engine.state import leftovers, stamps
-from contrib.engine.state.journal import Record, Stamped
+from contrib.engine.state.entries import Record, Stamped
 from contrib.engine.state.kept_store import files_of
 from contrib.engine.state.shared_store import DAMAGE
 from contrib.files import make_parent, remove_path

@@ -16,8 +16,11 @@ from contrib.engine.planning.graph import Node
 from contrib.engine.run.executors import RunContext
 from contrib.engine.scheduler import projects
 from contrib.engine.state import progress, run_history, secret_digests
+from contrib.engine.state.entries import Forget, Run
+from contrib.engine.state.file_makers import FileMakers
 from contrib.engine.state.host_locks import this_process
-from contrib.engine.state.journal import Forget, Journal, Run
+from contrib.engine.state.journal import Journal
+from contrib.engine.state.journal_index import By
 from contrib.engine.state.run_history import Jobs, Outcome, Request, RunState
 
 ROOTS_KEPT = 20
@@ -132,7 +135,7 @@ def settle_failures(journal: Journal, run: Run, nodes: list[Node]) -> None:
     if not journal.failures or not nodes:
         return
     complete = {node.key for node in nodes if node.complete}
-    makers = journal.makers()
+    makers = FileMakers(journal, By.OUTPUT)
     superseded = set()
     if run.succeeded:
         superseded = {earlier.id for earlier in journal.runs.values() if earlier.roots == run.roots}
@@ -142,7 +145,7 @@ def settle_failures(journal: Journal, run: Run, nodes: list[Node]) -> None:
             journal.add(record or Forget(key))
         elif failure.run in superseded and not failure.unfinished:
             # Added again, a record would pass for the maker of files that another task has made since.
-            if record and all(makers[name] is record for name, _ in record.outputs):
+            if record and all(makers.get(name) == record for name, _ in record.outputs):
                 journal.add(record)
             else:
                 journal.add(Forget(key))

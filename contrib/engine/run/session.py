@@ -31,7 +31,7 @@ from contrib.engine.run.temporaries import Temporaries
 from contrib.engine.scheduler import projects
 from contrib.engine.scheduler.client import SchedulerClient
 from contrib.engine.scheduler.schedulers import Schedulers
-from contrib.engine.state.journal import Run
+from contrib.engine.state.entries import Run
 from contrib.engine.state.run_history import Outcome, Request
 from contrib.engine.state.run_locks import RunLock, command_line
 from contrib.engine.tracking import disk_cache
@@ -211,7 +211,7 @@ class Session:
         return was_stopped and not all(node.complete for node in self._nodes)
 
     def _temporaries(self) -> Temporaries:
-        temporaries = Temporaries(self._requested, self._plan.fingerprints.codebase)
+        temporaries = Temporaries(self._requested, self._plan)
         if self._plan.has_temporaries:
             for node in (*self._nodes, *self._goals.beyond):
                 if not node.complete:

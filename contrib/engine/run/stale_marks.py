@@ -8,7 +8,8 @@ from contrib.engine.base.naming import file_name
 from contrib.engine.base.settings import folder
 from contrib.engine.outputs.artifacts import LocalArtifact
 from contrib.engine.planning.graph import Kind, Node, without_wrappers
-from contrib.engine.state.journal import Journal, Marked
+from contrib.engine.state.entries import Marked
+from contrib.engine.state.journal import Journal
 
 SUFFIX = ".STALE"
 

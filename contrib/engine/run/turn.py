@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from contrib.engine.base.resources import Request
 from contrib.engine.outputs.artifacts import Artifact, Look
 from contrib.engine.planning.graph import Node, without_wrappers
-from contrib.engine.state.journal import Stamped
+from contrib.engine.state.entries import Stamped
 
 Seen = list[tuple[Node, Artifact, Look]]
 """Inputs as the driver saw them: the node that provides each, the artifact, and how it looked."""

@@ -16,7 +16,8 @@ from contrib.digests import digest_of
 from contrib.engine.base.naming import task_key
 from contrib.engine.base.resources import parse_memory
 from contrib.engine.base.settings import folder, greenpipe
-from contrib.engine.state.journal import Forget, Journal, Record, Stamped, Uses
+from contrib.engine.state.entries import Forget, Record, Stamped, Uses
+from contrib.engine.state.journal import Journal
 from contrib.errors import UserError
 from contrib.files import make_parent, remove_path
 

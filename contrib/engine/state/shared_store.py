@@ -20,7 +20,7 @@ from contrib.engine.base import extensions
 from contrib.engine.base.masking import masked_urls
 from contrib.engine.base.settings import expanded, greenpipe
 from contrib.engine.state import stamps
-from contrib.engine.state.journal import Record, Stamped, Use
+from contrib.engine.state.entries import Record, Stamped, Use
 from contrib.engine.state.kept_store import files_of
 from contrib.errors import UserError
 from contrib.files import make_parent, whole_file

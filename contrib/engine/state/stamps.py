@@ -13,7 +13,8 @@ from blake3 import blake3
 
 from contrib.digests import digest
 from contrib.engine.state import file_view
-from contrib.engine.state.journal import Hash, Journal
+from contrib.engine.state.entries import Hash
+from contrib.engine.state.journal import Journal
 from contrib.files import STAGING_PREFIX
 
 BULK_BYTES = 64 << 20

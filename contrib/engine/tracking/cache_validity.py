@@ -8,7 +8,7 @@ import luigi
 
 from contrib.digests import digest_of
 from contrib.engine.base import extensions, luigi_patches
-from contrib.engine.state.journal import Aspect
+from contrib.engine.state.entries import Aspect
 from contrib.engine.tracking import config, live_values
 from contrib.engine.tracking.modules import Modules
 from contrib.engine.tracking.reach import NOT_CODE

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from contrib.digests import digest_of
 from contrib.engine.base import overrides, pinned_files, tables
 from contrib.engine.base.naming import file_name
-from contrib.engine.state.journal import Aspect, Read
+from contrib.engine.state.entries import Aspect, Read
 from contrib.engine.tracking.cached_reads import may_cache
 from contrib.errors import UserError, did_you_mean
 

@@ -13,7 +13,7 @@ from contrib.digests import digest_of
 from contrib.engine.base import pinned_files
 from contrib.engine.base.naming import file_name
 from contrib.engine.state import stamps
-from contrib.engine.state.journal import TERMS
+from contrib.engine.state.entries import TERMS
 from contrib.engine.tracking import config, live_values, scripts
 from contrib.engine.tracking.analysis import Analysis, Findings, add_object
 from contrib.engine.tracking.cache_validity import Probe, place_of

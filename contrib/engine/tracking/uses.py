@@ -15,7 +15,8 @@ from contrib.digests import digest, digest_of
 from contrib.engine.base import pinned_files, salt
 from contrib.engine.base.naming import file_name
 from contrib.engine.state import file_view, stamps
-from contrib.engine.state.journal import Journal, Record, Use, UseKind, Uses
+from contrib.engine.state.entries import Record, Use, UseKind, Uses
+from contrib.engine.state.journal import Journal
 from contrib.engine.tracking import system
 from contrib.engine.tracking.disk_cache import DiskCache
 from contrib.engine.tracking.modules import Modules, installed_version

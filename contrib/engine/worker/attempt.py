@@ -33,7 +33,7 @@ from contrib.engine.outputs import staging
 from contrib.engine.outputs.artifacts import LEFT_OUT, Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
 from contrib.engine.outputs.stable_paths import StablePaths
 from contrib.engine.state import file_view, leftovers
-from contrib.engine.state.journal import Read, Use
+from contrib.engine.state.entries import Read, Use
 from contrib.engine.tracking import config, scripts, uses
 from contrib.engine.tracking.modules import is_project
 from contrib.engine.worker import memoise, seeds, snapshot
@@ -97,6 +97,9 @@ class Attempt:
     def engines_own(self) -> contextlib.AbstractContextManager[None]:
         """What this thread reads inside the block does not count. The task's other threads and processes go on."""
         return self._observer.paused(everyone=False)
+
+    def note_variable(self, name: str) -> None:
+        self._observer.note_variable(name)
 
     def note_remote_listing(self, search: str, found: list[str]) -> None:
         if not self._observer.is_paused:

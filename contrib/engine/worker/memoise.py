@@ -8,7 +8,7 @@ import msgspec
 
 from contrib.digests import digest_of
 from contrib.engine.state import file_view, stamps
-from contrib.engine.state.journal import Read, Use, UseKind
+from contrib.engine.state.entries import Read, Use, UseKind
 from contrib.engine.tracking import config, uses
 from contrib.engine.tracking.scripts import is_unchanged
 from contrib.files import read_checked, write_checked

@@ -12,7 +12,7 @@ import msgspec
 from contrib.engine.base.naming import ClassName, find_class
 from contrib.engine.base.resources import Request
 from contrib.engine.observing.messages import Observation
-from contrib.engine.state.journal import Read, Stamped, Usage
+from contrib.engine.state.entries import Read, Stamped, Usage
 
 _find_class = functools.cache(find_class)
 
@@ -89,6 +89,8 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     reuse_items: bool = True
     first_basis: str = ""
     """Its basis as release 0.1.0 worked it out."""
+    input_lists: list[str] = []
+    """Files that hold further signatures. Many orders share one, and a job checks it once."""
 
     @property
     def run(self) -> str:

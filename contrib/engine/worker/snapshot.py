@@ -34,7 +34,7 @@ class Snapshot(msgspec.Struct):
 
 class SnapshotWriter:
     def __init__(self, folder: str, modules: Modules) -> None:
-        self._folder, self._modules = folder, modules
+        self.folder, self._modules = folder, modules
         self._revision, self._path = -1, ""
 
     def current(self) -> str:
@@ -55,7 +55,7 @@ class SnapshotWriter:
             content = msgspec.msgpack.encode(snapshot, enc_hook=str)
             self._revision, self._path = (
                 pinned_files.revision,
-                os.path.join(self._folder, f"snapshot-{digest(content)}"),
+                os.path.join(self.folder, f"snapshot-{digest(content)}"),
             )
             if not os.path.exists(self._path):
                 with open(self._path, "wb", opener=private) as file:

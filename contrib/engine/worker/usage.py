@@ -7,7 +7,7 @@ import resource
 import sys
 import time
 
-from contrib.engine.state.journal import Usage
+from contrib.engine.state.entries import Usage
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 

@@ -14,7 +14,7 @@ from contrib.engine.base.naming import split_key
 from contrib.engine.display.verdict import Problems, Verdict, stage_order
 from contrib.engine.planning.graph import Kind
 from contrib.engine.planning.plan import paused_collector
-from contrib.engine.state.journal import Failure, Record
+from contrib.engine.state.entries import Failure, Record
 from contrib.engine.state.run_history import Problem, RunState, Stage, encode
 from contrib.engine.tracking import uses
 from contrib.errors import UserError

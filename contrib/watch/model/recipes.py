@@ -13,7 +13,8 @@ from contrib.engine.base.masking import fit_to_share, looks_secret, private_valu
 from contrib.engine.planning.fingerprint import SETTING
 from contrib.engine.planning.graph import Node
 from contrib.engine.planning.tracked_task import TrackedTask
-from contrib.engine.state.journal import Aspect, Journal, Read, Record, UseKind
+from contrib.engine.state.entries import Aspect, Read, Record, UseKind
+from contrib.engine.state.journal import Journal
 from contrib.engine.tracking import uses
 from contrib.engine.tracking.config import load_config
 from contrib.watch.model.rows import CodeList, Recipe

@@ -12,7 +12,8 @@ import msgspec
 
 from contrib.engine.base.masking import fit_to_share
 from contrib.engine.state import run_history
-from contrib.engine.state.journal import Journal, Run
+from contrib.engine.state.entries import Run
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.run_history import Outcome, Program, Request, RunState
 from contrib.text import printable
 from contrib.watch.failed_starts import SURVEY

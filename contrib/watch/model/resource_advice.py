@@ -6,7 +6,7 @@ import re
 import statistics
 from dataclasses import dataclass
 
-from contrib.engine.state.journal import Failure, Record, Usage
+from contrib.engine.state.entries import Failure, Record, Usage
 
 _MB = 1 << 20
 _MEMORY_MARGIN = 1.25

@@ -3,7 +3,8 @@
 import msgspec
 
 from contrib.engine.display.verdict import Verdict
-from contrib.engine.state.journal import Failure, Journal, Record, Stamped, Usage
+from contrib.engine.state.entries import Failure, Record, Stamped, Usage
+from contrib.engine.state.journal import Journal
 
 
 class Attempt(msgspec.Struct, array_like=True, gc=False):

@@ -10,7 +10,8 @@ from contrib.engine.base.settings import folder
 from contrib.engine.display.verdict import Verdict, first_reason
 from contrib.engine.planning.graph import Kind
 from contrib.engine.run.run_record import ROOTS_KEPT
-from contrib.engine.state.journal import Failure, Journal
+from contrib.engine.state.entries import Failure
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.run_history import Request, RunState
 from contrib.watch.model import replanning
 from contrib.watch.model.rows import Survey, Table, TaskRow

@@ -20,7 +20,8 @@ from contrib.engine.planning.graph import Node, State, without_wrappers
 from contrib.engine.planning.plan import open_plan, paused_collector
 from contrib.engine.run.requests import general_flags
 from contrib.engine.run.run_record import ROOTS_KEPT, private_values_of
-from contrib.engine.state.journal import Journal, Stamped
+from contrib.engine.state.entries import Stamped
+from contrib.engine.state.journal import Journal
 from contrib.engine.state.run_history import encode
 from contrib.engine.tracking.live_values import OldBytecode
 from contrib.erasure import Excluded

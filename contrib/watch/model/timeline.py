@@ -5,7 +5,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from contrib.engine.state.journal import Failure, Record
+from contrib.engine.state.entries import Failure, Record
 
 WIDTH = 800
 _MOST_LANES = 10
