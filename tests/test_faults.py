@@ -19,6 +19,11 @@ def test_kills_edits_damage_and_a_second_run(project):
 
 
 @pytest.mark.slow
+def test_kills_and_edits_under_a_snakefile(project):
+    campaign(project, "--rounds", 4, "--snakefile", *KILLS, "change_input")
+
+
+@pytest.mark.slow
 def test_a_full_disk_and_a_read_only_folder(project):
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs user namespaces")

@@ -13,6 +13,7 @@ import luigi
 from luigi.parameter import ParameterVisibility
 
 from contrib.engine.base import extensions
+from contrib.engine.base.luigi_patches import Unlisted
 from contrib.engine.base.naming import file_name
 from contrib.engine.base.settings import greenpipe
 from contrib.engine.planning import declarations
@@ -53,10 +54,9 @@ def requested(graph: Graph) -> list[luigi.Task]:
     return [targets]
 
 
-class Targets(luigi.WrapperTask):
+class Targets(Unlisted, luigi.WrapperTask):
     """The files and rules that a command line asks for."""
 
-    _visible_in_registry = False
     named = luigi.Parameter()
     members = ()
     reads_only = frozenset[str]()
@@ -65,8 +65,7 @@ class Targets(luigi.WrapperTask):
         return list(self.members)
 
 
-class _OfRule(Deciding, luigi.Task):
-    _visible_in_registry = False
+class _OfRule(Unlisted, Deciding, luigi.Task):
     how_to_require = "If the job needs that file, add it to the rule's input."
     unit: Unit
 
@@ -148,10 +147,8 @@ def _of_environment(name: str) -> Any:
     return property(setting)
 
 
-class _InEnvironment(Task):
+class _InEnvironment(Unlisted, Task):
     """Stands for one of several piped jobs, each of which may have an environment of its own."""
-
-    _visible_in_registry = False
 
 
 class SnakemakeJob(_OfRule, Task):

@@ -223,11 +223,12 @@ def file_server() -> None:
             Path(folder, "flow.py").write_text(OURS)
             command = [hosts, "on", "login1", "greenpipe", "run", "--module", "flow", "Merge", "--size", "600"]
             command += ["--cluster", "ssh", "--ssh-hosts", f"node1:{slots} node2:{slots}", "--quiet"]
-            for kind in (f"{2 * slots} jobs", "nothing to do"):
+            for kind, most in ((f"{2 * slots} jobs", 25), ("nothing to do", 4.5)):
                 before = requests()
                 subprocess.run([*command, "--ssh-config-file", env["SSH_TEST_CONFIG"]], cwd=folder, env=env, check=True)
                 each = {host: (count - before[host]) / 600 for host, count in requests().items()}
-                print(f"{kind}: driver {each['login1']:.1f}, nodes {each['node1'] + each['node2']:.1f}", flush=True)
+                limit(f"{kind}, the driver", each["login1"], "requests a task", most)
+                limit(f"{kind}, the nodes", each["node1"] + each["node2"], "requests a task", most)
 
 
 def job_start() -> None:

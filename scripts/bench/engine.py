@@ -224,6 +224,32 @@ def scaling() -> None:
     limit("10,000 files, the largest process", large.megabytes, "MB", 400)
 
 
+def _in_python(files: int) -> Work:
+    """The stages copy in Python, so that a large run measures the engine and not `cat`."""
+    work = Work("large", files)
+    copying = "shutil.copyfile(self.input().path, self.output().path)"
+    text = STAGES.replace('self.shell("cat {input} > {output}")', copying)
+    (work.folder / "flow.py").write_text(f"import shutil\n{text}")
+    return work
+
+
+def large() -> None:
+    work = _in_python(100_000)
+    cold = work.time(OURS)
+    print(f"300,001 tasks, cold: {cold.seconds:.3g} s, {cold.megabytes:.0f} MB", flush=True)
+    idle = work.time(OURS, 3)
+    limit("300,001 tasks, nothing to do", idle.seconds, "s", 10)
+    limit("its memory", idle.megabytes, "MB", 600)
+    small = work.time(["luigi", "--module", "flow", "A", "--i", 7], 3, work.edit)
+    limit("one small task in that project", small.seconds, "s", 0.5)
+    limit("its memory", small.megabytes, "MB", 100)
+
+
+def million() -> None:
+    cold = _in_python(333_333).time(OURS)
+    print(f"1,000,000 tasks, cold: {cold.seconds:.4g} s, {cold.megabytes:.0f} MB")
+
+
 def dry_run() -> None:
     work = Work("dry-run", 10_000)
     ours, theirs = work.time([*OURS, "--dry-run"], 3), work.time([*snakemake(), "--dry-run"])
@@ -241,4 +267,4 @@ def checkpoint() -> None:
 
 
 if __name__ == "__main__":
-    main(stages, with_bash, observing, scaling, dry_run, checkpoint)
+    main(stages, with_bash, observing, scaling, large, million, dry_run, checkpoint)

@@ -1,7 +1,8 @@
-"""A seeded campaign of faults. Usage: python scripts/faults [--rounds N] [--seed S] [--server NAME] [FAULT ...]
+"""A seeded campaign of faults.
 
-Each round edits some inputs, starts a run and does one thing to it. Then, before anything else runs, every output must
-be whole and every success that the run had recorded must still stand. Last, a rerun must give what a clean run would.
+Each round edits or reverts some inputs and an undeclared file, starts a run and does one thing to it. Then, before
+anything else runs, every output must be whole and every success that the run had recorded must still stand. Last, a
+rerun must give what a clean run would.
 With --server, the runs use a server of the campaign's own. All but luigid need root. With `--server hosts`,
 they start on two login nodes in turn, which share a folder with two compute nodes as they would over NFS.
 """
@@ -29,7 +30,9 @@ def main() -> None:
     parser.add_argument("faults", nargs="*", metavar="FAULT", help=f"by default all that apply: {', '.join(FAULTS)}")
     parser.add_argument("--rounds", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--server", choices=SERVERS)
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--server", choices=SERVERS)
+    where.add_argument("--snakefile", action="store_true", help="run the analysis as a Snakefile")
     arguments = parser.parse_args()
     left_out = {None: NEED_SERVER | NEED_HOSTS, "hosts": NEED_SERVER | NEED_MOUNTS}.get(
         arguments.server, NEED_MOUNTS | NEED_HOSTS
@@ -48,7 +51,7 @@ def main() -> None:
             cleanup.callback(subprocess.run, ["umount", "--lazy", home])
         os.environ["XDG_STATE_HOME"] = f"{home}/state"
         setting = SERVERS.get(arguments.server, Setting)(Path(home).resolve(), cleanup)
-        campaign = Campaign(setting, arguments.seed)
+        campaign = Campaign(setting, arguments.seed, is_snakefile=arguments.snakefile)
         for number in range(arguments.rounds):
             try:
                 campaign.round(faults[number % len(faults)])
@@ -59,6 +62,7 @@ def main() -> None:
                 print(f"{number + 1} rounds so far.", file=sys.stderr)
     struck = ", ".join(f"{name} {times}" for name, times in campaign.struck.items())
     print(f"{arguments.rounds} rounds passed. Faults that struck while a run was going: {struck}.")
+    print(f"{campaign.restored} runs restored a kept result.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The small analysis that the campaign runs, the faults that it suffers, and what must hold after each."""
+"""The faults that the campaign's analysis suffers, and what must hold after each."""
 
 import collections
 import contextlib
@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 
 import psutil
+from flows import FLOW, SNAKEFILE
 from settings import Setting
 from support.project import wait_for
 
@@ -20,60 +21,24 @@ FILES = 6
 CLAIMS = ".greenpipe/runs/*/claim"
 """A run writes this once it has planned, and has work to do."""
 MOST_TRIES = 8
-FLOW = """
-import os, time
-from pathlib import Path
-import luigi
-from contrib import File, Task, directory, temporary
-
-def slowly(path, text):
-    with open(path, "w") as file:
-        for part in (text, "padding " * 2000, "END"):
-            file.write(part)
-            file.flush()
-            time.sleep(0.01)
-
-class Upper(Task):
-    i = luigi.IntParameter()
-    def requires(self):
-        return File(f"in/{self.i}")
-    def output(self):
-        return temporary(f"{os.environ.get('PLACE', 'out')}/upper/{self.i}")
-    def run(self):
-        self.shell("(tr a-z A-Z < {input}; sleep 0.02; printf END) > {output}")
-
-class Split(Task):
-    i = luigi.IntParameter()
-    def requires(self):
-        return Upper(self.i)
-    def output(self):
-        return directory(f"out/split/{self.i}")
-    def run(self):
-        with self.input().open() as file:
-            words = file.read().split()
-        for half in "ab":
-            slowly(f"{self.output().path}/{half}", f"{words[0] if words[1:] == ['END'] else 'PARTIAL'} ")
-
-class Merge(Task):
-    def output(self):
-        return luigi.LocalTarget("out/merged")
-    def run(self):
-        parts = yield [Split(i) for i in range(len(os.listdir("in")))]
-        words = [Path(part.path, half).read_text().split()[0] for part in parts for half in "ab"]
-        slowly(self.output().path, " ".join(words) + "\\n")
-"""
 
 
 class Campaign:
     """Each method whose name starts with `fault_` does one thing to a run, and returns once the run has ended."""
 
-    def __init__(self, setting: Setting, seed: int) -> None:
+    def __init__(self, setting: Setting, seed: int, *, is_snakefile: bool) -> None:
         self.setting, self.random = setting, random.Random(seed)
+        self.is_snakefile = is_snakefile
+        self.restored = 0
+        """The number of runs that put a kept result back."""
+        self._texts: dict[str, list[str]] = collections.defaultdict(list)
         self.folder = folder = setting.project.path
         self.struck: collections.Counter[str] = collections.Counter()
         """How often each fault came while its run was still going."""
         setting.project.run("mkdir", "in", "out")
         (folder / "flow.py").write_text(FLOW)
+        (folder / "Snakefile").write_text(SNAKEFILE)
+        self.replace("suffix", "-{}")
         self.edit(FILES)
         run = self.start_working()
         began = time.monotonic()
@@ -84,12 +49,25 @@ class Campaign:
 
     def edit(self, count: int) -> None:
         for index in self.random.sample(range(FILES), count):
-            (self.folder / "new").write_text(f"word{self.random.getrandbits(32):08x} ")
-            (self.folder / "new").replace(self.folder / f"in/{index}")
+            self.replace(f"in/{index}", "word{} ")
+        if self.random.random() < 0.1:
+            self.replace("suffix", "-{}")
+
+    def replace(self, name: str, pattern: str) -> None:
+        """Give a file new text, or at times the text that it had before its last edit."""
+        texts = self._texts[name]
+        if len(texts) > 1 and self.random.random() < 0.3:
+            texts.append(texts[-2])
+        else:
+            texts.append(pattern.format(self.random.randbytes(4).hex()))
+        (self.folder / "new").write_text(texts[-1])
+        (self.folder / "new").replace(self.folder / name)
 
     def start(self) -> psutil.Popen:
         project = self.setting.project
         command = self.setting.next_command(["luigi", "--module", "flow", "Merge", "--workers", "2"], self.random)
+        if self.is_snakefile:
+            command = ["greenpipe", "snakemake", "--cores", "2"]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return psutil.Popen(command, cwd=self.folder, env=project.env, text=True, **streams, **project.popen_options)
 
@@ -115,8 +93,10 @@ class Campaign:
             run.terminate()
             raise AssertionError(f"The run did not end.\n{run.communicate()[0]}") from None
         assert "\nTraceback" not in "\n" + said or "KeyboardInterrupt" in said, said
+        self.restored += "restored" in said
         if run.returncode == 0:
             words = [(self.folder / f"in/{index}").read_text().upper().strip() for index in range(FILES) for _ in "ab"]
+            words = [word + (self.folder / "suffix").read_text() for word in words]
             assert (self.folder / "out/merged").read_text().splitlines()[0].split() == words, said
             parts = [self.folder / f"out/split/{index}/{half}" for index in range(FILES) for half in "ab"]
             assert [part.read_text().split()[0] for part in parts] == words, said
@@ -246,9 +226,10 @@ class Campaign:
 
     def check_whole(self) -> None:
         for file in (self.folder / "out").rglob("*"):
-            if ".greenpipe-staged-" not in str(file) and file.suffix != ".STALE":
-                assert file.is_dir() or file.read_text().endswith("END"), f"{file} is partial"
-                assert file.parent.name != "split" or sorted(os.listdir(file)) == ["a", "b"], f"{file} is partial"
+            if ".greenpipe-staged-" in str(file) or file.suffix == ".STALE" or file.name == ".snakemake_timestamp":
+                continue
+            assert file.is_dir() or file.read_text().endswith("END"), f"{file} is partial"
+            assert file.parent.name != "split" or {"a", "b"} <= set(os.listdir(file)), f"{file} is partial"
 
     def successes(self) -> dict[str, tuple[object, ...]]:
         records = Journal(str(self.folder / ".greenpipe")).records
@@ -269,7 +250,8 @@ class Campaign:
         before = self.successes()
         getattr(self, f"fault_{fault}")()
         self.setting.let_time_pass()
-        self.check_whole()
+        if not self.is_snakefile:  # its jobs write in place, so only the next run can mend what a kill has left
+            self.check_whole()
         recorded = {key: value for key, value in self.successes().items() if before.get(key) != value}
         self.finish()
         self.check_whole()

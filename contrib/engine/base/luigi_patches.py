@@ -254,6 +254,12 @@ def has_event_handlers() -> bool:
     return bool(luigi.Task._event_callbacks)
 
 
+class Unlisted:
+    """A task class with this as its first base cannot be asked for by name."""
+
+    _visible_in_registry = False
+
+
 class UnlistedConfig(luigi.Config):
     """A direct subclass holds the keys that several sections share. Only its own subclasses are sections."""
 
