@@ -22,6 +22,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and all of xdist's workers must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI has every server, tool and reference file, so there a test that skips has failed."""
