@@ -4,16 +4,16 @@ import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from contrib import Config, UserError, current_run, did_you_mean, folder, load_config
 from tasks.hep import reading, validation
 from tasks.hep.fitter.building import layout_of
 from tasks.hep.fitter.layout import Layout
-from tasks.hep.recipe import STAGES, Recipe, check_texts, varying_keys
-from tasks.hep.samples import ALL_YEARS, SAMPLES, Listing, Matched, check_keys, choose, values_of
-from tasks.hep.schema import TOY, Document
+from tasks.hep.recipe import STAGES, Recipe, check_texts, expression, varying_keys
+from tasks.hep.samples import ALL_YEARS, SAMPLES, Listing, Matched, check_keys, choose, followed, leaves, values_of
+from tasks.hep.schema import SCORE, TOY, Document
 from tasks.hep.user_code import Function, is_reference
 
 NOMINAL = ""
@@ -93,6 +93,10 @@ class Analysis:
                     self._check_same_observable(variation, sample, recipe.names_in_observable())
                 if recipe.is_simulated:
                     self._check_counts(variation, sample, values_of(name))
+            if self.nominal.blind:
+                self._check_parted_early(variation, sample)
+            if variation and sample in self.nominal.samples:
+                self._check_generated(variation, sample)
 
     def _check_labels(self, layouts: list[Layout]) -> None:
         known = {"efficiency", "corrected_yield"}
@@ -108,6 +112,32 @@ class Analysis:
         choose(document.samples[sample].generated, sample, values, f"{place}: samples.{sample}.generated")
         if values["year"] != ALL_YEARS:
             choose(document.luminosity, sample, values, f"{place}: luminosity")
+
+    def _generated_files(self, variation: str, sample: str) -> dict[tuple[str, ...], set[str]]:
+        """For the keys of each number under `generated`, the files whose decays it counts."""
+        generated = self.documents[variation].samples[sample].generated
+        files: dict[tuple[str, ...], set[str]] = {}
+        for category, path in self.listing(variation, sample).sources():
+            keys, _ = followed(generated, sample, values_of(category), self.place(variation))
+            files.setdefault(keys, set()).add(path)
+        return files
+
+    def _check_generated(self, variation: str, sample: str) -> None:
+        """A variation that reads other files cannot inherit the number of their decays."""
+        changes = self.nominal.variations[variation].get("samples", {}).get(sample, {})
+        inherited = dict(leaves(self.documents[variation].samples[sample].generated))
+        for keys, _ in leaves(changes.get("generated")):
+            inherited.pop(keys, None)
+        if not inherited:
+            return
+        nominal = self._generated_files(NOMINAL, sample)
+        for keys, files in self._generated_files(variation, sample).items():
+            if keys in inherited and files != nominal.get(keys, files):
+                key = ".".join(["samples", sample, "generated", *keys])
+                raise UserError(
+                    f"{self.place(variation)}: {key}: {inherited[keys]:g} counts other files than this variation "
+                    "reads. Give its own number in the variation, or one for each year and wildcard value."
+                )
 
     def _check_functions(self, variation: str) -> None:
         document = self.documents[variation]
@@ -150,6 +180,34 @@ class Analysis:
                 f"{self.place(variation)}: while blind, another observable could show the signal window, "
                 "and so could another definition of this one."
             )
+
+    def _check_parted_early(self, variation: str, sample: str) -> None:
+        """The first stage must part an open sample from the hidden data in the same files. It has no score yet."""
+        document, place = self.documents[variation], self.place(variation)
+        if document.hidden_in(sample) or document.is_simulated(sample):
+            return
+        for name, category in document.fit.categories.items():
+            if category.sample != sample or not category.cut:
+                continue
+            key = f"{place}: fit.categories.{name}"
+            names = expression(category.cut, key).names
+            if SCORE not in names:
+                continue
+            for own, hidden in self._recipes_of_shared_files(variation, sample):
+                if names != {SCORE} or own.cut_texts() <= hidden.cut_texts():
+                    raise UserError(
+                        f"{key}: while blind, {sample} would hold the signal window of {hidden.sample}, whose files "
+                        f"it shares. Part the two under `selection`, and cut only on {SCORE} here."
+                    )
+
+    def _recipes_of_shared_files(self, variation: str, sample: str) -> Iterator[tuple[Recipe, Recipe]]:
+        """For each file that a hidden sample reads too, this sample's recipe and the hidden one's."""
+        document = self.documents[variation]
+        categories = {path: category for category, path in self.listing(variation, sample).sources()}
+        for other in filter(document.hidden_in, document.samples):
+            for category, path in self.listing(variation, other).sources():
+                if path in categories:
+                    yield self.recipe(variation, sample, categories[path]), self.recipe(variation, other, category)
 
     def listing(self, variation: str, sample: str) -> Listing:
         return Listing(self.documents[variation], sample, self._config, self.place(variation), self.home, self._matched)

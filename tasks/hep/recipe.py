@@ -51,6 +51,26 @@ class Formula(NamedTuple):
     is_cut: bool = False
 
 
+class OpenRegion(NamedTuple):
+    """One category of a control sample. While blind, the signal window is open only in these."""
+
+    cut: Expression | None
+    range: Interval
+
+
+def _open_regions(document: Document, sample: str, place: str) -> list[OpenRegion]:
+    """A cut on the network's score is left out, since the first stage cannot apply it."""
+    regions = []
+    for name, category in document.fit.categories.items():
+        if category.sample != sample:
+            continue
+        cut = expression(category.cut, f"{place}: fit.categories.{name}") if category.cut else None
+        if cut and SCORE in cut.names:
+            cut = None
+        regions.append(OpenRegion(cut, category.range or document.fit.range))
+    return regions
+
+
 def varying_keys(document: Document) -> Iterator[tuple[str, Varying, bool]]:
     """Each key that can vary, its value, and whether it holds expressions."""
     for key in ("truth_match", "preselection", "selection", "weight", "tree", "keep"):
@@ -132,6 +152,11 @@ class Recipe:
             # An open control sample may come from the same ntuples as the hidden one, and only its selection parts
             # them. An observable that looks inside a list may exist only for the candidates that pass the selection.
             self.cuts["preselection"] += self.cuts["selection"]
+        self.open_regions: list[OpenRegion] = []
+        if self.hides_counts and not self._hidden:
+            self.open_regions = _open_regions(document, sample, place)
+        if self.open_regions:
+            self._hidden = document.hidden
         self._refuse_the_observable(features, "network.features", "the network would sculpt a peak")
         self._refuse_the_observable(spectra - {SCORE}, "spectra", "sWeights are not valid for it")
         self._used = {stage: self.needed_by(formula.expression for formula in self.formulas(stage)) for stage in STAGES}
@@ -153,6 +178,9 @@ class Recipe:
     def _observable_looks_inside(self) -> bool:
         return any(_looks_inside(each.text) for each in self.needed_by([self.observable]).values())
 
+    def cut_texts(self) -> set[str]:
+        return {cut.text for cuts in self.cuts.values() for cut in cuts}
+
     def keeps(self, name: str) -> bool:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.keep)
 
@@ -170,6 +198,7 @@ class Recipe:
             values += [*self.columns.values(), self.efficiency_weight]
         if self.hidden_by(stage):
             values.append(self.observable)
+            own += [Formula(region.cut, True) for region in self.open_regions if region.cut]
         return own + [Formula(value) for value in values if value]
 
     def needed_by(self, expressions: Iterable[Expression]) -> dict[str, Definition]:
@@ -217,6 +246,7 @@ class Recipe:
         found["define"] = {name: definition.text for name, definition in self._used[stage].items()}
         if self.hides_counts and stage == "preselection":
             found["blind"] = self.observable.text, self._hidden
+            found["open"] = [(region.cut and region.cut.text, region.range) for region in self.open_regions]
         if stage == STAGES[-1]:
             found |= {"columns": list(self.columns), "finite": self.finite}
             found |= {"keep": self.keep, "event_id": self.event_id, "simulation": self.is_simulated}

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from tasks.hep.fitter import catalogue
-from tasks.hep.fitter.layout import DERIVED, GLOBAL, YIELD
+from tasks.hep.fitter.layout import DERIVED, GLOBAL, YIELD, Layout
 from tasks.hep.physics.tally import Tally, cut_flow, efficiencies
-from tasks.hep.schema import Document, Optimised
+from tasks.hep.schema import Category, Document, Interval, Optimised
 from tasks.hep.tables import errors_of, with_error
 
 _EMPTY_FILES_NAMED = 5
@@ -145,8 +147,46 @@ def comparison(by_name: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -
     return rows
 
 
-def systematics(document: Document, by_name: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> dict[str, Any]:
-    """For each result, each source's largest shift, and the sum of those in quadrature."""
+def _ranges(document: Document) -> set[Interval]:
+    return {category.range or document.fit.range for category in document.fit.categories.values() or [Category()]}
+
+
+def incomparable(
+    documents: Sequence[Document], tallies: Sequence[Mapping[str, Tally]], stored: Mapping[str, Any]
+) -> set[str]:
+    """Name the results that a variation shifts only because it counts other candidates.
+
+    `documents` and `tallies` are those of the nominal analysis and of the variation. `stored` is the nominal fit.
+    """
+    nominal, varied = documents
+    has_other_range = _ranges(nominal) != _ranges(varied)
+    last = -2 if has_other_range else -1  # the last row of a cut flow is the fit's range
+
+    def selected(document: Document, own: Mapping[str, Tally]) -> list[int]:
+        data = [tally for sample, tally in own.items() if not document.is_simulated(sample)]
+        return [sum(rows[last].candidates for rows in tally.rows.values()) for tally in data]
+
+    if selected(nominal, tallies[0]) != selected(varied, tallies[1]):
+        return set(stored["counts"])
+    if not has_other_range:
+        return set()
+    layout = msgspec.convert(stored["model"]["layout"], Layout)
+    smooth = {
+        term.yield_name for term in layout.terms if term.component != nominal.signal and catalogue.is_smooth(term.shape)
+    }
+    return {name for name in layout.parameters if layout.behind([name]) & smooth}
+
+
+def systematics(
+    document: Document,
+    by_name: Mapping[str, Mapping[str, Any]],
+    names: Sequence[str],
+    left_out: Mapping[str, set[str]],
+) -> dict[str, Any]:
+    """For each result, each source's largest shift, and the sum of those in quadrature.
+
+    `left_out` has, for each variation, the results that it cannot be compared in.
+    """
     sources = document.systematics
     if sources is None:
         # A part of the data is a cross-check. Its shift is statistical.
@@ -158,7 +198,8 @@ def systematics(document: Document, by_name: Mapping[str, Mapping[str, Any]], na
             continue
         shifts = {}
         for source, variations in sources.items():
-            values = [measured[name][result]["value"] for name in variations if result in measured[name]]
+            compared = [name for name in variations if result in measured[name].keys() - left_out[name]]
+            values = [measured[name][result]["value"] for name in compared]
             if values:
                 shifts[source] = max((value - measured["nominal"][result]["value"] for value in values), key=abs)
         if shifts:

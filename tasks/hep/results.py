@@ -75,11 +75,15 @@ class FitResults(Step):
         files = {name: luigi.LocalTarget(self.analysis.results(name)) for name in ("fit_results.yml", "fit.png")}
         return files | {"details": directory(self.analysis.results("fit_details"))}
 
-    def _results(self, variation: str, given: dict[str, Any]) -> dict[str, Any]:
+    def _tallies(self, given: dict[str, Any]) -> dict[str, Tally]:
+        """Each sample's counts, down to the candidates that enter the fit."""
         tallies = {sample: Tally.load(targets["tally"].path) for sample, targets in given["samples"].items()}
-        fit = read_json(given["fit"].path)
-        for sample, rows in fit["in_range"].items():
+        for sample, rows in read_json(given["fit"].path)["in_range"].items():
             tallies[sample] = tallies[sample].extended(msgspec.convert(rows, dict[str, Row]))
+        return tallies
+
+    def _results(self, variation: str, given: dict[str, Any]) -> dict[str, Any]:
+        tallies, fit = self._tallies(given), read_json(given["fit"].path)
         point = read_json(given["cut"].path) if "cut" in given else None
         found = report.results(self.analysis.documents[variation], fit, tallies, point)
         if "spectra" in given:
@@ -118,11 +122,22 @@ class FitResults(Step):
         with open(path, "w", encoding="utf-8") as file:
             file.write("\n".join([*lines, ""]))
 
+    def _incomparable(self) -> dict[str, set[str]]:
+        given = self.input()
+        nominal, fit = self._tallies(given[NOMINAL]), read_json(given[NOMINAL]["fit"].path)
+        return {
+            name: report.incomparable([self.document, document], [nominal, self._tallies(given[name])], fit)
+            for name, document in self.analysis.documents.items()
+        }
+
     def _compare(self, everything: dict[str, dict[str, Any]], names: list[str], details: str) -> dict[str, Any]:
         """Write the table of variations. Give it, and the systematic errors."""
         rows = report.comparison(everything, names)
         self._write_text(f"{details}/variations.md", [f"Variations, {self.mark}.", "", *tables.markdown(rows)])
-        return {"variations": rows, "systematics": report.systematics(self.document, everything, names)}
+        return {
+            "variations": rows,
+            "systematics": report.systematics(self.document, everything, names, self._incomparable()),
+        }
 
     def run(self) -> None:
         given, made = self.input(), {name: target.path for name, target in self.output().items()}

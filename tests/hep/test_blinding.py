@@ -91,3 +91,58 @@ def test_a_blind_offset_shifts_its_result_and_withholds_what_would_undo_it(proje
     assert not {"events", "categories", "significance", "intervals"} & found.keys()
     assert found["cut_flow"] == {}
     assert "signal_yield" not in project.last.text + project.read("results/fit_details/results.tex")
+
+
+def with_control(project, **control):
+    """One file holds a rare decay and its control channel, which `is_jpsi` parts."""
+    random = np.random.default_rng(1)
+    masses = np.concatenate([hep.peak(random, 300), hep.slope(random, 500), hep.peak(random, 900)])
+    masses = np.append(masses, hep.slope(random, 500))
+    hep.write_events(project / "a.root", B_M=masses, is_jpsi=np.arange(2200) >= 800, x=random.random(2200))
+    text = {"samples": {"data": "a.root", "control": {"files": "a.root", "blind": False}}}
+    text["fit"] = hep.PLAIN["fit"] | {"categories": {"rare": "!is_jpsi", "control": {"sample": "control"} | control}}
+    return text | {"blind": True, "signal_window": [5200, 5360]}
+
+
+def test_an_open_control_sample_holds_nothing_of_the_window_but_its_own_categories(project):
+    hep.run(project, with_control(project, cut="is_jpsi"))
+    hep.assert_near(hep.results(project)["parameters"]["signal_yield_control"], 900)
+    paths = list(project.path.glob("scratch/hep/analysis/control/**/*.root"))
+    assert len(paths) >= 6
+    for path in paths:
+        kept = hep.read_tree(path)
+        assert kept["is_jpsi"][(kept["B_M"] >= 5200) & (kept["B_M"] <= 5360)].all()
+
+    def counts():
+        tallies = sorted(project.path.glob("scratch/hep/analysis/*/**/*.json"))
+        rows = [json.loads(path.read_text()).get("rows") for path in tallies]
+        return rows, hep.results(project)["multiple_candidates"]
+
+    before, whole = counts(), hep.read_tree(project / "a.root")
+    kept = whole["is_jpsi"] | (whole["B_M"] < 5200) | (whole["B_M"] > 5360)
+    hep.write_tree(project / "a.root", {name: values[kept] for name, values in whole.items()})
+    hep.run(project)
+    assert counts() == before
+
+
+def test_a_control_sample_that_only_the_network_parts_from_hidden_data_is_refused(project):
+    text = with_control(project, cut="is_jpsi && network_score > 0.5") | {"network": {"features": ["x"]}}
+    text["samples"]["mc"] = "a.root"
+    assert "fit.categories.control: while blind" in hep.refusal(project, text)
+    assert not (project / "scratch").exists()
+
+
+def test_a_blind_offset_does_not_tell_whether_there_is_a_signal(project):
+    random = np.random.default_rng(1)
+    hep.write_events(project / "mc.root", B_M=hep.peak(random, 2000))
+    offset = {"parameter": "signal_yield", "seed": "a phrase", "scale": 1000}
+    fit = hep.PLAIN["fit"] | {"blind_offset": offset}
+    text = {"samples": {"data": "data.root", "mc": "mc.root"}, "fit": fit}
+    text["variations"] = {"free": {"samples": {"mc": None}, "fit": {"signal": {"sigma": 20}}}}
+    background, told = hep.slope(random, 1000), []
+    for signal in (45, 900):
+        hep.write_events(project / "data.root", B_M=np.append(hep.peak(random, signal), background))
+        hep.run(project, text)
+        found = hep.results(project)
+        told.append([found["warnings"], found["constrained"], found["fixed"], found["variations"]["free"]["warnings"]])
+    assert told[0] == told[1]

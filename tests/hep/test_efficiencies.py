@@ -138,6 +138,17 @@ def test_a_merged_file_beside_its_parts_is_refused_and_reused_event_numbers_are_
         check("part", "merged")
 
 
+@pytest.mark.parametrize("decimals", [0, 1, 6])
+@pytest.mark.parametrize("longest", [30, 30_000])
+def test_short_files_whose_masses_agree_by_chance_are_not_refused(tmp_path, decimals, longest):
+    random, files = np.random.default_rng(1), {}
+    for index, size in enumerate([longest, *[1] * 20, *[2] * 5, 0]):
+        masses = np.where(random.random(size) < 0.5, hep.peak(random, size, sigma=3), hep.slope(random, size))
+        hep.write_tree(tmp_path / str(index), {"m": masses.round(decimals)})
+        files[str(index)] = str(tmp_path / str(index))
+    consistency.refuse_shared(files, "m", "a", has_event_id=False)
+
+
 def test_a_file_under_two_years_is_refused(project):
     for year in (2016, 2017):
         hep.write_tree(project / f"{year}.root", hep.candidates())

@@ -83,6 +83,26 @@ def test_an_edit_to_a_function_reruns_only_what_uses_it(project):
     assert ("Select" in ran, "Preselect" in ran) == (True, False)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from limits import LOWEST\ndef passes(x):\n    return x > LOWEST\n",
+        "def passes(x):\n    import limits\n    return x > limits.LOWEST\n",
+    ],
+)
+def test_an_edit_to_a_module_that_a_function_imports_reruns_its_stages(project, source):
+    data = hep.candidates()
+    hep.write_tree(project / "ntuples/a.root", data)
+    project.write("code/mine.py", source)
+    project.write("code/limits.py", "LOWEST = 100\n")
+    columns = {"passes": {"python": "code/mine.py:passes", "inputs": ["nTracks"]}}
+    hep.run(project, hep.PLAIN | {"columns": columns, "selection": "passes > 0"})
+    project.edit("code/limits.py", "100", "150")
+    ran = hep.families(hep.run(project))
+    assert ("Select" in ran, "Preselect" in ran) == (True, False)
+    assert hep.results(project)["cut_flow"]["data"][1]["candidates"] == np.count_nonzero(data["nTracks"] > 150)
+
+
 def test_a_functions_copy_holds_what_it_needs_and_what_may_have_an_effect(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from __future__ import annotations\nimport math, os\nimport plugin\nimport json\nTABLE = {}\nOTHER = 2\n"

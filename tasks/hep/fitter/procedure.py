@@ -47,8 +47,6 @@ def fit_data(layout: Layout, data: Sequence[Events], loose: Sequence[str] = ()) 
     if freed:
         constraints = [each for each in layout.constraints if each.names[0] not in freed]
         fitted = fit(replace(layout, constraints=constraints), data, near=fitted)
-    if kept := [name for name in loose if name not in freed]:
-        fitted.warnings.append(f"The peak is small, so the simulation constrains {', '.join(kept)} too.")
     return fitted
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from scipy import special
 
 from contrib import UserError
 from contrib.query.tables import Array
@@ -13,6 +14,8 @@ from tasks.hep.schema import EVENT, MATCHED
 
 _RUN = 8
 """Without event numbers, a candidate is known by the masses of so many in a row."""
+_FALSE_ALARM = 1e-4
+"""Files with fewer candidates are refused if chance would give as many of their matches less often than this."""
 _BY_CHANCE = 1e-3
 """Where jobs reuse event numbers, this share of the pairs with one number may have the same mass too."""
 _FEWEST_TO_COMPARE = 30
@@ -31,11 +34,43 @@ def _marks(path: str, observable: str, *, has_event_id: bool) -> Array:
         chunks = trees.chunks_of(path, [EVENT, observable])
         marks = [hashed(chunk[EVENT], chunk[observable].astype(np.float32)) for chunk in chunks]
         return _distinct(np.concatenate([np.zeros(0, np.uint64), *marks]))
-    masses = trees.column(path, observable, np.float32)
-    length = min(_RUN, len(masses))
-    if length < 2:
+    return _runs(trees.column(path, observable, np.float32), _RUN)
+
+
+def _runs(masses: Array, length: int) -> Array:
+    """A number for each run of so many candidates in a row."""
+    if len(masses) < length:
         return np.zeros(0, np.uint64)
     return _distinct(hashed(*(masses[start : len(masses) - length + start + 1] for start in range(length))))
+
+
+def _chance_of_one_mass(masses: Array) -> float:
+    """A high estimate of the chance that two different candidates have the same stored mass."""
+    gaps = np.diff(np.unique(masses))
+    if len(gaps) < 2:
+        return 1.0
+    step = float(max(gaps.min(), np.spacing(np.abs(masses).max())))
+    bins = min(50, 1 + len(masses) // 10)
+    widths = np.diff(np.quantile(masses, np.linspace(0, 1, bins + 1)))
+    return 2 * float(np.mean(step / np.maximum(widths, step))) / bins
+
+
+def _holders_of_a_short_file(files: Mapping[str, str], observable: str) -> list[str]:
+    """Look for each file that is shorter than a run, as a whole, in the others. Name the files that hold one."""
+    masses = {name: trees.column(path, observable, np.float32) for name, path in files.items()}
+    lengths = {len(own) for own in masses.values() if 0 < len(own) < _RUN}
+    if not lengths:
+        return []
+    everything = np.concatenate(list(masses.values()))
+    chance = _chance_of_one_mass(everything)
+    for length in sorted(lengths, reverse=True):
+        runs = {name: _runs(own, length) for name, own in masses.items()}
+        short = np.concatenate([runs[name] for name, own in masses.items() if len(own) == length])
+        shared = np.intersect1d(short, _in_several(list(runs.values())))
+        by_chance = len(short) * len(everything) * chance**length
+        if len(shared) and special.pdtrc(len(shared) - 1, by_chance) < _FALSE_ALARM:
+            return [name for name, own in runs.items() if shared[0] in own]
+    return []
 
 
 def _in_several(parts: list[Array]) -> Array:
@@ -51,21 +86,28 @@ def _pairs_with_one_number(paths: Iterable[str]) -> float:
     return float(counts @ (counts - 1) / 2)
 
 
-def refuse_shared(files: Mapping[str, str], observable: str, place: str, *, has_event_id: bool) -> None:
-    """`files` maps what to call each file to the path of its candidates."""
-    if len(files) < 2:
-        return
+def _holders(files: Mapping[str, str], observable: str, *, has_event_id: bool) -> list[str]:
+    """Name the files that hold one same candidate, if there are any."""
 
     def marks(path: str) -> Array:
         return _marks(path, observable, has_event_id=has_event_id)
 
     shared = _in_several([marks(path) for path in files.values()])
     if not len(shared):
-        return
+        return [] if has_event_id else _holders_of_a_short_file(files, observable)
     if has_event_id and len(shared) < _BY_CHANCE * _pairs_with_one_number(files.values()):
-        refuse_shared(files, observable, place, has_event_id=False)
+        return _holders(files, observable, has_event_id=False)
+    return [name for name, path in files.items() if is_among(shared[:1], marks(path))[0]]
+
+
+def refuse_shared(files: Mapping[str, str], observable: str, place: str, *, has_event_id: bool) -> None:
+    """`files` maps what to call each file to the path of its candidates."""
+    if len(files) < 2:
         return
-    first, second = [name for name, path in files.items() if is_among(shared[:1], marks(path))[0]][:2]
+    holders = _holders(files, observable, has_event_id=has_event_id)
+    if not holders:
+        return
+    first, second = holders[:2]
     raise UserError(
         f"{place}: {first} and {second} hold the same candidates, which would count twice. "
         "Remove a merged file that lies beside its parts, or a job that was run twice."

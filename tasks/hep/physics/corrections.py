@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from contrib import UserError
 from tasks.hep.fitter.layout import EFFICIENCY, Channel, Constraint, Layout
 from tasks.hep.fitter.minimising import Fitted
 from tasks.hep.fitter.splot import SWeights
@@ -43,7 +44,26 @@ class Corrections:
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for efficiency in self._efficiencies.values() for warning in efficiency.warnings]
+        found = []
+        for sample, efficiency in self._efficiencies.items():
+            if reason := self._why_unknown(sample):
+                found.append(f"{sample}_efficiency is not known, and is left out: {reason}")
+            if not self._document.fit.blind_offset:  # only a clear signal causes these
+                found += efficiency.warnings
+        return found
+
+    def _why_unknown(self, sample: str) -> str | None:
+        efficiency = self._efficiencies[sample]
+        if efficiency.unknown:
+            return efficiency.unknown[0]
+        if self._fitted is None or not efficiency.is_uneven:
+            return None
+        if efficiency.is_clear and not self._document.fit.blind_offset:
+            return None
+        return (
+            "it differs between years or wildcard values, and a faint or blind signal does not tell how to weigh "
+            "them. Give `luminosity` for each."
+        )
 
     def _efficiency(self, sample: str) -> Efficiency:
         document, selected = self._document, self._samples[sample]
@@ -77,6 +97,8 @@ class Corrections:
 
     def _constraint(self, sample: str) -> Constraint:
         efficiency, name = self._efficiencies[sample], f"{sample}_efficiency"
+        if reason := self._why_unknown(sample):
+            raise UserError(f"fit: {name} is not known: {reason}")
         channels = described_channels(self._document, self._layout, sample)
         if len(channels) == 1:
             return Constraint.on(name, *efficiency.overall())
@@ -95,9 +117,11 @@ class Corrections:
         document, by_component = self._document, {}
         for sample, efficiency in self._efficiencies.items():
             component = document.component_of(sample)
-            if component is None:
+            if component is None or efficiency.unknown:
                 continue
-            by_component[component] = {"efficiency": efficiency.overall()._asdict()}
+            by_component[component] = {}
+            if not self._why_unknown(sample):
+                by_component[component]["efficiency"] = efficiency.overall()._asdict()
             if any(channel.hidden for channel in _channels_with(document, self._layout, component)):
                 continue
             terms = fitted.layout.terms_of(component, document.measured_in(component))

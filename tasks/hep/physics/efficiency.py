@@ -16,6 +16,8 @@ from tasks.hep.schema import Varying
 _CLEAR = 5.0
 _DISAGREES = 3.5
 """Standard deviations between the decays that the luminosity predicts for a year and those that its data show."""
+_ALIKE = 0.05
+"""Efficiencies within this share of each other give nearly the same mean, however they are weighed."""
 
 
 class Measured(NamedTuple):
@@ -44,6 +46,7 @@ class _Group:
     efficiency: Measured
     luminosities: dict[tuple[str, ...], float]
     simulated: list[str]
+    name: str = ""
     share: Share = field(default_factory=Share)
     parts: dict[str, Share] = field(default_factory=dict)
     """What `share` adds up."""
@@ -82,6 +85,20 @@ def _denominators(tally: Tally, generated: Varying, sample: str) -> dict[str, Ro
     return rows
 
 
+def _differ(efficiencies: Sequence[Measured]) -> bool:
+    low, high = min(efficiencies), max(efficiencies)
+    return high.value - low.value > max(_ALIKE * high.value, 3 * math.hypot(low.error, high.error))
+
+
+def _applies(luminosity: Varying, categories: Iterable[str], sample: str) -> bool:
+    """Luminosities by year say nothing of a simulation that is not split into years."""
+    try:
+        _grouped(categories, luminosity, sample)
+    except UserError:
+        return False
+    return isinstance(luminosity, dict)
+
+
 class Efficiency:
     """`tally` ends with the candidates that enter the fit. `shares` are the data's, by their categories."""
 
@@ -91,10 +108,29 @@ class Efficiency:
         self.warnings: list[str] = []
         self._sample, self._tried = sample, _denominators(tally, generated, sample)
         self._passed = {category: rows[-1] for category, rows in tally.rows.items()}
-        has_years = all(values_of(category)["year"] != ALL_YEARS for category in tally.rows)
-        self._luminosity = luminosity if has_years else None
-        self._groups = self._matched({name: share for name, share in shares.items() if share.candidates})
-        self._follows_luminosity = isinstance(self._luminosity, dict) and self._luminosity_holds()
+        self._luminosity = luminosity if _applies(luminosity, tally.rows, sample) else None
+        self.unknown: list[str] = []
+        """The reasons why there is no efficiency and no corrected yield."""
+        self._groups = self._matched(shares)
+        if self.unknown:
+            return
+        self.is_uneven = any(_differ([other.efficiency for other in self._peers(group)]) for group in self._groups)
+        """Whether parts of the data differ in efficiency, and only their signal tells how to weigh them."""
+        self._follows_luminosity = self._luminosity is not None and self._luminosity_holds()
+        for group in self._groups:
+            is_counted = self._follows_luminosity and not self.is_uneven
+            if group.efficiency.value <= 0 and not is_counted:
+                self._note_missing(group.name)
+
+    def _note_missing(self, name: str) -> None:
+        self.unknown.append(
+            f"{self._sample} has no selected candidate for {name or 'the fit'}. "
+            "Simulate it, or leave it out with `years` or `wildcards`."
+        )
+
+    def _peers(self, group: _Group) -> list[_Group]:
+        """The groups that have one luminosity between them, such as a year's polarities."""
+        return [other for other in self._groups if other.luminosities == group.luminosities]
 
     def _pooled(self, categories: list[str], rows: Mapping[str, Row]) -> _Group | None:
         """Combine simulated categories that the data do not tell apart: by luminosity, or else as they come."""
@@ -104,9 +140,17 @@ class Efficiency:
             if found := efficiency(passed, added([self._tried[category] for category in own])):
                 luminosities[keys] = luminosity or 1.0
                 parts.append((luminosities[keys], Measured(**found)))
-        if not any(part.value > 0 for _, part in parts):
+        if not parts:
             return None
         return _Group(_mean(parts), luminosities, categories)
+
+    def _mixes_unlike_years(self, categories: list[str]) -> bool:
+        """Whether the simulation's sizes would decide how its years are weighed."""
+        years: dict[str, list[str]] = {}
+        for category in categories:
+            years.setdefault(values_of(category)["year"], []).append(category)
+        groups = [self._pooled(own, self._passed) for own in years.values()]
+        return self._luminosity is None and _differ([group.efficiency for group in groups if group])
 
     def _matched(self, shares: Mapping[str, Share]) -> list[_Group]:
         simulated = {category: values_of(category) for category in self._passed}
@@ -119,41 +163,50 @@ class Efficiency:
                 own = [each for each, values in simulated.items() if tuple(values[name] for name in common) == key]
                 group = self._pooled(own, self._passed)
                 if group is None:
-                    self.warnings.append(f"{self._sample} has nothing for {' '.join(key)}, which gets its average.")
-                    self._luminosity = None
-                    group = self._pooled(list(simulated), self._passed)
-                if group is None:
-                    raise UserError(f"samples.{self._sample}: no candidate enters the fit, so it has no efficiency.")
+                    self._note_missing(" ".join(key))
+                    return []
+                if self._mixes_unlike_years(own):
+                    self.unknown.append(
+                        f"the efficiency of {self._sample} differs by year, and the data have no years. "
+                        "Give `luminosity`, or put {year} in the data's path."
+                    )
+                group.name = " ".join(key)
                 groups[key] = group
+            if share.candidates and groups[key].efficiency.value <= 0:
+                self._note_missing(groups[key].name)
             groups[key].share.add(share)
             groups[key].parts[category] = share
         return list(groups.values())
 
     @property
-    def _is_clear(self) -> bool:
+    def is_clear(self) -> bool:
         variance = sum(group.share.variance for group in self._groups)
         return sum(group.share.signal for group in self._groups) > _CLEAR * math.sqrt(variance) > 0
 
     def _size(self, share: Share) -> float:
         """A faint or hidden signal is taken to follow the candidates."""
-        return share.signal if self._is_clear else share.candidates
+        return share.signal if self.is_clear else share.candidates
+
+    def _decays_in(self, group: _Group) -> float:
+        if not group.share.candidates:
+            return 0.0
+        return self._size(group.share) / group.efficiency.value
 
     def _decays_by_data(self) -> list[float]:
         """In proportion to each group's decays."""
-        return [self._size(group.share) / group.efficiency.value for group in self._groups]
+        return [self._decays_in(group) for group in self._groups]
 
     def _decays_by_luminosity(self) -> list[float]:
-        """Groups with one luminosity between them, such as a year's polarities, divide it as their data do."""
-        pairs = list(zip(self._groups, self._decays_by_data(), strict=True))
+        """Peers divide their luminosity as their data do."""
         found = []
-        for group, decays in pairs:
-            together = sum(max(own, 1e-9) for other, own in pairs if other.luminosities == group.luminosities)
-            found.append(sum(group.luminosities.values()) * max(decays, 1e-9) / together)
+        for group in self._groups:
+            together = sum(max(self._decays_in(other), 1e-9) for other in self._peers(group))
+            found.append(sum(group.luminosities.values()) * max(self._decays_in(group), 1e-9) / together)
         return found
 
     def _luminosity_holds(self) -> bool:
         """Compare the luminosities with the signal. They differ if, say, the cross-section has changed."""
-        if not self._is_clear:
+        if not self.is_clear:
             return True
         due = [
             decays * group.efficiency.value
@@ -162,7 +215,10 @@ class Efficiency:
         scale = sum(group.share.signal for group in self._groups) / sum(due)
         for expected, group in zip(due, self._groups, strict=True):
             share, (value, error) = group.share, group.efficiency
-            spread = math.sqrt(share.variance + (expected * scale * error / value) ** 2)
+            if value <= 0:
+                continue
+            variance = share.variance or expected * scale  # a year with no candidates has the Poisson error
+            spread = math.sqrt(variance + (expected * scale * error / value) ** 2)
             if abs(share.signal - expected * scale) > _DISAGREES * spread:
                 self.warnings.append(
                     f"The signal is not in proportion to luminosity times the efficiency of {self._sample}, "
@@ -177,7 +233,7 @@ class Efficiency:
     def overall(self) -> Measured:
         decays = self._decays()
         value, error = _mean(list(zip(decays, (group.efficiency for group in self._groups), strict=True)))
-        if self._follows_luminosity or not self._is_clear:
+        if self._follows_luminosity or not self.is_clear:
             return Measured(value, error)
         of_shares = sum(group.share.variance * (1 - value / group.efficiency.value) ** 2 for group in self._groups)
         return Measured(value, math.sqrt(error**2 + of_shares / sum(decays) ** 2))
@@ -189,7 +245,8 @@ class Efficiency:
             sizes = {name: max(self._size(share), 1e-9) for name, share in group.parts.items()}
             inside = sum(size for name, size in sizes.items() if entering.wildcards.items() <= values_of(name).items())
             value, error = 0.0, 0.0
-            if pooled := self._pooled(group.simulated, entering.rows):
+            pooled = self._pooled(group.simulated, entering.rows)
+            if pooled and pooled.efficiency.value > 0:
                 row = added([entering.rows[name] for name in group.simulated])
                 value = pooled.efficiency.value * inside / sum(sizes.values())
                 error = value * math.sqrt(row.squares) / row.weight
@@ -209,7 +266,7 @@ class Efficiency:
     def corrected(self, fitted: Measured) -> Measured:
         """The number of decays behind a fitted yield. Its error has the fit's and the simulation's."""
         value, error = self.overall()
-        if self._follows_luminosity:
+        if self._follows_luminosity and (self.is_clear or not self.is_uneven):
             return Measured(fitted.value / value, math.hypot(fitted.error, fitted.value * error / value) / value)
         # Each group's signal is divided by its own efficiency, which is right however faint the signal is.
         groups = [(group.share, *group.efficiency) for group in self._groups]

@@ -86,10 +86,21 @@ def is_among(keys: Array, ordered: Array) -> Array:
     return np.asarray(ordered[np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)] == keys)
 
 
-def losers(rows: Array, keys: Array, rank: Array, observable: Array) -> Array:
-    """The rows, in order, that are not the first of their event by `rank`.
+def losers(rows: Array, keys: Array, rank: Array, observable: Array, chances: Array) -> Array:
+    """The rows, in order, that lose to a candidate of their event with a lower `rank`.
 
     Ties are settled by a hash of the event and the candidate, so neither the files' order nor the mass is favoured.
+    `chances` are the efficiency weights. In data, a rival that fails their cut is gone before the choice. So here a
+    rival competes only with its chance. A candidate's own chance is not drawn, because its weight holds that already.
     """
     order = np.lexsort((hashed(keys, observable), rank, keys))
-    return np.sort(rows[order][1:][keys[order][1:] == keys[order][:-1]])
+    rows, keys, chances = rows[order], keys[order], chances[order]
+    draws = hashed(keys, chances)
+    fails = draws / 2.0**64 > chances
+    passed_before = np.cumsum(~fails) - ~fails
+    first_of_event = np.searchsorted(keys, keys)
+    is_beaten = passed_before > passed_before[first_of_event]
+    # Candidates with the same weight share the track that is cut on. If one passes, so does its better twin.
+    has_better_twin = np.ones(len(rows), bool)
+    has_better_twin[np.unique(draws, return_index=True)[1]] = False
+    return np.sort(rows[is_beaten | has_better_twin])

@@ -129,7 +129,11 @@ class Measurement:
             layout = procedure.sidebands_only(layout, self.document.signal, limit.parameter if limit else None)
             if not all(channel.terms for channel in layout.channels):
                 raise FitFailed("while blind, the model needs a component that does not depend on the signal.")
-        return procedure.fit_data(layout, self.data, self.loose)
+        fitted = procedure.fit_data(layout, self.data, self.loose)
+        kept = [name for name in self.loose if name in fitted.starts and name in fitted.layout.constrained]
+        if kept and not self.document.fit.blind_offset:
+            fitted.warnings.append(f"The peak is small, so the simulation constrains {', '.join(kept)} too.")
+        return fitted
 
     def _unhidden(self, layout: Layout, fitted: Fitted) -> tuple[Layout, dict[str, Start]]:
         """The model for the whole range, from a blind fit: its background, and no signal."""
@@ -194,18 +198,19 @@ class Measurement:
         more: dict[str, Any] = {"intervals": {name: list(ends) for name, ends in procedure.intervals(fitted).items()}}
         more |= corrections.results(fitted)
         fitted.warnings += corrections.warnings
-        if not document.blind:
+        if not document.blind and not document.fit.blind_offset:
             more |= self._significance(fitted)
-        if document.fit.limit:
+        if document.fit.limit and not document.fit.blind_offset:
             more["limit"] = self._limit(fitted, layout, document.fit.limit.parameter, document.fit.limit.level)
         if document.is_toy:
             more["toy_truth"] = self._toy_truth()
         test, panels = goodness.compare(fitted, document.fit.bins)
         found = summary.published(fitted, test, panels) | more
         if document.fit.blind_offset:
-            found = summary.offset(found, fitted.layout, document.fit.blind_offset)
+            found = summary.offset(found, fitted.layout, document.fit.blind_offset, self.loose)
         return {
             "fit": found,
+            "counts": summary.counts(fitted),
             "panels": panels,
             "simulated": self.simulated,
             "in_range": msgspec.to_builtins(self.entering),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import uproot
 
 from contrib import UserError
 from contrib.query.expression import Expression
@@ -15,7 +16,7 @@ from tasks.hep import trees
 from tasks.hep.physics import events
 from tasks.hep.physics.tally import Row
 from tasks.hep.recipe import STAGES, Formula, OwnColumn, Recipe
-from tasks.hep.schema import CATEGORY, CUT_WEIGHT, ENTRY, EVENT, MATCHED, RESERVED, WEIGHT
+from tasks.hep.schema import CATEGORY, CUT_WEIGHT, ENTRY, EVENT, MATCHED, RESERVED, WEIGHT, Interval
 
 _FINITE = "finite values"
 
@@ -42,6 +43,18 @@ class View:
             yield Chunk(renamed, chunk.entries, chunk.file)
 
 
+def _sign_of_failure(path: str) -> str | None:
+    """Tell a file that has no tree because its job was killed from one whose job selected nothing."""
+    with access.open_binary(path) as stream:
+        magic = stream.read(4)
+        if not magic:
+            return "has no bytes"
+        # ROOT writes the list of a file's contents when it closes the file.
+        if magic == b"root" and not uproot.open(stream).fSeekKeys:
+            return "was never closed"
+    return None
+
+
 @contextlib.contextmanager
 def opened(path: str, recipe: Recipe, *, is_source: bool) -> Iterator[View | None]:
     """None for a file with no tree or no entries, as a job leaves that selected nothing."""
@@ -49,9 +62,9 @@ def opened(path: str, recipe: Recipe, *, is_source: bool) -> Iterator[View | Non
         try:
             table = closing.enter_context(open_table(path, recipe.tree if is_source else None))
         except NoTable:
-            if not closing.enter_context(access.open_binary(path)).read(1):
+            if fault := _sign_of_failure(path):
                 raise UserError(
-                    f"{path}: the file has no bytes, so the job that made it has failed and its candidates are "
+                    f"{path}: the file {fault}, so the job that made it has failed and its candidates are "
                     "missing. Make it again, or remove it and correct the luminosity."
                 ) from None
             table = None
@@ -199,6 +212,29 @@ def _veiled(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
+class _Blindfold:
+    """Drops the candidates in the signal window, except those in a control sample's own categories."""
+
+    def __init__(self, window: Interval, recipe: Recipe, view: View) -> None:
+        self._window = window
+        self._observable = Bound(Formula(recipe.observable), recipe, view.schema)
+        self._open = []
+        for region in recipe.open_regions:
+            cut = Bound(Formula(region.cut, True), recipe, view.schema) if region.cut else None
+            self._open.append((cut, region.range))
+        self.branches = _branches(self._observable, *(cut for cut, _ in self._open))
+
+    def shown(self, chunk: Chunk) -> Chunk:
+        values = self._observable.values(chunk)
+        is_shown = events.is_outside(values, self._window)
+        for cut, bounds in self._open:
+            is_open = events.is_inside(values, bounds)
+            if cut:
+                is_open &= cut.expression.mask(cut.inputs(chunk))
+            is_shown |= is_open
+        return chunk.where(is_shown)
+
+
 def skim(
     source: str, destination: str, stage: str, recipe: Recipe, kindred: Sequence[Recipe], first: bool
 ) -> list[Row]:
@@ -212,7 +248,7 @@ def skim(
         cuts = [Bound(Formula(cut, True), recipe, view.schema) for cut in recipe.cuts[stage]]
         weight, onward = _bound(recipe.weight, recipe, view), carried(view, stage, kindred)
         hidden = recipe.hidden_by(stage)
-        observable = _bound(recipe.observable if hidden else None, recipe, view)
+        blindfold = _Blindfold(hidden, recipe, view) if hidden else None
         marks_fakes = stage == "truth_match" and any(each.needs_fakes for each in kindred)
 
         def passing(whole: Chunk) -> Chunk:
@@ -227,15 +263,17 @@ def skim(
                 if row is not rows[-1]:
                     events.count(row, chunk)
             # Not before the cuts, which the observable may need, and not after the count, which would tell.
-            if hidden and observable:
-                chunk = chunk.where(events.is_outside(observable.values(chunk), hidden))
+            if blindfold:
+                chunk = blindfold.shown(chunk)
             events.count(rows[-1], chunk)
             if marks_fakes:
                 whole[MATCHED] = events.is_among(whole.entries, chunk.entries)
                 return whole
             return chunk
 
-        names = onward | _branches(weight, observable, *cuts) | (set() if first else {ENTRY})
+        names = onward | _branches(weight, *cuts) | (set() if first else {ENTRY})
+        if blindfold:
+            names |= blindfold.branches
         columns = {name: view.schema.require(name) for name in onward} | trees.NOTHING
         if marks_fakes:
             columns[MATCHED] = Column("bool")

@@ -12,15 +12,11 @@ from tasks.hep.fitter.layout import DERIVED, EFFICIENCY, GLOBAL, YIELD, Layout
 from tasks.hep.fitter.minimising import Fitted
 from tasks.hep.schema import BlindOffset
 
-_SHOWN_WITH_AN_OFFSET = (
-    "converged",
-    "fixed",
-    "constrained",
-    "goodness_of_fit",
-    "warnings",
-    "correlation",
-    "efficiency",
-)
+_SHOWN_WITH_AN_OFFSET = ("converged", "goodness_of_fit", "correlation", "efficiency")
+
+
+def _at_limit(name: str) -> str:
+    return f"{name} is at its limit or undetermined."
 
 
 def _measured(fitted: Fitted, names: Sequence[str]) -> dict[str, dict[str, float]]:
@@ -51,7 +47,7 @@ def _correlation(fitted: Fitted) -> dict[str, dict[str, float]]:
 
 def published(fitted: Fitted, test: Mapping[str, Any], panels: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     known, data = fitted.layout.parameters, fitted.cost.data
-    warnings = [f"{name} is at its limit or undetermined." for name in fitted.at_limits] + fitted.warnings
+    warnings = [_at_limit(name) for name in fitted.at_limits] + fitted.warnings
     for name, value in fitted.values.items():
         if not math.isfinite(value + fitted.error(name)):
             warnings.append(f"{name} has no value at the fitted parameters, as after a division by zero.")
@@ -71,8 +67,36 @@ def published(fitted: Fitted, test: Mapping[str, Any], panels: Sequence[Mapping[
     return found
 
 
-def offset(found: Mapping[str, Any], layout: Layout, blind: BlindOffset) -> dict[str, Any]:
-    """Shift one result by a secret amount, and withhold all from which it could be worked out."""
+def counts(fitted: Fitted) -> list[str]:
+    """Name the results that count candidates, unlike a ratio or a yield that is divided by its efficiency.
+
+    They are those that would change if the selection kept twice as much of everything.
+    """
+    known, free = fitted.layout.parameters, fitted.model.free
+    # Any values will do, except 0.
+    values = {name: fitted.values[name] or 1.0 for name in free}
+    before = fitted.model.everything(values.values())
+
+    def doubled(names: set[str]) -> dict[str, float]:
+        return fitted.model.everything(2 * values[name] if name in names else values[name] for name in free)
+
+    def doubled_yields(names: set[str]) -> set[str]:
+        after = doubled(names)
+        return {name for name in known if known[name].role == YIELD and math.isclose(after[name], 2 * before[name])}
+
+    sizes = {name for name in free if known[name].role in (YIELD, EFFICIENCY)}
+    for name in free:
+        if known[name].role == GLOBAL and doubled_yields(sizes | {name}) > doubled_yields(sizes):
+            sizes.add(name)
+    after = doubled(sizes)
+    return [name for name in known if not math.isclose(after[name], before[name])]
+
+
+def offset(found: Mapping[str, Any], layout: Layout, blind: BlindOffset, loose: Sequence[str]) -> dict[str, Any]:
+    """Shift one result by a secret amount, and withhold all from which it could be worked out.
+
+    The `loose` parameters are constrained only if the signal is small.
+    """
     name = blind.parameter
     if name not in layout.parameters:
         raise UserError(f"fit.blind_offset: {name} is hidden already by `blind: true`. Use one of the two.")
@@ -84,6 +108,11 @@ def offset(found: Mapping[str, Any], layout: Layout, blind: BlindOffset) -> dict
         shown[section] = {key: each for key, each in found[section].items() if not layout.behind([key]) & secret}
         if measured := found[section].get(name):
             shown[section][name] = {"value": measured["value"] + shift, "error": measured["error"]}
+    withheld = [key for key in layout.parameters if layout.behind([key]) & secret]
+    shown["fixed"] = [key for key in found["fixed"] if key not in withheld]
+    shown["constrained"] = [key for key in found["constrained"] if key not in loose]
+    telling = set(map(_at_limit, withheld))
+    shown["warnings"] = [text for text in found["warnings"] if text not in telling]
     if name in found["intervals"]:
         shown["intervals"] = {name: [end + shift for end in found["intervals"][name]]}
     return shown | {"blind_offset": name}
