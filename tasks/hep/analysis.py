@@ -186,28 +186,32 @@ class Analysis:
         document, place = self.documents[variation], self.place(variation)
         if document.hidden_in(sample) or document.is_simulated(sample):
             return
-        for name, category in document.fit.categories.items():
-            if category.sample != sample or not category.cut:
-                continue
-            key = f"{place}: fit.categories.{name}"
-            names = expression(category.cut, key).names
-            if SCORE not in names:
-                continue
-            for own, hidden in self._recipes_of_shared_files(variation, sample):
-                if names != {SCORE} or own.cut_texts() <= hidden.cut_texts():
-                    raise UserError(
-                        f"{key}: while blind, {sample} would hold the signal window of {hidden.sample}, whose files "
-                        f"it shares. Part the two under `selection`, and cut only on {SCORE} here."
-                    )
+        with_score = []
+        for name, cut in document.category_cuts(sample).items():
+            names = expression(cut, f"{place}: fit.categories.{name}").names
+            if SCORE in names and names != {SCORE}:
+                with_score.append(name)
+        for own, hidden in self._recipes_of_shared_files(variation, sample):
+            leak = f"while blind, {sample} would hold the signal window of {hidden.sample}, whose files it shares"
+            if with_score:
+                raise UserError(
+                    f"{place}: fit.categories.{with_score[0]}: {leak}. "
+                    f"Part the two under `selection`, and cut only on {SCORE} here."
+                )
+            if own.shows_uncut(document.hidden) and own.cut_texts() <= hidden.cut_texts():
+                raise UserError(f"{place}: samples.{sample}: {leak}. Give it a cut of its own under `selection`.")
 
     def _recipes_of_shared_files(self, variation: str, sample: str) -> Iterator[tuple[Recipe, Recipe]]:
-        """For each file that a hidden sample reads too, this sample's recipe and the hidden one's."""
+        """For each tree that a hidden sample reads too, this sample's recipe and the hidden one's."""
         document = self.documents[variation]
         categories = {path: category for category, path in self.listing(variation, sample).sources()}
         for other in filter(document.hidden_in, document.samples):
             for category, path in self.listing(variation, other).sources():
-                if path in categories:
-                    yield self.recipe(variation, sample, categories[path]), self.recipe(variation, other, category)
+                if path not in categories:
+                    continue
+                own, hidden = self.recipe(variation, sample, categories[path]), self.recipe(variation, other, category)
+                if own.tree == hidden.tree:
+                    yield own, hidden
 
     def listing(self, variation: str, sample: str) -> Listing:
         return Listing(self.documents[variation], sample, self._config, self.place(variation), self.home, self._matched)

@@ -179,7 +179,17 @@ class Recipe:
         return any(_looks_inside(each.text) for each in self.needed_by([self.observable]).values())
 
     def cut_texts(self) -> set[str]:
-        return {cut.text for cuts in self.cuts.values() for cut in cuts}
+        """The cuts, and the definitions that they use."""
+        cuts = [cut for stage in self.cuts.values() for cut in stage]
+        definitions = {f"{name} = {definition.text}" for name, definition in self.needed_by(cuts).items()}
+        return definitions | {cut.text for cut in cuts}
+
+    def shows_uncut(self, window: Interval | None) -> bool:
+        """Whether an open sample keeps some of the window with no cut of a category."""
+        if not self.open_regions or not window:
+            return True
+        ranges = [region.range for region in self.open_regions if not region.cut]
+        return any(low <= window[1] and window[0] <= high for low, high in ranges)
 
     def keeps(self, name: str) -> bool:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.keep)

@@ -146,3 +146,11 @@ def test_a_blind_offset_does_not_tell_whether_there_is_a_signal(project):
         found = hep.results(project)
         told.append([found["warnings"], found["constrained"], found["fixed"], found["variations"]["free"]["warnings"]])
     assert told[0] == told[1]
+
+
+def test_an_open_sample_that_no_cut_parts_from_hidden_data_is_refused(project):
+    text = with_control(project)
+    assert "samples.control: while blind, control would hold the signal window of data" in hep.refusal(project, text)
+    assert not (project / "scratch").exists()
+    hep.run(project, text | {"selection": "mine", "define": {"mine": {"data": "!is_jpsi", "control": "is_jpsi"}}})
+    hep.assert_near(hep.results(project)["parameters"]["signal_yield_control"], 900)

@@ -103,6 +103,19 @@ def test_simulated_years_are_not_weighed_by_their_size_for_data_that_have_no_yea
     hep.assert_near(hep.results(project)["corrected_yield"], 1000)
 
 
+def test_polarities_that_only_the_simulation_has_are_flagged_until_the_luminosity_weighs_them(project):
+    write_year(project, 2018, None, 1000, 300)
+    for polarity, size, efficiency in ("Up", 1000, 0.2), ("Down", 4000, 0.8):
+        masses = hep.peak(np.random.default_rng(size), size)
+        hep.write_events(project / f"mc_{polarity}.root", m=masses, good=np.arange(size) < size * efficiency)
+    text = BY_YEAR | {"samples": {"data": "data_2018.root", "mc": "mc_{polarity}.root"}}
+    hep.run(project, text)
+    assert "their simulated sizes weigh them" in " ".join(hep.results(project)["warnings"])
+    hep.run(project, text | {"luminosity": {"Up": 1, "Down": 1}})
+    assert "their simulated sizes weigh them" not in " ".join(hep.results(project)["warnings"])
+    hep.assert_near(hep.results(project)["corrected_yield"], 2000)
+
+
 def test_what_a_tighter_cut_loses_is_no_systematic_error(project):
     random = np.random.default_rng(1)
     masses = np.append(hep.peak(random, 4000), hep.slope(random, 4000))

@@ -49,7 +49,10 @@ def _chance_of_one_mass(masses: Array) -> float:
     gaps = np.diff(np.unique(masses))
     if len(gaps) < 2:
         return 1.0
-    step = float(max(gaps.min(), np.spacing(np.abs(masses).max())))
+    # If the masses were rounded, each gap is a multiple of the step. So is the difference of two gaps.
+    precision = float(np.spacing(np.abs(masses).max()))
+    differences = np.diff(np.sort(gaps))
+    step = max(float(differences[differences > 4 * precision].min(initial=gaps.min())), precision)
     bins = min(50, 1 + len(masses) // 10)
     widths = np.diff(np.quantile(masses, np.linspace(0, 1, bins + 1)))
     return 2 * float(np.mean(step / np.maximum(widths, step))) / bins

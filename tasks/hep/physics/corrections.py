@@ -48,8 +48,9 @@ class Corrections:
         for sample, efficiency in self._efficiencies.items():
             if reason := self._why_unknown(sample):
                 found.append(f"{sample}_efficiency is not known, and is left out: {reason}")
-            if not self._document.fit.blind_offset:  # only a clear signal causes these
-                found += efficiency.warnings
+            found += efficiency.warnings
+            if not self._document.fit.blind_offset:
+                found += efficiency.warnings_of_signal
         return found
 
     def _why_unknown(self, sample: str) -> str | None:

@@ -106,6 +106,8 @@ class Efficiency:
         self, sample: str, tally: Tally, generated: Varying, luminosity: Varying, shares: Mapping[str, Share]
     ) -> None:
         self.warnings: list[str] = []
+        self.warnings_of_signal: list[str] = []
+        """Only a clear signal causes these, so a blind offset withholds them."""
         self._sample, self._tried = sample, _denominators(tally, generated, sample)
         self._passed = {category: rows[-1] for category, rows in tally.rows.items()}
         self._luminosity = luminosity if _applies(luminosity, tally.rows, sample) else None
@@ -152,6 +154,18 @@ class Efficiency:
         groups = [self._pooled(own, self._passed) for own in years.values()]
         return self._luminosity is None and _differ([group.efficiency for group in groups if group])
 
+    def _warn_of_unlike_files(self, categories: list[str]) -> None:
+        """The simulation's sizes weigh a wildcard's values if neither the data nor the luminosity has them."""
+        for own in _grouped(categories, self._luminosity, self._sample).values():
+            groups = [self._pooled([category], self._passed) for category in own]
+            found = [group.efficiency for group in groups if group]
+            warning = (
+                f"The efficiency of {self._sample} differs between wildcard values that the data do not have, so "
+                "their simulated sizes weigh them. If those are not as in the data, give `luminosity` for each."
+            )
+            if found and _differ(found) and warning not in self.warnings:
+                self.warnings.append(warning)
+
     def _matched(self, shares: Mapping[str, Share]) -> list[_Group]:
         simulated = {category: values_of(category) for category in self._passed}
         everything = [*simulated.values(), *map(values_of, shares)]
@@ -170,6 +184,8 @@ class Efficiency:
                         f"the efficiency of {self._sample} differs by year, and the data have no years. "
                         "Give `luminosity`, or put {year} in the data's path."
                     )
+                else:
+                    self._warn_of_unlike_files(own)
                 group.name = " ".join(key)
                 groups[key] = group
             if share.candidates and groups[key].efficiency.value <= 0:
@@ -220,7 +236,7 @@ class Efficiency:
             variance = share.variance or expected * scale  # a year with no candidates has the Poisson error
             spread = math.sqrt(variance + (expected * scale * error / value) ** 2)
             if abs(share.signal - expected * scale) > _DISAGREES * spread:
-                self.warnings.append(
+                self.warnings_of_signal.append(
                     f"The signal is not in proportion to luminosity times the efficiency of {self._sample}, "
                     "so the years were combined by their signal."
                 )
