@@ -200,10 +200,11 @@ def draw_pulls(
         axes.plot(grid, normal, color="black", linewidth=1.3)
         own = found[name]
         error = own["pull_width"] / math.sqrt(own["fits"])
+        coverage_error = math.sqrt(0.683 * 0.317 / own["fits"])  # binomial, for an interval that covers rightly
         lines = [
             f"mean ${in_mathematics(own['pull_mean'], error)}$",
             f"width ${in_mathematics(own['pull_width'], error / math.sqrt(2))}$",
-            f"coverage {own['coverage']:.1%}",
+            f"coverage $({in_mathematics(100 * own['coverage'], 100 * coverage_error)})$%",
         ]
         axes.text(0.06, 0.94, "\n".join(lines), va="top", fontsize=15, transform=axes.transAxes)
         axes.set_ylim(0, 1.6 * max(counts.max(), normal.max()))

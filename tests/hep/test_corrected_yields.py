@@ -5,6 +5,8 @@ import pytest
 import uproot
 from support import hep
 
+from tasks.hep.physics import events
+
 FIT = {"observable": "m", "range": [5000, 5700]}
 BY_YEAR = {"samples": {"data": "data_{year}.root", "mc": "mc_{year}.root"}, "selection": "good", "fit": FIT}
 NAMED = FIT | {"derived": {"decays": "signal_yield / mc_efficiency"}}
@@ -25,18 +27,31 @@ def test_a_simulated_fake_competes_only_as_often_as_it_passes_the_cut_that_its_w
     """Nine in ten true candidates pass the cut, and three in ten fakes."""
     random = np.random.default_rng(1)
     for sample, size in ("data", 20_000), ("mc", 40_000):
-        events = np.append(np.arange(size), np.flatnonzero(random.random(size) < 0.4))
-        is_true = np.arange(len(events)) < size
+        numbers = np.append(np.arange(size), np.flatnonzero(random.random(size) < 0.4))
+        is_true = np.arange(len(numbers)) < size
         chance = np.where(is_true, 0.9, 0.3)
-        columns = {"m": np.append(hep.peak(random, size), hep.slope(random, len(events) - size)), "is_true": is_true}
-        columns |= {"chance": chance, "pid": random.random(len(events)) < chance, "quality": random.random(len(events))}
-        hep.write_events(project / f"{sample}.root", eventNumber=events, **columns)
+        columns = {"m": np.append(hep.peak(random, size), hep.slope(random, len(numbers) - size)), "is_true": is_true}
+        columns |= {
+            "chance": chance,
+            "pid": random.random(len(numbers)) < chance,
+            "quality": random.random(len(numbers)),
+        }
+        hep.write_events(project / f"{sample}.root", eventNumber=numbers, **columns)
     mc = {"files": "mc.root", "truth_match": "is_true", "efficiency_weight": "chance"}
     text = {"samples": {"data": "data.root", "mc": mc}, "selection": {"data": "pid"}, "candidates": rule, "fit": FIT}
     hep.run(project, text)
     found = hep.results(project)
     hep.assert_near(found["efficiency"], 0.9 * (1 - 0.4 * 0.3 / 2))
     hep.assert_near(found["corrected_yield"], 20_000)
+
+
+@pytest.mark.parametrize(("rival", "share"), [(0.3, 0.3), (0.6, 1.0), (0.0, 0.0), (1.0, 1.0)])
+def test_a_better_rival_wins_by_its_chance_and_always_if_it_has_the_same_tracks(rival, share):
+    rows = np.arange(20_000)
+    chances = np.tile([rival, 0.6], 10_000)
+    lost = events.losers(rows, events.hashed(rows // 2), rows % 2, rows.astype(float), chances)
+    assert (lost % 2 == 1).all()
+    assert len(lost) / 10_000 == pytest.approx(share, abs=0.015)
 
 
 def test_a_variation_with_other_simulated_files_needs_its_own_generated_count(project):

@@ -119,7 +119,7 @@ def test_a_luminosity_that_the_signal_contradicts_is_not_followed():
     simulated = tally(np.random.default_rng(1), {2012: 0.4, 2018: 0.8}, 10**6)
     efficiency = Efficiency("mc", simulated, None, {"2012": 1, "2018": 1}, shares)
     assert efficiency.corrected(Measured(7200, 90)).value == pytest.approx(10_000, rel=0.01)
-    assert "not in proportion to luminosity" in efficiency.warnings[0]
+    assert "not in proportion to luminosity" in efficiency.warnings_of_signal[0]
 
 
 @pytest.mark.parametrize("has_event_id", [True, False])

@@ -115,7 +115,8 @@ class Corrections:
 
     def results(self, fitted: Fitted) -> dict[str, Any]:
         """The efficiency and the corrected yield of the signal, and of each component that has simulation."""
-        document, by_component = self._document, {}
+        document = self._document
+        by_component: dict[str, dict[str, Any]] = {}
         for sample, efficiency in self._efficiencies.items():
             component = document.component_of(sample)
             if component is None or efficiency.unknown:

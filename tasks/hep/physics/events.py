@@ -97,9 +97,9 @@ def losers(rows: Array, keys: Array, rank: Array, observable: Array, chances: Ar
     rows, keys, chances = rows[order], keys[order], chances[order]
     draws = hashed(keys, chances)
     fails = draws / 2.0**64 > chances
-    passed_before = np.cumsum(~fails) - ~fails
+    passed_before: Array = np.cumsum(~fails) - ~fails
     first_of_event = np.searchsorted(keys, keys)
-    is_beaten = passed_before > passed_before[first_of_event]
+    is_beaten: Array = passed_before > passed_before[first_of_event]
     # Candidates with the same weight share the track that is cut on. If one passes, so does its better twin.
     has_better_twin = np.ones(len(rows), bool)
     has_better_twin[np.unique(draws, return_index=True)[1]] = False
