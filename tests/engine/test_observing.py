@@ -322,3 +322,25 @@ def test_an_r_script(flow):
     project.env["UNIT"] = "kg"
     flow.run("Sum")
     assert project.read("out/Sum") == "10 kg"
+
+
+def test_a_process_whose_supervisor_dies_as_it_starts_does_not_stay_behind(flow):
+    flow.define("""
+        import sys
+
+        def kill_the_first_supervisor():
+            is_task_process = sys._getframe(2).f_code.co_qualname == "Supervisor.run"
+            if is_task_process and not os.path.exists("orphan"):
+                Path("orphan").write_text(str(os.getpid()))
+                os.kill(os.getppid(), 9)
+                time.sleep(0.5)
+
+        os.register_at_fork(after_in_child=kill_the_first_supervisor)
+
+        class Show(Step):
+            def run(self):
+                write(self.output(), "done")
+    """)
+    flow.run("Show", ok=None)
+    working_folder = f"/proc/{flow.project.read('orphan')}/cwd"  # a process that has ended has none
+    wait_for(lambda: not os.path.exists(working_folder), 20)

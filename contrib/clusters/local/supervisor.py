@@ -107,9 +107,12 @@ class Supervisor:
     def run(self, work: Callable[[Observer], None], inherited: Connection, *, observe: bool) -> None:
         seccomp.libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         ours, theirs = socket.socketpair()
+        supervisor = os.getpid()
 
         def start_worker() -> None:
             seccomp.libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+            if os.getppid() != supervisor:  # it died before that, so nobody would answer our calls
+                return
             ours.close()
             self._driver.close()
             os.close(self._busy)

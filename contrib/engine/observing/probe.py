@@ -22,6 +22,7 @@ def can_observe() -> str:
     child = os.fork()
     if not child:
         try:
+            ours.close()
             socket.send_fds(theirs, [b"ready"], [seccomp.install_filter()])
             theirs.recv(1)
         except OSError as error:
