@@ -112,6 +112,7 @@ def _run(graph: Graph, wanted: list[luigi.Task]) -> int:
     hooks.on_failure(reports.append)
     log = os.path.abspath(time.strftime(".snakemake/log/%Y-%m-%dT%H%M%S.snakemake.log"))
     graph.on_start = lambda: _call_handler(graph, "onstart", log, [])
+    launch.prints_luigis_summary = False
     code = launch.run(wanted, _run_settings(graph))[1]
     for note in sorted(graph.notes):
         print(note, file=sys.stderr)

@@ -41,10 +41,11 @@ is_cache_or_credential = re.compile(
     r"|/\.(local/share|config)/containers(/|$)|/\.local/state(/|$)|/\.font|/fontconfig(/|$)|/__pycache__(/|$)"
     r"|/(krb5cc_|x509up_u|bt_u\d|hsperfdata_|greenpipe-scratch-|ompi\.|\.nfs[0-9a-f]{8})"
 ).search
-is_python_itself = re.compile(r"/lib(64)?/(python3[.\d]*t?(/|$|\.zip$)|libpython3)|/pyvenv\.cfg$|\._pth$").search
+is_python_itself = re.compile(
+    r"/lib(64)?/(python3[.\d]*t?(/|$|\.zip$)|libpython3)|/(pyvenv\.cfg|pybuilddir\.txt)$|\._pth$"
+).search
 is_searched_at_start = re.compile(
-    r"\.so[.\d]*$|/(glibc-hwcaps|tls|haswell|avx512_1|x86_64|aarch64)(/|$)|/Modules/Setup\.local$|/pybuilddir\.txt$"
-    r"|/python[.\d]*$"
+    r"\.so[.\d]*$|/(glibc-hwcaps|tls|haswell|avx512_1|x86_64|aarch64)(/|$)|/Modules/Setup\.local$|/python[.\d]*$"
 ).search
 installed_package = re.compile(r"(.*/(?:site|dist)-packages)(?:/([^/]*)|$)").match
 is_python_program = re.compile(r"(python|pypy)[.\d]*t?").fullmatch
