@@ -364,6 +364,7 @@ def test_a_comment_may_follow_workers(flow):
         "sample,reads\nA,a.fq\nB,b.fq\n",
         "\ufeffSample;Reads\r\n\r\nA; a.fq\r\n;\r\nB;b.fq",
         'Samples of 2026\n\n"SAMPLE"\t"reads"\t\nA\ta.fq\t\n# C\tc.fq\nB\tb.fq\t\n',
+        "```csv\nsample,reads\nA,a.fq\nB,b.fq\n```\n",
     ],
 )
 def test_a_sheet_is_read_as_people_save_it(tmp_path, text):

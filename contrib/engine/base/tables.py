@@ -60,7 +60,7 @@ def _read(text: str, separator: str, spellings: list[str]) -> Sheet | None:
     header = max(headers, key=lambda row: sum(map(bool, row.cells)))  # a title may consist of the key's name
     key = next(index for index, cell in enumerate(header.cells) if _is_key(cell, wanted))
     below = [row for row in rows if row.line > header.line and row.cells != header.cells]
-    return Sheet(header.cells, key, [row for row in below if not row.cells[0].startswith("#")])
+    return Sheet(header.cells, key, [row for row in below if not row.cells[0].startswith(("#", "```"))])
 
 
 def _is_key(cell: str, wanted: set[str]) -> bool:
