@@ -55,4 +55,9 @@ def store_folder(given: str | os.PathLike[str] | None = None) -> str:
 
 
 def has_store(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, DATABASE))
+    """Raise PermissionError for a store that we may not enter, since it must not pass for an absent one."""
+    try:
+        os.stat(os.path.join(folder, DATABASE))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
