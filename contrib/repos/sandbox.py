@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,6 +14,9 @@ from contrib.errors import UserError
 from contrib.repos.transforms import Code
 
 PFS = "/pfs"
+_TMP = "/tmp"
+# Clients of grid storage look for a proxy, a token or a Kerberos ticket here, when no variable names one.
+_CREDENTIALS = ["/tmp/x509up_u{uid}", "/tmp/bt_u{uid}", "/tmp/krb5cc_{uid}"]
 
 
 class Start(NamedTuple):
@@ -44,7 +49,8 @@ def starting(
         with _in_image(code, root, variables(PFS), secrets) as prefix:
             yield Start(prefix, {}, None)
     elif words := _bubblewrap():
-        mounts = ["--ro-bind", store, store, "--ro-bind", root, PFS, "--bind", f"{root}/out", f"{PFS}/out"]
+        mounts = _private_tmp(code, root, {**os.environ, **variables(PFS)})
+        mounts += ["--ro-bind", store, store, "--ro-bind", root, PFS, "--bind", f"{root}/out", f"{PFS}/out"]
         for path, folder in secrets.items():
             mounts += ["--ro-bind", folder, path]
         yield Start([*words, *mounts, "--chdir", code.folder, "--"], variables(PFS), None)
@@ -59,6 +65,36 @@ def starting(
         yield Start([], variables(root), code.folder)
 
 
+def _new_tmp(root: str) -> str:
+    folder = f"{root}-tmp"
+    os.mkdir(folder)
+    return folder
+
+
+def _private_tmp(code: Code, root: str, variables: dict[str, str]) -> list[str]:
+    """Return the words that give a datum its own /tmp, so that two datums can use one name there at the same time.
+
+    The project, its programs and the paths that variables name stay visible, even if they lie in the real /tmp.
+    """
+    tmp = os.path.realpath(_TMP)
+    if os.path.realpath(code.folder) == tmp:  # the command needs the files of its folder
+        return []
+    needed = [code.home, code.folder, *code.scripts, sys.prefix, *sys.path]
+    needed += [path.format(uid=os.getuid()) for path in _CREDENTIALS]
+    for value in variables.values():
+        needed += [value, *re.split(r"[:=\s]", value)]
+    needed = [path for path in needed if os.path.isabs(path)]
+    shown = set()
+    for path in {*map(os.path.normpath, needed), *map(os.path.realpath, needed)}:
+        if path.startswith(f"{tmp}/"):
+            name = path.removeprefix(f"{tmp}/").split("/")[0]
+            shown.add(f"{tmp}/{name}")
+    words = ["--bind", _new_tmp(root), tmp]
+    for path in sorted(shown):
+        words += ["--dev-bind-try", path, path]
+    return words
+
+
 def _in_image(
     code: Code, root: str, variables: dict[str, str], secrets: dict[str, str]
 ) -> contextlib.AbstractContextManager[list[str]]:
@@ -66,8 +102,6 @@ def _in_image(
 
     # All but /pfs/out is read-only, so a store that lies in the project's folder is too.
     shown = mounts.in_place([code.home, *filter(os.path.exists, code.scripts)], []) if code.folder else []
-    temporary = f"{root}-tmp"
-    os.mkdir(temporary)
     ours = [mounts.Mount(root, PFS), mounts.Mount(f"{root}/out", f"{PFS}/out", True)]
     ours += [mounts.Mount(folder, path) for path, folder in secrets.items()]
     # No shell keeps a variable with a dash in its name.
@@ -75,7 +109,7 @@ def _in_image(
     return containers.running(
         code.image,
         identity=code.image_identity,
-        mounts=[mounts.Mount(temporary, "/tmp", True), *shown, *ours],
+        mounts=[mounts.Mount(_new_tmp(root), _TMP, True), *shown, *ours],
         folder=code.folder or None,
         variables=kept,
     )

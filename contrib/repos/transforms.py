@@ -21,6 +21,7 @@ from contrib.repos.spec import Transform, encoded
 from contrib.repos.uploads import Upload
 
 _NAMES_PFS = re.compile(rb"(?<![\w.}])/pfs\b").search
+_NAMES_TMP = re.compile(rb"(?<![\w.}])/tmp\b").search
 
 
 def _changed_at(file: str) -> int | None:
@@ -144,6 +145,8 @@ def code_of(pipeline: Pipeline, sources: Sources, setup: Mapping[str, str]) -> C
     counted = [encoded(transform), sources.digests, identity, setup]
     if any(leaf.empty_files for leaf in pipeline.spec.input.leaves()):
         counted.append("links keep their content")  # 0.1.0 stored them empty, so its results must not be reused
+    if not image and _NAMES_TMP(text):
+        counted.append("each datum has its own /tmp")  # in 0.1.0 datums could overwrite each other's files there
     starts_here = sources.named or transform.working_dir or not image
     return Code(
         digest=digest_of(counted),

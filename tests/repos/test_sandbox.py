@@ -2,6 +2,7 @@ import functools
 import json
 import os
 import shutil
+import tempfile
 
 import pytest
 from support.clusters import cluster_project
@@ -31,6 +32,20 @@ def assert_an_unmodified_script_runs(store, **transform):
 def test_bubblewrap(store, service):
     service("bubblewrap")
     assert_an_unmodified_script_runs(store)
+
+
+@pytest.mark.server
+def test_each_datum_has_its_own_tmp(data, service, monkeypatch):
+    service("bubblewrap")
+    with tempfile.TemporaryDirectory(dir="/tmp") as programs:
+        os.symlink(shutil.which("cat"), f"{programs}/show")
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{programs}")
+        scratch = f"{programs}-scratch"
+        data.pipeline(spec(script=f'cat "$in" >> {scratch}; show {scratch} > /pfs/out/"${{in##*/}}"'))
+        data.put("raw@master:a", "a")
+        data.put("raw@master:b", "b")
+    assert data.files("up@master") == {"a": "a", "b": "b"}
+    assert not os.path.exists(scratch)
 
 
 @pytest.fixture

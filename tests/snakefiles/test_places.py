@@ -60,6 +60,22 @@ def test_a_profiles_sbatch_line_gives_each_rule_its_resources(service, tmp_path)
         assert snake.ran("-c1") == set()
 
 
+def test_the_slurm_executor_passes_on_the_resources_of_snakemakes_plugin(service, tmp_path):
+    with cluster_project("slurm", service, tmp_path) as project:
+        snake = Snake(project)
+        snake.define("""
+            rule train:
+                output: "job.txt"
+                threads: 2
+                resources: slurm_partition="submit-gpu", gpu=1, runtime=90, slurm_extra="--comment=lab"
+                shell: "scontrol show job $SLURM_JOB_ID > {output}"
+        """)
+        snake.run("--executor", "slurm", "-j4", "--default-resources", "mem_mb=600")
+        for part in ("Partition=submit-gpu", "MinMemoryNode=600M", "CPUs/Task=2", "gpu:1", "=01:30:00", "Comment=lab"):
+            assert part in project.read("job.txt")
+        assert snake.ran("-c1") == set()
+
+
 @pytest.mark.parametrize("cluster", ["ssh", "htcondor"])
 def test_a_checkpoint_and_a_run_block_on_the_other_clusters(service, tmp_path, cluster):
     with cluster_project(cluster, service, tmp_path) as project:
