@@ -1,5 +1,6 @@
 """A datum as a task of the engine: it copies its inputs out, runs the transform, and leaves a parcel."""
 
+import contextlib
 import math
 import os
 import subprocess
@@ -13,6 +14,7 @@ import msgspec
 from luigi.parameter import ParameterVisibility
 
 from contrib.engine.state.file_view import visible
+from contrib.engine.targets import marker
 from contrib.engine.task import Task
 from contrib.engine.worker import attempt
 from contrib.engine.worker.shell import CommandFailed
@@ -75,8 +77,6 @@ class Datum(Task):
     assignment: Any = _Carried()
     matches: Any = _Carried()
 
-    observe = False
-    """Its id covers its inputs and its code, and the store keeps its result."""
     _on_made: Callable[["Datum"], None] | None = None
 
     @property
@@ -94,7 +94,7 @@ class Datum(Task):
         return os.path.join(self.assignment.folder, f"{self.id}.{self.get_task_family().lower()}")
 
     def output(self) -> luigi.LocalTarget:
-        return luigi.LocalTarget(self.parcel)
+        return marker(self.parcel)  # its large files lie elsewhere, so the engine must never keep or share it
 
     def trigger_event(self, event: str, *args: Any, **kwargs: Any) -> None:
         super().trigger_event(event, *args, **kwargs)
@@ -102,18 +102,27 @@ class Datum(Task):
             self._on_made(self)
 
     def run(self) -> None:
-        root, placeholders = self._perform(self.spec.transform.cmd, self.spec.transform.stdin)
-        sandbox.keep_links_inside(root)
-        try:
-            parcels.pack(f"{root}/out", self.output().path, self.assignment.folder, self.assignment.store, placeholders)
-        except UserError as error:
-            raise UserError(str(error).replace(root, sandbox.PFS)) from None
+        assignment, transform = self.assignment, self.spec.transform
+        with self._observing_only(transform.cmd, transform.stdin):
+            root, placeholders = self._perform(transform.cmd, transform.stdin)
+            sandbox.keep_links_inside(root)
+            try:
+                parcels.pack(f"{root}/out", self.output().path, assignment.folder, assignment.store, placeholders)
+            except UserError as error:
+                raise UserError(str(error).replace(root, sandbox.PFS)) from None
+
+    def _observing_only(self, command: list[str], lines: list[str]) -> contextlib.AbstractContextManager[None]:
+        """Count what the command uses outside /pfs. The datum's id covers what is inside."""
+        if not attempt.current:
+            return contextlib.nullcontext()
+        attempt.current.ignore(self.assignment.store)
+        attempt.current.ignore(sandbox.PFS)
+        attempt.current.note_command("\n".join([*command, *lines]), self.assignment.code.folder)
+        return attempt.current.engines_own()
 
     def _perform(self, command: list[str], lines: list[str]) -> tuple[str, dict[str, Entry]]:
         """Return the folder that stood for /pfs, and the stored file that each empty input stood for."""
         assignment, root = self.assignment, f"{self.scratch()}/pfs"
-        if attempt.current:
-            attempt.current.ignore("/")
         self._check_wanted()
         os.makedirs(f"{root}/out")
         placeholders = _copy_inputs(assignment, self.matches, root)
@@ -174,8 +183,9 @@ class DatumRecovery(Datum):
     retries = 0
 
     def run(self) -> None:
+        if attempt.current:
+            attempt.current.ignore("/")
         self._perform(self.spec.transform.err_cmd, self.spec.transform.err_stdin)
-        open(self.output().path, "w").close()
 
 
 def _copy_inputs(assignment: Assignment, matches: Matches, root: str) -> dict[str, Entry]:

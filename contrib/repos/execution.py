@@ -6,8 +6,8 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,7 @@ from contrib.repos import extracts, parcels, records, secret_files, sharing, tra
 from contrib.repos.addresses import joined
 from contrib.repos.database import Database
 from contrib.repos.datum_task import Assignment, Datum, DatumRecovery
+from contrib.repos.datum_uses import NOTHING, DatumUses
 from contrib.repos.datums import Matches, datums_of, label
 from contrib.repos.objects import Entry
 from contrib.repos.propagation import changing, end_job, running_marker, work_folder
@@ -38,11 +39,16 @@ def _log_of(task: Datum) -> str:
     return folder("logs", log_name(repr(task)))
 
 
+class _Result(NamedTuple):
+    tree: str
+    uses: str
+
+
 class Execution:
     """Its maker holds the pipeline's lock. Any other command may stop or delete the job at any moment."""
 
-    def __init__(self, db: Database, job: Job) -> None:
-        self._db, self.job = db, job
+    def __init__(self, db: Database, job: Job, uses: DatumUses) -> None:
+        self._db, self.job, self._uses = db, job, uses
         self.tasks: list[Datum] = []
         """The datums that have no result yet."""
         self._waiting: dict[str, Datum] = {}
@@ -72,6 +78,7 @@ class Execution:
         except UserError as error:
             self._end("failure", str(error).rstrip("."))
             return False
+        self._results()  # this hashes outside files now, and not while the store is locked
         with changing(db):
             if not records.jobs(db, _IS_READY, job.id):
                 return False
@@ -87,10 +94,12 @@ class Execution:
             task._on_made = self._note_made
         return True
 
-    def _results(self) -> dict[str, str]:
-        """Return the output of each of its datums that has succeeded, in any job."""
-        query = "SELECT datum, tree FROM json_each(?) CROSS JOIN results ON pipeline = ? AND datum = value"
-        return dict(self._db.rows(query, json.dumps(list(self._datums)), self.job.pipeline))
+    def _results(self) -> dict[str, _Result]:
+        """Return the result of each of its datums that has succeeded, in any job, if what it used is unchanged."""
+        query = "SELECT datum, tree, uses FROM json_each(?) CROSS JOIN results ON pipeline = ? AND datum = value"
+        rows = self._db.rows(query, json.dumps(list(self._datums)), self.job.pipeline)
+        holding = self._uses.holding({uses for _, _, uses in rows}, self.assignment.code.home)
+        return {id: _Result(tree, uses) for id, tree, uses in rows if uses in holding}
 
     def _take_stock(self) -> set[str]:
         """Mark the job as running, and give the datums that have results."""
@@ -121,10 +130,15 @@ class Execution:
             self._made[task.id] = task
         if time.monotonic() - self._saved_at > _SAVE_SECONDS:
             self._save(list(self._made.values()))
-            self._made, self._saved_at = {}, time.monotonic()
+            self._made = {id: task for id, task in self._made.items() if id in self._waiting}
+            self._saved_at = time.monotonic()
 
     def _save(self, tasks: list[Datum]) -> None:
+        """Pass over a parcel if what it was made from has changed, or is unknown. The engine then runs it again."""
         db, job = self._db, self.job
+        used = self._uses.of_parcels(tasks)
+        holding = self._uses.holding(set(used.values()), self.assignment.code.home)
+        tasks = [task for task in tasks if used.get(task.id) in holding]
         with db.holding_objects():
             made = []
             for task in tasks:
@@ -135,8 +149,9 @@ class Execution:
                         os.unlink(task.parcel)
             with db.writing():
                 if records.jobs(db, "id = ?", job.id):
-                    rows = [(job.pipeline, task.id, tree.stamp, job.id) for task, tree in made]
-                    db.for_each("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
+                    self._uses.save(holding)
+                    rows = [(job.pipeline, task.id, tree.stamp, job.id, used[task.id]) for task, tree in made]
+                    db.for_each("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", rows)
                     self._record([task for task, _ in made], "success", sum(tree.size for _, tree in made))
         for task, _ in made:
             del self._waiting[task.id]
@@ -200,19 +215,20 @@ class Execution:
         with db.holding_objects():
             results = self._results()
             wanted = [id for id in self._datums if id not in recovered]
-            if not all(id in results for id in wanted):  # the job has been stopped, and they were dropped
+            if not all(id in results for id in wanted):  # the job has been stopped, or a file that they used changed
                 return
-            outputs = [(label(self._datums[id]), Entry.from_stamp(results[id])) for id in wanted]
+            outputs = [(label(self._datums[id]), Entry.from_stamp(results[id].tree)) for id in wanted]
             try:
                 tree = db.trees.merged(outputs, join_files=decode_spec(self.assignment.spec).merge_outputs)
             except UserError as error:
                 self._end("failure", str(error).rstrip("."))
             else:
-                self._end("success", "", tree)
+                self._end("success", "", tree, {results[id].uses for id in wanted} - {NOTHING})
 
-    def _end(self, state: str, reason: str, tree: Entry = EMPTY) -> None:
+    def _end(self, state: str, reason: str, tree: Entry = EMPTY, uses: Iterable[str] = ()) -> None:
         with changing(self._db):
             if records.jobs(self._db, _IS_READY, self.job.id):
+                self._db.for_each("INSERT INTO job_uses VALUES (?, ?)", [(self.job.id, id) for id in uses])
                 end_job(self._db, self.job, state, reason, tree.stamp)
 
     def release(self) -> None:

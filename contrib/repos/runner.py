@@ -16,11 +16,13 @@ from contrib.engine.base import extensions, luigi_cfg
 from contrib.engine.base.settings import folder, greenpipe
 from contrib.engine.state.entries import Forget
 from contrib.engine.state.journal import Journal
+from contrib.engine.tracking import uses
 from contrib.errors import UserError
 from contrib.repos import changes, records, ticks, transforms
 from contrib.repos.browsing import to_stderr
 from contrib.repos.database import Database
 from contrib.repos.datum_task import Datum
+from contrib.repos.datum_uses import DatumUses
 from contrib.repos.execution import Execution
 from contrib.repos.locks import pipeline_locked
 from contrib.repos.propagation import changing, head_of
@@ -46,6 +48,7 @@ class Runner:
         """`options` are keywords of `luigi.build`. A `nested` runner leaves hooks and notifications to its run."""
         luigi_cfg.check([greenpipe])
         self._db, self._options, self._nested = db, options, nested
+        self._uses = DatumUses(db)
         self.problems: list[str] = []
         self._stuck: set[str] = set()
         """Pipelines whose jobs cannot run now, through no fault of their datums."""
@@ -74,6 +77,15 @@ class Runner:
         sources = transforms.sources_of(pipeline, self._db.folder)
         return transforms.code_of(pipeline, sources, self._setup()).digest
 
+    def _changed_use(self, pipeline: records.Pipeline, output: str) -> str:
+        """Name a change in what the datums of an output commit used, if there is one."""
+        home = transforms.home_of(pipeline, self._db.folder)
+        query = "SELECT uses FROM job_uses JOIN jobs ON id = job WHERE output_commit = ?"
+        for id in self._db.column(query, output):
+            if changed := self._uses.changed(id, home):
+                return uses.reason(changed[0])
+        return ""
+
     def outdated(self) -> Iterator[tuple[str, str]]:
         """Yield the pipelines that need a job although their inputs have not moved, each with the reason."""
         db = self._db
@@ -86,6 +98,8 @@ class Runner:
                     yield pipeline.name, "its last job failed"
                 elif output.code and output.code != self._code_digest(pipeline):
                     yield pipeline.name, "its script, settings, image or cluster's setup changed"
+                elif change := self._changed_use(pipeline, head):
+                    yield pipeline.name, change
             except UserError as error:
                 self.problems.append(f"The pipeline {pipeline.name} cannot be checked: {error}")
 
@@ -167,12 +181,12 @@ class Runner:
         with contextlib.ExitStack() as cleanup:
             begun = []
             for job in jobs:
-                execution = Execution(self._db, job)
+                execution = Execution(self._db, job, self._uses)
                 cleanup.callback(execution.release)
                 try:
                     if self._rounds[job.id] == _MOST_ROUNDS:
                         raise UserError(
-                            f"it has begun {_MOST_ROUNDS} times. Does it write to its own script or settings?"
+                            f"it has begun {_MOST_ROUNDS} times. Does it write to a file that it also needs?"
                         )
                     if execution.begin(self._setup()):
                         begun.append(execution)

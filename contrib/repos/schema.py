@@ -70,11 +70,16 @@ _TAGS = """tags (
     description TEXT NOT NULL, deleted INTEGER NOT NULL, PRIMARY KEY (repo, name)
 )"""
 _IDENTITY = "identity (id TEXT NOT NULL)"
+_USES = "uses (id TEXT PRIMARY KEY, items BLOB NOT NULL)"
+_JOB_USES = "job_uses (job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, uses TEXT, PRIMARY KEY (job, uses))"
 _NEW_IDENTITY = "INSERT INTO identity VALUES (lower(hex(randomblob(16))))"
 
 UPGRADE = [
     "ALTER TABLE commits ADD COLUMN author TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE commits ADD COLUMN code_tree TEXT",
+    "ALTER TABLE results ADD COLUMN uses TEXT NOT NULL DEFAULT ''",
+    f"CREATE TABLE {_USES}",
+    f"CREATE TABLE {_JOB_USES}",
     f"CREATE TABLE {_TAGS}",
     f"CREATE TABLE {_IDENTITY}",
     _NEW_IDENTITY,
@@ -85,5 +90,7 @@ UPGRADE = [
 READ_AS_UPGRADED = [
     "CREATE TEMP VIEW commits AS SELECT rowid AS rowid, *, '' AS author, NULL AS code_tree FROM main.commits",
     f"CREATE TEMP TABLE {_TAGS}",
+    f"CREATE TEMP TABLE {_USES}",
+    f"CREATE TEMP TABLE {_JOB_USES}",
 ]
 """These statements let one connection read an old store that it cannot write."""

@@ -85,6 +85,7 @@ def collect_garbage(db: Database) -> tuple[int, int]:
             # A running job has already counted on the results that it found.
             db.rows("""DELETE FROM results WHERE job NOT IN (SELECT id FROM jobs)
                 AND pipeline NOT IN (SELECT pipeline FROM jobs WHERE state = 'running')""")
+            db.rows("DELETE FROM uses WHERE id NOT IN (SELECT uses FROM results UNION SELECT uses FROM job_uses)")
         live = in_use(db)
         sizes = drop_small_objects(db, live)
         kept = {db.objects.path(digest) for digest in live}

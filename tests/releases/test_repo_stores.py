@@ -61,6 +61,7 @@ def assert_upgraded(old):
         assert store.fsck() == [] and store.db.value("PRAGMA user_version") == schema.FORMAT
     new = dump()
     new["commits"] = [row[:-2] for row in new["commits"]]
+    new["results"] = [row[:-1] for row in new["results"]]
     assert {table: new[table] for table in old} == old and len(new["identity"]) == 1
 
 

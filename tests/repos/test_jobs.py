@@ -290,3 +290,69 @@ def test_datums_show_in_the_web_view(data, project, tmp_path, monkeypatch):
     assert [(row["name"], row["params"]["pipeline"], row["params"]["files"]) for row in rows] == [
         ("Datum", "up", "in:/slow")
     ]
+
+
+@pytest.mark.parametrize(
+    ("script", "file", "reason"),
+    [
+        ("cat tables/words", "tables/words", "file tables/words changed"),
+        ("cat ../outside", "../outside", "outside changed"),
+        ("ls tables", "tables/more", "the names in the folder tables changed"),
+        ("cat extra 2> /dev/null || true", "extra", "extra, which it looked for, exists now"),
+    ],
+)
+def test_what_a_datum_reads_outside_its_inputs_counts(data, project, script, file, reason):
+    project.write("tables/words", "old")
+    project.write("../outside", "old")
+    data.pipeline(spec(script=f'case $in in *a) {script};; esac > "$PFS_OUT/${{in##*/}}"'))
+    data.put("raw@master:a", "a")
+    data.put("raw@master:b", "b")
+    before = data.files("up@master")
+    data("garbage-collect")
+    data("run")
+    assert data.jobs() == ["up 1 + 0 / 1 success", "up 1 + 1 / 2 success"]
+    project.write(file, "new")
+    assert reason in project.greenpipe("run", "DataJobs", "--dry-run").text
+    data("run")
+    data("run")
+    assert data.jobs()[2:] == ["up 1 + 1 / 2 success"]
+    assert data.files("up@master")["a"] != before["a"]
+
+
+def test_a_new_commit_does_not_skip_a_datum_whose_variable_has_changed(data, monkeypatch):
+    monkeypatch.setenv("WORD", "old")
+    data.pipeline(spec(script='printf $WORD > "$PFS_OUT/${in##*/}"'))
+    data.put("raw@master:a", "a")
+    monkeypatch.setenv("WORD", "new")
+    data.put("raw@master:b", "b")
+    assert data.files("up@master") == {"a": "new", "b": "new"}
+
+
+def test_a_file_edited_during_a_job_reprocesses_the_datums_that_were_skipped(data, project):
+    project.write("word", "old")
+    wait = gated()["transform"]["stdin"][0].removesuffix(UPPER)
+    data.pipeline(spec(script=wait + 'cat word > "$PFS_OUT/${in##*/}"'))
+    data.put("raw@master:a", "a")
+    data.put("raw@master:slow", "s", "--defer")
+    running = project.start("greenpipe", "data", "run")
+    wait_for((project / "begun").exists)
+    project.write("word", "new")
+    project.write("go", "")
+    running.wait()
+    assert data.files("up@master") == {"a": "new", "slow": "new"}
+
+
+def test_the_files_that_a_datum_read_are_found_from_any_folder(data, project, monkeypatch):
+    project.write("word", "old")
+    data.pipeline(spec(script='cat word > "$PFS_OUT/${in##*/}"'))
+    data.put("raw@master:a", "a")
+    project.write("other/word", "another")
+    monkeypatch.chdir(project / "other")
+    data("--store ../repo-store run")
+    assert len(data("--store ../repo-store list job --raw").splitlines()) == 1
+    project.write("word", "new")
+    data("--store ../repo-store run")
+    monkeypatch.chdir(project.path)
+    data("run")
+    assert len(data.jobs()) == 2
+    assert data.files("up@master") == {"a": "new"}

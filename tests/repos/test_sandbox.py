@@ -48,6 +48,21 @@ def test_each_datum_has_its_own_tmp(data, service, monkeypatch):
     assert not os.path.exists(scratch)
 
 
+@pytest.mark.server
+def test_a_library_counts_under_bubblewrap(data, project, service, monkeypatch):
+    service("bubblewrap")
+    packages = project.path.with_name("site-packages")
+    (packages / "words-1.0.dist-info").mkdir(parents=True)
+    (packages / "words.py").write_text("WORD = 'old'")
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    data.pipeline(spec(script="python3 -Bc 'import words; print(words.WORD)' > /pfs/out/a"))
+    data.put("raw@master:a", "a")
+    (packages / "words-1.0.dist-info").rename(packages / "words-2.0.dist-info")
+    (packages / "words.py").write_text("WORD = 'new'")
+    data("run")
+    assert data.files("up@master") == {"a": "new\n"}
+
+
 @pytest.fixture
 def images(service, monkeypatch):
     variables = service("containers")

@@ -81,6 +81,8 @@ def is_setting_up(thread: int, path: str) -> bool:
         return True
     if not is_in_container(thread):
         return False
+    while not os.path.exists(path):  # an absent file counts if it was looked for in one of our folders
+        path = os.path.dirname(path)
     try:
         return not os.path.samefile(f"/proc/{thread}/root{path}", path)
     except OSError:

@@ -84,15 +84,15 @@ class Recorder:
             path = os.path.realpath(path)
         library = self.places.library(path)
         if library is not None:
-            if library and not processes.is_thread_of(thread, self._worker) and self._is_outside_container(thread):
+            if library and library not in self.libraries and self._is_library_of_child(thread, path):
                 self.libraries.add(library)
         elif bytecode := _BYTECODE(path):
             self._import(thread, f"{bytecode[1]}/{bytecode[2]}.py", path)
         elif (path not in self.opened or path in self.scripts) and self._counts(thread, path):
             self._open(thread, path, self._kind_of(thread, path), may_write=may_write)
 
-    def _is_outside_container(self, thread: int) -> bool:
-        return thread == self._worker or not processes.is_in_container(thread)
+    def _is_library_of_child(self, thread: int, path: str) -> bool:
+        return not processes.is_thread_of(thread, self._worker) and not processes.is_setting_up(thread, path)
 
     def _kind_of(self, thread: int, path: str) -> UseKind:
         program = processes.program_name(thread)
@@ -167,7 +167,10 @@ class Recorder:
             self.looked[path] = uses.presence_stamp(path, self.places.home)
 
     def list_folder(self, thread: int, path: str, *, by_absolute_path: bool) -> None:
-        if by_absolute_path and system.is_python_program(processes.program_name(thread)):
+        program = processes.program_name(thread)
+        if system.is_runtime(program):  # it opens folders only to enter or mount them
+            return
+        if by_absolute_path and system.is_python_program(program):
             self.imports.listed(thread, path)
         else:
             self._note_listing(thread, path)

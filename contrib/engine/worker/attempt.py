@@ -101,20 +101,24 @@ class Attempt:
     def note_variable(self, name: str) -> None:
         self._observer.note_variable(name)
 
+    def note_command(self, text: str, folder: str) -> None:
+        """Count the variables that a command names, when it is not started through `shell`."""
+        self._observer.note_command(text, folder)
+
     def note_remote_listing(self, search: str, found: list[str]) -> None:
         if not self._observer.is_paused:
             self._outcome.scripts[search] = scripts.listing_digest(found)
 
     def prepare_command(self, command: Command) -> Command:
         """Take note of a command, and return it as it is to be run."""
-        self._note_command(command.shown)
+        self._show_command(command.shown)
         self._observer.note_command(command.script)
         if not self.order.named or os.getcwd() != self.folder:
             return command
         with self.engines_own():
             return command._replace(script=with_pinned_scripts(command.script, self.order, self._began_ns))
 
-    def _note_command(self, shown: str) -> None:
+    def _show_command(self, shown: str) -> None:
         if self.order.print_commands:
             self.tell("command", shown)
         if len(self._outcome.commands) < _COMMANDS_KEPT:
