@@ -121,7 +121,8 @@ class Remote(Here):
                 raise ConnectionError("the connection dropped")
         except (OSError, EOFError, paramiko.SSHException) as error:
             self.close()
-            raise Unreachable(f"{self.host}: {getattr(error, 'strerror', None) or error}") from error
+            cause = getattr(error, "strerror", None) or str(error) or "the connection dropped"
+            raise Unreachable(f"{self.host}: {cause}") from error
         return Ran(code, output.partition(self._MARK + "\n")[2], errors)
 
     def require_shared(self, folder: str) -> None:

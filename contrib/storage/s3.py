@@ -11,6 +11,7 @@ from typing import Any
 import aiobotocore.session
 import aiohttp
 import botocore.exceptions as faults
+import botocore.handlers
 import botocore.utils
 import s3fs
 
@@ -80,6 +81,8 @@ class S3Store(Store):
     def _connect(self) -> s3fs.S3FileSystem:
         session = aiobotocore.session.AioSession()
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
+        # aiohttp would wait with no time limit for "100 Continue", which a stalled server or an old proxy never sends.
+        session.unregister("before-call.s3", botocore.handlers.add_expect_header)
         seconds = storage().timeout
         options: dict[str, Any] = {
             "retries": {"total_max_attempts": 1},

@@ -19,6 +19,7 @@ from contrib.engine.state.journal import Journal
 
 FILES = 6
 CLAIMS = ".greenpipe/runs/*/claim"
+LEDGERS = ".greenpipe/spools/*/ledger"
 """A run writes this once it has planned, and has work to do."""
 MOST_TRIES = 8
 
@@ -71,15 +72,16 @@ class Campaign:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return psutil.Popen(command, cwd=self.folder, env=project.env, text=True, **streams, **project.popen_options)
 
-    def start_working(self) -> psutil.Popen:
-        earlier, run = set(self.folder.glob(CLAIMS)), self.start()
-        while run.poll() is None and earlier.issuperset(self.folder.glob(CLAIMS)):
+    def start_working(self, sign: str = CLAIMS) -> psutil.Popen:
+        """Start a run, and return once it has made a new file that matches `sign`."""
+        earlier, run = set(self.folder.glob(sign)), self.start()
+        while run.poll() is None and earlier.issuperset(self.folder.glob(sign)):
             time.sleep(0.005)
         return run
 
-    def start_and_wait_a_while(self) -> psutil.Popen:
+    def start_and_wait_a_while(self, sign: str = CLAIMS) -> psutil.Popen:
         """Start a run, and return at a random moment of its work."""
-        run = self.start_working()
+        run = self.start_working(sign)
         deadline = time.monotonic() + self.random.uniform(0, self.seconds)
         while run.poll() is None and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -107,8 +109,8 @@ class Campaign:
         assert run.returncode == 0, said
 
     @contextlib.contextmanager
-    def midway(self, name: str, *, harmless: bool = False) -> Iterator[psutil.Popen]:
-        run = self.start_and_wait_a_while()
+    def midway(self, name: str, *, harmless: bool = False, sign: str = CLAIMS) -> Iterator[psutil.Popen]:
+        run = self.start_and_wait_a_while(sign)
         self.struck[name] += run.poll() is None
         with contextlib.suppress(psutil.NoSuchProcess):
             yield run
@@ -138,7 +140,9 @@ class Campaign:
 
     def fault_crash_server(self) -> None:
         """The server is killed and soon started again, which the run must outlast."""
-        with self.midway("crash_server", harmless=True):
+        # A run is refused if no SSH host answers as it starts, so the crash waits for its first job.
+        sign = LEDGERS if "ssh" in self.setting.flags else CLAIMS
+        with self.midway("crash_server", harmless=True, sign=sign):
             for daemon in (daemons := self.setting.daemons()):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     daemon.kill()

@@ -50,9 +50,9 @@ def test_it_holds_results_failures_and_provenance_by_value_but_no_secret(study):
 
 
 def test_a_blinding_value_that_is_set_for_one_run_is_in_no_report(study):
-    study.run("Table", "--set", "access.blinding_offset=0.4917", "--set", "cuts.low=pt > 500")
+    study.run("Table", "--set", "access.blinding_offset=0.4917")
     report = Report(study.project)
-    assert "pt > 500" in report.runs[0]["command"]
+    assert "access.blinding_offset=***" in report.runs[0]["command"]
     assert "0.4917" not in report.text
 
 

@@ -45,7 +45,8 @@ def run(command: Command, prefix: Sequence[str], tag: str = "") -> None:
         if process is None:
             arguments = [*prefix, *cleanup.enter_context(_bash(text))]
             cleanup.enter_context(_awaiting_writers(tag))
-            process = os.posix_spawnp(_program(arguments[0]), arguments, environment_now(), setsigdef=_DEFAULT_SIGNALS)
+            arguments[0] = _program(arguments[0])  # bash would otherwise search PATH for itself
+            process = os.posix_spawnp(arguments[0], arguments, environment_now(), setsigdef=_DEFAULT_SIGNALS)
         if code := os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]):
             raise CommandFailed(code, command.shown)
 
@@ -115,7 +116,7 @@ def environment_now() -> dict[bytes, bytes]:
 def _bash(text: str) -> Iterator[list[str]]:
     bash = ["bash", "--norc", "-euo", "pipefail"]  # under sshd it would read ~/.bashrc
     if len(text) < _LONGEST_ARGUMENT // 4:
-        yield [*bash, "-c", text]
+        yield [*bash, "-c", text, "bash"]
         return
     with tempfile.NamedTemporaryFile("wb", suffix=".sh") as file:
         file.write(os.fsencode(text))
