@@ -5,9 +5,9 @@ prepare() {
   local venv=$root/.venv stamp python
   stamp=$venv/installed-${1:-base}
   if [ ! -x "$venv/bin/python" ]; then
-    for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 ""; do
-      [ -n "$python" ] || { echo "greenpipe needs Python 3.11 or later. Set PYTHON to one." >&2; exit 1; }
-      "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    for python in "${PYTHON:-python3}" python3.13 python3.12 python3.11 ""; do
+      [ -n "$python" ] || { echo "greenpipe needs Python 3.11, 3.12 or 3.13. Set PYTHON to one." >&2; exit 1; }
+      "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null && break
     done
     "$python" -m venv "$venv" || { rm -rf "$venv"; exit 1; }
   fi
