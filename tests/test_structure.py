@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 ENGINE = ["base", "state", "outputs", "tracking", "observing", "worker", "planning", "display", "scheduler", "run"]
 LAYERS = [
     ["contrib.errors", "contrib.digests", "contrib.text", "contrib.machine_code", "contrib.sections"],
-    ["contrib.files", "contrib.shipped_tasks"],
+    ["contrib.account", "contrib.files", "contrib.shipped_tasks"],
     *([f"contrib.engine.{group}"] for group in ENGINE),
     ["contrib.engine"],
     ["contrib.clusters.settings", "contrib.stamps"],

@@ -1,13 +1,13 @@
 """What follows from a change, in the same atomic step: branch triggers, output commits and jobs."""
 
 import contextlib
-import getpass
 import graphlib
 import itertools
 import os
 import time
 from collections.abc import Iterator
 
+from contrib.account import user_name
 from contrib.errors import UserError
 from contrib.repos import records
 from contrib.repos.addresses import is_id, new_id
@@ -86,10 +86,7 @@ def set_head(db: Database, repo: str, branch: str, head: str | None) -> None:
 
 
 def author() -> str:
-    try:
-        return os.environ.get("GREENPIPE_AUTHOR") or getpass.getuser()
-    except (KeyError, OSError):  # in a container, a user may have no name
-        return str(os.getuid())
+    return os.environ.get("GREENPIPE_AUTHOR") or user_name()
 
 
 def add_commit(db: Database, commit: Commit) -> None:

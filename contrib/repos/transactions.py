@@ -1,12 +1,12 @@
 """Transactions that span several commands: changes are kept as requests, and applied together at the end."""
 
-import getpass
 import json
 import os
 import time
 import uuid
 from typing import Any, NamedTuple
 
+from contrib.account import user_name
 from contrib.errors import UserError
 from contrib.repos import changes
 from contrib.repos.database import Database
@@ -27,7 +27,7 @@ class Transaction(NamedTuple):
 
 
 def _client() -> str:
-    return os.environ.get("GREENPIPE_CLIENT") or getpass.getuser()
+    return os.environ.get("GREENPIPE_CLIENT") or user_name()
 
 
 def active(db: Database) -> str | None:

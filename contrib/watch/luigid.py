@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import getpass
 import os
 import secrets
 import shlex
@@ -18,6 +17,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from contrib.account import user_name
 from contrib.engine.scheduler import projects
 from contrib.engine.scheduler.client import (
     ADDRESS_FORMAT,
@@ -63,7 +63,7 @@ def tunnel(address: Address) -> str:
     """Return the command that brings the page to another computer, where it has the same link."""
     port = _port(address)
     forward = f"{port}:{socket_path(address) or f'127.0.0.1:{port}'}"
-    return shlex.join(["ssh", "-N", "-L", forward, f"{getpass.getuser()}@{os.uname()[1]}"])
+    return shlex.join(["ssh", "-N", "-L", forward, f"{user_name()}@{os.uname()[1]}"])
 
 
 def _port(address: Address) -> int:

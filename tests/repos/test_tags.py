@@ -1,11 +1,11 @@
 """Tags, authors, and the code that made a commit."""
 
-import getpass
 import json
 
 import pytest
 from support.data import spec
 
+from contrib.account import user_name
 from contrib.storage import access
 
 
@@ -72,7 +72,7 @@ def test_commits_have_authors(data, monkeypatch):
     data.put("raw@master:a", "a")
     monkeypatch.setenv("GREENPIPE_AUTHOR", "Night shift")
     data.put("raw@master:a", "b")
-    assert [commit["author"] for commit in data.raw("list commit raw")] == ["Night shift", getpass.getuser()]
+    assert [commit["author"] for commit in data.raw("list commit raw")] == ["Night shift", user_name()]
 
 
 def test_a_commit_says_which_code_made_it(data, project):

@@ -6,7 +6,6 @@ the run nothing, and one that has forgotten everything is sent every row again.
 
 import collections
 import contextlib
-import getpass
 import html
 import json
 import os
@@ -20,6 +19,7 @@ from typing import Any, TypeVar
 
 import luigi.configuration
 
+from contrib.account import user_name
 from contrib.digests import digest_of
 from contrib.engine.scheduler.client import SchedulerClient, Unreachable
 from contrib.engine.state.run_locks import runs_in
@@ -247,7 +247,7 @@ class WebView:
         if worker == self._asker and self._totals:
             self._client.call("update_resources", **{as_text(name): total for name, total in self._totals.items()})
         root = next(iter(self.rows.copy().values()))
-        info = {"host": os.uname()[1], "pid": os.getpid(), "username": getpass.getuser()}
+        info = {"host": os.uname()[1], "pid": os.getpid(), "username": user_name()}
         self._client.call("add_worker", worker=worker, info=info | {"first_task": self._id(root)})
         self._introduced.add(worker)
 

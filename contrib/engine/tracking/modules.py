@@ -23,6 +23,13 @@ from contrib.errors import UserError
 from contrib.files import read_checked, write_checked
 
 _outlines = DiskCache("outlines", Outline)
+# Found at import, because these calls read variables, and an observed read of a variable calls `is_project`.
+_PYTHON_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("platstdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
 
 
 @dataclass(eq=False)
@@ -91,7 +98,7 @@ def _new_outline(source: bytes, path: str) -> Outline:
 
 @functools.cache
 def _installed_folders() -> tuple[str, ...]:
-    folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages(), site.getusersitepackages()]
+    folders = list(_PYTHON_FOLDERS)
     beside_luigi = os.path.dirname(os.path.dirname(luigi.__file__))  # as after `pip install --target`
     if not (os.getcwd() + "/").startswith(beside_luigi + "/"):
         folders.append(beside_luigi)
