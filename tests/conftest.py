@@ -8,6 +8,8 @@ from support.flow import Flow
 from support.project import Project
 from support.servers import SHARED, OwnServers, variables_in
 
+from contrib.account import user_name
+
 REFERENCE = Path(os.environ.get("GREENPIPE_REFERENCE", Path(__file__).parents[2] / "shared"))
 
 
@@ -42,6 +44,7 @@ def _private_environment(tmp_path_factory):
     os.environ.update(XDG_STATE_HOME=str(tmp_path_factory.mktemp("state")), AWS_EC2_METADATA_DISABLED="true")
     os.environ["DOCKER_HOST"] = f"unix://{os.environ['XDG_STATE_HOME']}/no-docker"
     os.environ.pop("LUIGI_CONFIG_PATH", None)
+    os.environ.setdefault("LOGNAME", user_name())  # Snakemake and release 0.1.0 fail for a user without a name
     # Under `nohup` or `&` these are ignored, and the commands that tests send them to would inherit that.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)

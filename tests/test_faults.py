@@ -14,6 +14,7 @@ def campaign(project, *arguments):
     assert "rounds passed" in project.run(sys.executable, SCRIPT, *arguments).stdout
 
 
+@pytest.mark.slow
 def test_kills_edits_damage_and_a_second_run(project):
     campaign(project, "--rounds", 6, *KILLS, "change_input", "run_twice", "damage_journal")
 

@@ -97,7 +97,7 @@ class Database:
         address = f"file:{quote(self._file)}?mode=rw"  # a reader too may have to undo a killed write
         with self._explaining():
             self._connection = sqlite3.connect(
-                address, _PATIENCE, isolation_level=None, uri=True, check_same_thread=False
+                address, timeout=_PATIENCE, isolation_level=None, uri=True, check_same_thread=False
             )
         # With a rollback journal, only EXTRA makes the journal's removal, and so the commit, outlast a power cut.
         self.rows("PRAGMA synchronous = EXTRA")

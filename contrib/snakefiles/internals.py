@@ -7,7 +7,10 @@ import argparse
 import contextlib
 import logging
 import os
+import shlex
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from contrib.errors import UserError
@@ -231,7 +234,7 @@ class Workflow:
 
     def call(self, rule_name: str, values: dict[str, Any], wrapper: object, shadow: str | None) -> None:
         """Run a rule's body. `wrapper.shellcmd(command)`, if there is a wrapper, replaces each of its commands."""
-        from snakemake import shell
+        from snakemake import script, shell
         from snakemake.executors.local import run_wrapper
 
         inner, rule = self._workflow, self.rules[rule_name]
@@ -240,22 +243,25 @@ class Workflow:
         scope = rule.run_func.__globals__
         scope["__name__"] = scope["__name__"] or "snakefile"  # other code expects a text
         unused = dict.fromkeys(["conda_env", "container_img", "use_singularity", "debug", "edit_notebook"])
-        run_wrapper(
-            rule,
-            **values,
-            **unused,
-            env_modules=wrapper,
-            shadow_dir=shadow,
-            benchmark_extended=self.options.benchmark_extended,
-            singularity_args="",
-            linemaps=inner.linemaps,
-            cleanup_scripts=True,
-            conda_base_path=None,
-            basedir=rule.basedir,
-            sourcecache_path=inner.sourcecache.cache_path,
-            runtime_sourcecache_path=inner.sourcecache.runtime_cache_path,
-            runtime_paths=[],
-        )
+        # Snakemake puts the path of this Python into a script's command as it is, although it may hold a space.
+        quoted = SimpleNamespace(**vars(sys) | {"executable": shlex.quote(sys.executable)})
+        with _replaced(script, sys=quoted):
+            run_wrapper(
+                rule,
+                **values,
+                **unused,
+                env_modules=wrapper,
+                shadow_dir=shadow,
+                benchmark_extended=self.options.benchmark_extended,
+                singularity_args="",
+                linemaps=inner.linemaps,
+                cleanup_scripts=True,
+                conda_base_path=None,
+                basedir=rule.basedir,
+                sourcecache_path=inner.sourcecache.cache_path,
+                runtime_sourcecache_path=inner.sourcecache.runtime_cache_path,
+                runtime_paths=[],
+            )
 
 
 class Dag:

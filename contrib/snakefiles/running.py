@@ -111,7 +111,7 @@ class _Wrapper:
 
     def shellcmd(self, command: str) -> str:
         if self._task.container:  # Snakemake would run a Python script with this Python, which is not in the image
-            command = command.replace(f" {sys.executable} ", " python ")
+            command = command.replace(f" {shlex.quote(sys.executable)} ", " python ")
         return shlex.join([*self._prefix, "bash", "-c", command])
 
 

@@ -97,6 +97,7 @@ def test_clean_lists_first_and_removes_only_what_a_task_made(started):
     assert "Summary: 1 still up to date" in started.greenpipe("run", "Summary").stderr
 
 
+@pytest.mark.slow
 def test_status_lets_go_of_failures_that_were_abandoned(flow):
     flow.define("""
         class Year(Step):

@@ -140,6 +140,7 @@ def test_build_takes_every_section_and_reads_luigi_cfg_again(flow):
     assert "was read on import" in errors
 
 
+@pytest.mark.slow
 def test_commands_find_the_project_from_a_subfolder(flow):
     project = flow.project
     flow.run("All")

@@ -34,6 +34,7 @@ def test_truth_matched(tutorial):
     assert all("sample=mc" in key for key in ran)
 
 
+@pytest.mark.slow
 def test_realistic(tutorial):
     assert len(tutorial.ran("Fit", module="realistic")) == 46
     assert "46 tasks ran" in tutorial.last.stdout

@@ -49,6 +49,7 @@ def test_real_stations_give_the_published_answer(project, reference_data):
     assert [rows[0][key] for key in ("name", "latitude", "longitude")] == ["ES SENIA", 35.624, -0.621]
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_read_again(project):
     found, arguments = dict(FOUND), ("--source", "données 2024", "--name", "tiny")
     folder = write(project / "données 2024", by_station(found, csv_rows, "csv"))
@@ -113,6 +114,7 @@ def test_a_config_names_sets_with_their_filters(project):
     assert set(result(project, "all")) == {STATIONS[4]}
 
 
+@pytest.mark.slow
 def test_generated_data_is_labelled_and_replaces_nothing_real(project):
     assert "luigi --module tasks TemperatureRange" in project.greenpipe("init", "climate").text
     assert "generated data, not observations" in run(project)

@@ -86,6 +86,7 @@ def manuals_example():
     return manual.split("```")[1].removeprefix("python")
 
 
+@pytest.mark.slow
 def test_only_the_stations_of_changed_files_are_reduced_again(project):
     def run(*flags):
         said = project.luigi("WetDays", "--source", "dly", *flags, module="mine").text

@@ -37,6 +37,7 @@ def families(keys):
     return {key.partition("(")[0] for key in keys} - {"TemperatureRange", "Rebuild"}
 
 
+@pytest.mark.slow
 def test_the_reduction_comes_last_and_depends_on_no_physics(project):
     configure(project, "TemperatureRange, physics.Fit")
     project.luigi("Rebuild", "--workers", "8")

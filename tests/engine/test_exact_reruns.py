@@ -323,6 +323,7 @@ def test_no_secret_can_be_read_or_guessed_from_the_journal(flow, tmp_path):
     assert (flow.project / ".greenpipe/salt").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_a_harmless_change_can_be_accepted(flow):
     project = flow.project
     flow.define("""

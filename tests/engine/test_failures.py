@@ -75,6 +75,7 @@ def test_a_failure_is_explained_and_stops_only_its_own_chain(chains, how, cause)
     assert not chains.staged()
 
 
+@pytest.mark.slow
 def test_a_failed_rerun_leaves_the_last_result_marked_stale(chains):
     project = chains.project
     chains.run("Next", "--index", 0)

@@ -83,6 +83,7 @@ def results(project):
     return {file.name: file.read_text() for file in (project / "out").iterdir()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
 def test_incremental_equals_clean_and_then_settles(flow, tmp_path, seed):
     chance, project = random.Random(seed), flow.project

@@ -22,6 +22,7 @@ FLOW = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["str", "contrib.in_place", "temporary"])
 def test_an_optional_output_comes_and_goes(flow, kind):
     flow.define(FLOW.replace("KIND", kind))

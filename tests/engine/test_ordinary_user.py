@@ -1,5 +1,6 @@
 """Observing needs no privileges, and takes none away."""
 
+import json
 import os
 import pwd
 import resource
@@ -60,3 +61,18 @@ def test_many_workers_fit_within_a_limit_on_processes(user):
                 return [Part(index) for index in range(100)]
     """)
     assert len(user.ran("All", "--workers", 160)) == 100
+
+
+def test_a_user_without_a_name(user):
+    """As in a container that was started with a number for its user."""
+    project = user.project
+    project.popen_options["user"] = 54321
+    for folder in (project.path, project.path.parent):
+        os.chown(folder, 54321, -1)
+    del project.env["USER"], project.env["LOGNAME"]
+    project.env["HOME"] = str(project.path.parent)
+    project.write("a.dat", "1")
+    for line in ("create repo raw", "start transaction", "put file raw@master -f a.dat", "finish transaction"):
+        project.greenpipe("data", *line.split())
+    commits = project.greenpipe("data", "list", "commit", "raw", "--raw").stdout
+    assert json.loads(commits)["author"] == "54321"

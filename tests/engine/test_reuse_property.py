@@ -70,6 +70,7 @@ class Checkout:
         (self.project / "hold").unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "is_shared"),
     [(0, True), (1, False), *(pytest.param(seed, seed % 2, marks=pytest.mark.slow) for seed in (2, 3))],

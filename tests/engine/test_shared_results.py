@@ -39,6 +39,7 @@ def is_restored(flow, *arguments):
     return "1 restored" in flow.run("Make", *arguments).stderr
 
 
+@pytest.mark.slow
 def test_a_result_serves_a_checkout_that_has_the_same_files_and_variables(checkout, lab):
     lab.chmod(0o2770)
     assert "Shared 1 result" in checkout("a").run("Make").stderr

@@ -51,6 +51,7 @@ def test_the_work_before_a_yield_is_done_once(checkpoint):
     assert checkpoint.trace() == ["before"]
 
 
+@pytest.mark.slow
 def test_yielded_tasks_take_part_in_freshness(checkpoint):
     project = checkpoint.project
     checkpoint.run("Join")
@@ -84,6 +85,7 @@ def test_debug_mode_runs_in_one_process_with_a_working_breakpoint(checkpoint):
     assert project.read("out/Join") == "ABC"
 
 
+@pytest.mark.slow
 def test_more_waiting_attempts_than_processes_and_yielded_temporaries(flow):
     flow.define("""
         class Inner(Task):

@@ -70,6 +70,7 @@ def set_up(project):
     return channel
 
 
+@pytest.mark.slow
 @needs_conda
 def test_an_environment_is_built_once_and_counts_by_its_packages(tmp_path):
     project = Project(tmp_path / "mes données")

@@ -104,6 +104,7 @@ def with_control(project, **control):
     return text | {"blind": True, "signal_window": [5200, 5360]}
 
 
+@pytest.mark.slow
 def test_an_open_control_sample_holds_nothing_of_the_window_but_its_own_categories(project):
     hep.run(project, with_control(project, cut="is_jpsi"))
     hep.assert_near(hep.results(project)["parameters"]["signal_yield_control"], 900)
@@ -132,6 +133,7 @@ def test_a_control_sample_that_only_the_network_parts_from_hidden_data_is_refuse
     assert not (project / "scratch").exists()
 
 
+@pytest.mark.slow
 def test_a_blind_offset_does_not_tell_whether_there_is_a_signal(project):
     random = np.random.default_rng(1)
     hep.write_events(project / "mc.root", B_M=hep.peak(random, 2000))
@@ -148,6 +150,7 @@ def test_a_blind_offset_does_not_tell_whether_there_is_a_signal(project):
     assert told[0] == told[1]
 
 
+@pytest.mark.slow
 def test_an_open_sample_that_no_cut_parts_from_hidden_data_is_refused(project):
     text = with_control(project)
     assert "samples.control: while blind, control would hold the signal window of data" in hep.refusal(project, text)

@@ -22,6 +22,7 @@ def write_year(project, year, efficiency, signal, background):
         hep.write_events(project / f"mc_{year}.root", m=hep.peak(random, 4000), good=good)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["random", {"highest": "quality"}])
 def test_a_simulated_fake_competes_only_as_often_as_it_passes_the_cut_that_its_weight_stands_for(project, rule):
     """Nine in ten true candidates pass the cut, and three in ten fakes."""
@@ -54,6 +55,7 @@ def test_a_better_rival_wins_by_its_chance_and_always_if_it_has_the_same_tracks(
     assert len(lost) / 10_000 == pytest.approx(share, abs=0.015)
 
 
+@pytest.mark.slow
 def test_a_variation_with_other_simulated_files_needs_its_own_generated_count(project):
     write_year(project, 2012, 0.5, 1000, 500)
     write_year(project, 2018, 0.5, 1000, 500)
@@ -75,6 +77,7 @@ def test_a_years_generated_count_does_not_serve_one_of_its_polarities(project):
     assert "variations.up: samples.mc.generated.2018: 2e+06 counts other files" in hep.refusal(project, text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("early", "signal"), [(0.002, 30), (0.002, 400), (0, 400)])
 def test_a_year_without_candidates_counts_by_its_luminosity(project, early, signal):
     write_year(project, 2012, early, 0, 0)
@@ -85,6 +88,7 @@ def test_a_year_without_candidates_counts_by_its_luminosity(project, early, sign
     hep.assert_near(found["corrected_yield"], 2 * signal / 0.8)
 
 
+@pytest.mark.slow
 def test_the_background_does_not_weigh_the_years_of_a_faint_signal(project):
     write_year(project, 2012, 0.2, 10, 3000)
     write_year(project, 2018, 0.8, 40, 300)
@@ -98,6 +102,7 @@ def test_the_background_does_not_weigh_the_years_of_a_faint_signal(project):
     assert hep.results(project)["efficiency"]["value"] == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_a_year_without_simulation_gets_no_efficiency_from_the_others(project):
     write_year(project, 2012, None, 200, 300)
     write_year(project, 2018, 0.8, 800, 300)
@@ -108,6 +113,7 @@ def test_a_year_without_simulation_gets_no_efficiency_from_the_others(project):
     hep.assert_near(found["parameters"]["signal_yield"], 1000)
 
 
+@pytest.mark.slow
 def test_simulated_years_are_not_weighed_by_their_size_for_data_that_have_no_years(project):
     write_year(project, 2012, 0.2, 0, 0)
     write_year(project, 2018, 0.8, 700, 300)
@@ -118,6 +124,7 @@ def test_simulated_years_are_not_weighed_by_their_size_for_data_that_have_no_yea
     hep.assert_near(hep.results(project)["corrected_yield"], 1000)
 
 
+@pytest.mark.slow
 def test_polarities_that_only_the_simulation_has_are_flagged_until_the_luminosity_weighs_them(project):
     write_year(project, 2018, None, 1000, 300)
     for polarity, size, efficiency in ("Up", 1000, 0.2), ("Down", 4000, 0.8):
@@ -131,6 +138,7 @@ def test_polarities_that_only_the_simulation_has_are_flagged_until_the_luminosit
     hep.assert_near(hep.results(project)["corrected_yield"], 2000)
 
 
+@pytest.mark.slow
 def test_what_a_tighter_cut_loses_is_no_systematic_error(project):
     random = np.random.default_rng(1)
     masses = np.append(hep.peak(random, 4000), hep.slope(random, 4000))
@@ -161,6 +169,7 @@ def test_a_file_that_its_job_never_closed_is_refused(project):
     assert "killed.root: the file was never closed" in hep.refusal(project, hep.PLAIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_merged_file_beside_short_parts_is_refused_without_event_numbers(project, size):
     masses = hep.peak(np.random.default_rng(1), 18)
@@ -170,6 +179,7 @@ def test_a_merged_file_beside_short_parts_is_refused_without_event_numbers(proje
     assert "hold the same candidates" in hep.refusal(project, hep.PLAIN)
 
 
+@pytest.mark.slow
 def test_signal_component_chooses_what_gets_the_sweights_and_the_corrected_yield(project):
     random = np.random.default_rng(1)
     masses = np.concatenate([hep.peak(random, 2000), hep.peak(random, 600, 5500), hep.slope(random, 1000)])

@@ -149,6 +149,7 @@ def test_short_files_whose_masses_agree_by_chance_are_not_refused(tmp_path, deci
     consistency.refuse_shared(files, "m", "a", has_event_id=False)
 
 
+@pytest.mark.slow
 def test_a_file_under_two_years_is_refused(project):
     for year in (2016, 2017):
         hep.write_tree(project / f"{year}.root", hep.candidates())
@@ -156,6 +157,7 @@ def test_a_file_under_two_years_is_refused(project):
     assert "the files of 2016 and the files of 2017 hold the same candidates" in said
 
 
+@pytest.mark.slow
 def test_a_control_sample_that_shares_candidates_with_the_data_is_refused(project):
     hep.write_tree(project / "a.root", hep.candidates())
     text = {"samples": {"data": "a.root", "control": "a.root"}}
@@ -173,6 +175,7 @@ def test_a_background_mode_among_the_signals_files_is_refused(project):
     assert "mc_signal.root and mc_misid.root have different shapes in m" in said
 
 
+@pytest.mark.slow
 def test_weights_that_are_not_finite_stop_the_run_unless_they_are_very_few(project):
     random = np.random.default_rng(1)
     masses, rows = np.append(hep.peak(random, 3000), hep.slope(random, 3000)), np.arange(6000)

@@ -83,6 +83,7 @@ def test_an_edit_to_a_function_reruns_only_what_uses_it(project):
     assert ("Select" in ran, "Preselect" in ran) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -131,6 +132,7 @@ def test_a_bad_density_gets_one_line_before_anything_runs(project, body, message
     assert not (project / "scratch").exists()
 
 
+@pytest.mark.slow
 def test_overlapping_and_empty_categories_are_refused_before_anything_runs(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
     fit = hep.PLAIN["fit"] | {"categories": {"few": "nTracks <= 150", "many": "nTracks >= 150"}}

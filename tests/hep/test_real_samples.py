@@ -31,6 +31,7 @@ def test_the_lhcb_z_fit(project, reference_data):
     assert len(found["provenance"]["inputs"]) == 3
 
 
+@pytest.mark.slow
 def test_polarities_modes_weights_and_variations(project):
     """Simulation has its own tree and names; one polarity has its own cut; two files are empty in two ways."""
     expected = {}
@@ -77,6 +78,7 @@ def test_polarities_modes_weights_and_variations(project):
     assert "K_ProbNNk" not in final
 
 
+@pytest.mark.slow
 def test_a_variation_may_use_a_branch_that_only_its_own_files_have(project):
     for year, name in ((2016, "old/2016"), (2018, "old/2018"), (2018, "new/2018")):
         given = hep.candidates(seed=year)
@@ -93,6 +95,7 @@ def test_a_variation_may_use_a_branch_that_only_its_own_files_have(project):
     assert rows["new"]["events"] == (inside & given["trigger"]).sum()
 
 
+@pytest.mark.slow
 def test_simulation_that_the_datas_glob_also_matches_is_flagged(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
     hep.write_tree(project / "ntuples/mc.root", hep.candidates("mc"))
@@ -136,6 +139,7 @@ def test_damaged_files_are_named_and_the_others_go_on(project):
     assert len(list(project.path.glob("scratch/**/post_processed/a-*.root"))) == 1
 
 
+@pytest.mark.slow
 def test_a_job_that_was_run_twice_is_refused(project):
     for job, seed in enumerate((1, 2, 1)):
         hep.write_tree(project / f"ntuples/{job}.root", hep.candidates(seed=seed))

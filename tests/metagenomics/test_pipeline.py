@@ -16,6 +16,7 @@ def steps(*samples, families=("KneadData", "HUMAnN")):
     return {f"{family} {sample}" for sample in samples for family in families}
 
 
+@pytest.mark.slow
 def test_a_study_reruns_only_what_changed(lab):
     host_read = a_host_read(lab.add("A.1"))
     lab.add("all host", host=4)
@@ -57,6 +58,7 @@ def test_a_study_reruns_only_what_changed(lab):
     assert not list((lab.project / "tables only").rglob("*.gz"))
 
 
+@pytest.mark.slow
 def test_each_bad_sample_is_named_and_stops_no_other(lab):
     lab.add("good")
     host_read = a_host_read(lab.add("crashes", crash=1, host=2))
@@ -159,6 +161,7 @@ def test_a_profile_that_humann_would_ignore_is_refused_before_any_work(lab):
     assert "A.tsv: the nucleotide database has none of its species (g__Nova.s__Nova_ignota)" in lab.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "message"), [("3.0.14", "must be 4.0.2 or later"), ("4.2.2", None)])
 def test_fewer_stages_ask_only_for_what_they_need(lab, version, message):
     (lab.tools / "humann").unlink()

@@ -25,6 +25,7 @@ def files_naming(lab, name):
     return {str(path) for path in found if path.parts[0] != "reads"}
 
 
+@pytest.mark.slow
 def test_a_withdrawn_sample_leaves_no_trace_and_the_others_do_not_rerun(lab):
     lab.add("A")
     lab.add(DONOR, **{RARE: 5})

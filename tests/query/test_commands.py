@@ -58,6 +58,7 @@ def files_read(keys):
     return sorted(name for name in "abc" if any(key.startswith("QueryFile") and f"{name}.root" in key for key in keys))
 
 
+@pytest.mark.slow
 def test_the_task_reads_only_the_files_that_changed(project):
     (project / "in é").mkdir()
     for name, events in {"a": EVENTS[:2], "b": EVENTS[2:]}.items():

@@ -72,6 +72,7 @@ def check(seed, dataset, *, failures):
     return len(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (100, 200, 300))])
 def test_generated_loops_stay_in_bounds_and_agree(first, files, monkeypatch):
     monkeypatch.setattr("contrib.query.kernels.compiled", uncompiled)

@@ -8,6 +8,7 @@ import pytest
 from contrib.engine.scheduler.client import own_address
 
 
+@pytest.mark.slow
 def test_its_runs_are_planned_again(flow, release):
     flow.define("""
         class Copy(Step):

@@ -133,6 +133,7 @@ def test_variables(data):
     assert data("logs -p up") == f"{job['id']} {job['output_commit']} {commit['id']} up /in/$(a);b\n"
 
 
+@pytest.mark.slow
 def test_a_failed_job_leaves_the_last_good_output(data, project):
     data.pipeline([spec(script=f"echo try >> tries; {FAILS_ON_BAD}"), spec("down", input=pfs("up", name="in"))])
     data.put("raw@master:a", "a")

@@ -177,6 +177,7 @@ def assert_agreement(store, model):
     assert jobs[::-1] == [(job.repo, job.progress) for job in model.ready()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))])
 def test_the_store_agrees_with_the_model(project, seed):
     chance, model = random.Random(seed), Model()

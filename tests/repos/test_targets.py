@@ -98,6 +98,7 @@ def flow(project, data):
     return lambda *arguments, **options: project.ran(*arguments, module="flow", **options)
 
 
+@pytest.mark.slow
 def test_tasks_read_a_branch_and_commit_their_outputs(flow, data, project):
     data.put("raw@master:in/a.txt", "a")
     data.put("raw@master:in/b é.txt", "b")

@@ -68,6 +68,7 @@ def test_the_resources_of_snakemakes_htcondor_plugin():
     assert lines == ["request_disk = 8GB", '+JobFlavour = "espresso"', "+Weight = 2"]
 
 
+@pytest.mark.slow
 def test_a_cron_entry_runs_a_snakefile(snake, project):
     snake.define(COPY)
     project.write("in.txt", "in\n")
@@ -96,6 +97,7 @@ def test_another_folder_a_config_file_and_greenpipes_own_commands(snake, project
     assert "in.txt changed" in project.run(*inside, "status").text
 
 
+@pytest.mark.slow
 def test_a_task_can_require_a_snakefiles_target(snake, project):
     upper = """
     rule upper:

@@ -2,9 +2,10 @@
 
 import os
 import signal
+import sys
 
 import pytest
-from support.project import wait_for
+from support.project import BIN, wait_for
 
 
 def test_the_kinds_of_rule_and_of_output(snake, project):
@@ -92,6 +93,7 @@ FAILING = """
 """
 
 
+@pytest.mark.slow
 def test_a_retry_asks_for_more_and_a_failure_keeps_the_last_result(snake, project):
     snake.define(FAILING)
     snake.run("-c1")
@@ -167,3 +169,11 @@ def test_an_r_script(snake, project, service):
     project.edit("mean.R", "mean(", "median(")
     snake.run()
     assert project.read("mean.txt") == "2"
+
+
+def test_a_script_runs_with_a_python_whose_path_has_a_space(snake, project, tmp_path):
+    (tmp_path / "my python").symlink_to(sys.prefix)
+    snake.define('rule a:\n    output: "a"\n    script: "a.py"\n')
+    project.write("a.py", "import sys\nopen(snakemake.output[0], 'w').write(sys.executable)\n")
+    project.run(tmp_path / "my python/bin/python", BIN / "greenpipe", "snakemake", "-c1")
+    assert project.read("a") == str(tmp_path / "my python/bin/python")

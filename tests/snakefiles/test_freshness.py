@@ -42,6 +42,7 @@ def stages(snake, project):
     return snake
 
 
+@pytest.mark.slow
 def test_an_edit_reruns_the_jobs_that_it_reaches_and_no_others(stages, project):
     assert stages.ran("-c2") == {*PICKS, "total()"}
     assert project.read("total.txt") == "n=9"
@@ -81,6 +82,7 @@ def test_results_are_taken_over_from_snakemake_and_handed_back(stages, project):
     assert stages.ran() == {*PICKS, "total()"}
 
 
+@pytest.mark.slow
 def test_a_restored_result_is_known_to_snakemake_and_a_job_with_a_log_runs_again(snake, project):
     snake.define("""
         rule all:
@@ -188,6 +190,7 @@ def test_a_run_block_reruns_for_the_modules_classes_and_variables_that_it_uses(s
     assert snake.ran() == set()
 
 
+@pytest.mark.slow
 def test_views_objects_and_the_shell_prefix_count_by_their_values(snake, project):
     snake.define("""
         import string
@@ -295,6 +298,7 @@ CHECKPOINT = """
 """
 
 
+@pytest.mark.slow
 def test_a_checkpoint_decides_the_jobs_that_write_inside_its_folder(snake, project):
     snake.define(CHECKPOINT)
     project.write("words.txt", "a=x b=y\n")

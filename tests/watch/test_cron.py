@@ -90,6 +90,7 @@ def test_an_entry_is_silent_never_overlaps_itself_and_keeps_its_settings(flow):
     assert flow.project.read("out/nightly") == str([AWKWARD, AWKWARD, None])
 
 
+@pytest.mark.slow
 def test_a_failure_or_a_crash_exits_non_zero_says_why_and_sends_one_message(flow, webhook):
     flow.project.env["GREENPIPE_NOTIFY_URLS"] = f"json://me:s3cret@{webhook.place}/"
     start = entry_for_scrontab(flow, "Nightly")

@@ -74,6 +74,7 @@ WITHHOLDING = """
 """
 
 
+@pytest.mark.slow
 def test_a_withheld_value_that_is_set_for_one_run_is_in_no_report(flow):
     flow.define(WITHHOLDING)
     flow.project.write("study.yml", "{blind: false, fit: {offset: 0, bins: 1}, toy: {signal: 0}}")
@@ -106,6 +107,7 @@ CHANGES = {
 QUICK = ("an unread key", "a new input", "a parameter")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [pytest.param(one, marks=() if one in QUICK else pytest.mark.slow) for one in CHANGES]
 )
@@ -147,6 +149,7 @@ def test_a_project_that_cannot_be_planned_has_no_current_result(study, name, tex
     assert cause in status
 
 
+@pytest.mark.slow
 def test_an_excluded_sample_is_nowhere_in_the_report(flow):
     flow.define("""
         class Sample(Task):
@@ -220,6 +223,7 @@ def test_a_script_is_planned_again_without_being_run(flow):
     assert flow.trace() == ["main"]
 
 
+@pytest.mark.slow
 def test_the_history_has_runs_that_were_quiet_died_on_import_or_were_killed(flow):
     flow.define("""
         class Slow(Step):

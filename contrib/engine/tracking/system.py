@@ -33,6 +33,7 @@ is_system_file = re.compile(
     r"/(proc|sys|dev|run(?!/media)|etc|boot|var/(run|lock|log|cache|spool|lib/(containers|sss|dbus)))(/|$)"
     r"|(/usr)?/lib(32|64)?(/[\w.]+-linux-gnu\w*)?(/glibc-hwcaps.*|/tls.*|/[^/]*\.so[.\d]*)?$"
     r"|(/usr)?/lib(64)?/(\w+-linux-gnu\w*/|locale|gconv|ssl|terminfo|os-release|sudo|python3/dist-packages/apt)"
+    r"|(/usr(/local)?)?/lib/userdb(/|$)"
     r"|/usr(/local)?/share/(locale|i18n|zoneinfo|terminfo|fonts|fontconfig|ca-certificates|perl|misc|containers)"
     r"|(/usr(/local)?(/s?bin|/share)?|/s?bin|/var|/home|/opt|/tmp|/)$"
 ).match
