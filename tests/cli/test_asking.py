@@ -1,5 +1,7 @@
 """The short ways to say what to run."""
 
+import pytest
+
 FLOW = '''
     class Call(Task):
         """Call one sample's variants."""
@@ -19,6 +21,7 @@ FLOW = '''
 '''
 
 
+@pytest.mark.slow
 def test_results_are_asked_for_by_name(flow):
     def run(*words, ok=True):
         return flow.project.greenpipe(words[0], "--module", "flow", *words[1:], ok=ok).text

@@ -45,6 +45,7 @@ def test_why_names_exactly_what_changed(started):
     ]
 
 
+@pytest.mark.slow
 def test_graphs_show_each_state(started):
     started.write("raw/2012/1.txt", "99\n")
     dot = started.greenpipe("graph", "Summary").stdout
@@ -58,6 +59,7 @@ def test_graphs_show_each_state(started):
     assert {"Select", "1 stale", "5 up to date", "Summary"} <= texts
 
 
+@pytest.mark.slow
 def test_logs_and_usage(started):
     assert "raw/2018/2.txt" in started.greenpipe("logs", "Select", "--year", 2018, "--index", 2).stdout
     assert started.greenpipe("logs", "Select", "year=2012").stdout.count("==>") == 3
@@ -81,6 +83,7 @@ def test_usage_counts_what_a_command_uses(flow):
     assert float(used["cpu_s"]) > 0
 
 
+@pytest.mark.slow
 def test_clean_lists_first_and_removes_only_what_a_task_made(started):
     started.write("scratch/selected/2012/0.txt", "edited by hand")
     started.write("scratch/selected/2012/notes.txt", "mine")

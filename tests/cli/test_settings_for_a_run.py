@@ -53,6 +53,7 @@ def defined(flow):
     flow.project.write("config.yml", "scale: 2\ncuts: {pt: 5}\nsalt: x\n")
 
 
+@pytest.mark.slow
 def test_set_changes_values_for_one_run(flow):
     flow.run("All")
     flags = ["--set", "cuts.pt=1e3", "--set=config.yml:cuts.eta=[1, 2]", "--set", "salt=hidden-word"]
@@ -103,6 +104,7 @@ PROFILES = """
 """
 
 
+@pytest.mark.slow
 def test_a_profile_picks_settings(flow):
     flow.project.write("luigi.cfg", PROFILES)
     assert flow.ran("Place") == {"Place(size=2)"}

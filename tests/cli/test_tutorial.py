@@ -26,6 +26,7 @@ def test_basic(tutorial):
     assert lines == ["scratch/mc/2018/events_2.txt", "pt > 500", "post-processed"]
 
 
+@pytest.mark.slow
 def test_truth_matched(tutorial):
     assert families(tutorial.ran("All", module="truth_matched")) == {"TruthMatch": 6, "Select": 12, "PostProcess": 12}
     tutorial.edit("config.yml", "is_signal == 1", "is_signal == 2")

@@ -34,6 +34,7 @@ def with_value(value, day=2, row=HIGH):
     return row[: 13 + 8 * day] + value + row[18 + 8 * day :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -66,6 +67,7 @@ def test_a_bad_dly_row(row, message, tmp_path):
         reduced(write(tmp_path, {"a.dly": text([LOW, "", row, RAIN])}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "message"),
     [

@@ -133,6 +133,7 @@ def test_no_data_is_an_error(project, source, message):
     assert not list(project.path.glob("results/*.parquet"))
 
 
+@pytest.mark.slow
 def test_the_manuals_notebook_example(project):
     manual = (Path(__file__).parents[2] / "docs/climate.md").read_text().partition("## From a notebook")[2]
     cell = manual.split("```")[1].removeprefix("python").replace("min_days=365", "min_days=2")
@@ -153,6 +154,7 @@ def test_a_folder_with_brackets_names_the_result(tmp_path):
     assert [TemperatureRange(source=source).sets[0].name for source in (folder, folder / "*.dly")] == ["copy_1_"] * 2
 
 
+@pytest.mark.slow
 def test_impossible_days_count_and_are_reported(project):
     highs = {1: (250, "   "), 2: (9999, "   "), 3: (10, "   "), 4: (9999, " X ")}
     lows = dict.fromkeys(highs, (20, "   "))
@@ -166,6 +168,7 @@ def test_impossible_days_count_and_are_reported(project):
     assert metadata(project, "dly")["impossible_days"] == "2"
 
 
+@pytest.mark.slow
 def test_a_result_names_the_repo_and_commit_that_it_came_from(project):
     write(project / "dly", by_station(FOUND))
     project.greenpipe("data", "create", "repo", "europe")

@@ -121,6 +121,7 @@ def test_only_the_stations_of_changed_files_are_reduced_again(project):
     assert "ZeroDivisionError" in failure and "This happened for station GM000010962" in failure
 
 
+@pytest.mark.slow
 def test_a_file_that_the_function_reads_counts_for_every_station(project):
     def run():
         said = project.luigi("WetDays", "--source", "dly/*.dly", module="mine").text

@@ -70,6 +70,7 @@ def test_a_list_that_cannot_be_run(project, analyses, source, message):
     assert not (project / "results").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["", "source = dly"])
 def test_with_no_list_the_demonstrations_run_but_never_beside_real_data(project, source):
     configure(project, "", source)

@@ -104,6 +104,7 @@ REACHED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", REACHED)
 def test_an_edit_is_seen_through(flow, way):
     files, imports, inside, value = REACHED[way]
@@ -269,6 +270,7 @@ def test_a_stale_pyc_gets_no_credit(flow):
     assert project.read("out/Show") == "2"
 
 
+@pytest.mark.slow
 def test_scripts_that_tasks_write_and_data_after_dash_f_are_not_code(flow):
     flow.define("""
         class Script(Task):

@@ -35,6 +35,7 @@ def test_one_tasks_change_to_a_global_does_not_reach_the_next(flow, change):
     assert [flow.project.read(f"out/Leave-{name}") for name in "abc"] == ["5"] * 3
 
 
+@pytest.mark.slow
 def test_a_librarys_object_and_a_setting_in_a_command_count_by_value(flow):
     flow.define("""
         import collections
@@ -56,6 +57,7 @@ def test_a_librarys_object_and_a_setting_in_a_command_count_by_value(flow):
     assert flow.project.read("out/Show") == "test 2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["marker('done')", "luigi.LocalTarget('done')"])
 def test_an_output_that_only_says_done_carries_what_its_task_did(flow, output):
     flow.define(f"""
@@ -108,6 +110,7 @@ def test_an_attribute_that_requires_sets_on_another_task_arrives(flow, base):
     assert flow.project.read("out.txt") == ("6" if base == "Task" else "5")
 
 
+@pytest.mark.slow
 def test_requires_and_output_are_judged_by_what_they_return(flow):
     project = flow.project
     flow.define("""
@@ -204,6 +207,7 @@ def test_a_copy_to_a_table_is_never_repeated(flow):
     assert sqlite3.connect(flow.project / "rows.db").execute("SELECT * FROM rows").fetchall() == [("a",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("required", ["File('reads.fq')", "[]"])
 def test_a_large_input_is_known_by_its_content(flow, tmp_path, required):
     reads = flow.project / "reads.fq"
@@ -231,6 +235,7 @@ def test_a_large_input_is_known_by_its_content(flow, tmp_path, required):
     assert flow.project.read("out/Align") == "x"
 
 
+@pytest.mark.slow
 def test_a_dicts_order_does_not_count_and_a_yielded_none_survives(flow):
     flow.define("""
         class A(Task):

@@ -104,6 +104,7 @@ def test_fail_fast_starts_nothing_more(chains):
     assert chains.run("All", "--fail-fast", "--workers", 1, ok=False).stderr.count("FAILED") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_the_next_continues(chains, sent):
     project = chains.project
@@ -132,6 +133,7 @@ def test_a_stopped_run_leaves_no_process_and_the_next_continues(chains, sent):
     assert os.listdir(project / ".greenpipe/runs") == []
 
 
+@pytest.mark.slow
 def test_retries_and_timeouts(flow):
     flow.define("""
         class Flaky(Step):
@@ -216,6 +218,7 @@ def test_two_tasks_cannot_write_one_file(flow):
     assert "Part(index=1) and Part(index=2) both write same" in flow.run("All", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_mistakes_on_the_command_line_are_one_line(chains):
     assert chains.run("Nxet", ok=False).stderr == "There is no task 'Nxet'. Did you mean 'Next'?\n"
     assert chains.run("Next", ok=False).stderr == "Next requires the 'index' parameter to be set.\n"

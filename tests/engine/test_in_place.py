@@ -18,6 +18,7 @@ INDEX = """
 """
 
 
+@pytest.mark.slow
 def test_the_last_good_result_comes_back_after_a_failure_and_after_a_kill(flow):
     project = flow.project
     flow.define(INDEX)
@@ -59,6 +60,7 @@ MOVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", MOVES)
 def test_the_only_copy_of_moved_files_is_never_deleted(flow, way):
     command, required, observe = MOVES[way]

@@ -90,7 +90,7 @@ def model(state):
     return tasks
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 10))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
 def test_incremental_equals_clean_and_reruns_nothing_else(flow, seed):
     chance, project = random.Random(seed), flow.project
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -49,6 +49,7 @@ def test_the_index_changes_no_answer(tmp_path, monkeypatch, seed):
     assert indexed > 10
 
 
+@pytest.mark.slow
 def test_a_large_project_stays_exact_with_an_index_and_with_a_damaged_one(flow, project):
     (project / "many").mkdir()
     for number in range(MOST_UNINDEXED + 2000):

@@ -76,6 +76,7 @@ def test_a_damaged_result_only_causes_a_rerun(twice):
     assert twice.project.read("merged/all") == "a[1, '0'][1, '0']"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -92,6 +93,7 @@ def test_what_must_not_be_kept(flow, change):
     assert not list(flow.project.path.glob(".greenpipe/kept/files/*"))
 
 
+@pytest.mark.slow
 def test_the_store_stays_within_its_size(flow):
     flow.define(FLOW)
     for cut in range(4):

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 
 def test_dates_wrappers_externals_and_dynamic_requirements(flow):
     flow.define("""
@@ -137,6 +139,7 @@ def test_priority_reaches_what_an_urgent_task_needs(flow):
     assert flow.trace() == ["needed", "urgent", "high", "usual", "low"]
 
 
+@pytest.mark.slow
 def test_resources_and_cpus_limit_what_runs_at_once(flow):
     flow.define("""
         class Job(Step):
@@ -229,6 +232,7 @@ MIXED = """
 """
 
 
+@pytest.mark.slow
 def test_a_complete_plain_task_hides_nothing_stale(flow):
     project = flow.project
     flow.define(MIXED)
@@ -244,6 +248,7 @@ def test_a_complete_plain_task_hides_nothing_stale(flow):
     assert project.read("plain") == "b"
 
 
+@pytest.mark.slow
 def test_a_plain_tasks_partial_output_never_counts(flow):
     project = flow.project
     flow.define(MIXED)
@@ -300,6 +305,7 @@ def test_after_orders_without_staleness_and_survives_failure(flow):
     assert flow.ran("Last") == {"First()"}
 
 
+@pytest.mark.slow
 def test_a_long_chain_and_parameters_named_like_flags(flow):
     flow.define("""
         class Link(Task):

@@ -1,5 +1,7 @@
 """Inputs that a task gets in bulk: through a wrapper, or from one task with very many outputs."""
 
+import pytest
+
 PARTS = """
     COUNT = int(os.environ.get("COUNT", 40))
 
@@ -31,6 +33,7 @@ PARTS = """
 """
 
 
+@pytest.mark.slow
 def test_readers_of_many_outputs_rerun_when_one_changes_and_not_otherwise(flow):
     project = flow.project
     flow.define(PARTS)
@@ -46,6 +49,7 @@ def test_readers_of_many_outputs_rerun_when_one_changes_and_not_otherwise(flow):
     assert project.read("out/Use-39") == "b39"
 
 
+@pytest.mark.slow
 def test_many_temporary_config_files_cause_no_rerun_once_gone(flow):
     flow.project.env["TEMPORARY"] = "1"
     flow.define(PARTS)
@@ -57,6 +61,7 @@ def test_many_temporary_config_files_cause_no_rerun_once_gone(flow):
     assert flow.ran("All") == {"Split()", "Use(index=3)"}
 
 
+@pytest.mark.slow
 def test_the_journal_grows_in_step_with_the_outputs(flow):
     flow.define(PARTS)
     flow.project.write("in", "a")

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 NOTEBOOK = r'''
 import nbclient, nbformat
 
@@ -45,6 +47,7 @@ for texts in (cells, after_a_restart):
 '''
 
 
+@pytest.mark.slow
 def test_a_task_in_a_cell_reruns_exactly_when_it_changes_and_shows_its_progress(project):
     project.env |= {"IPYTHONDIR": f"{project.path}.ipython", "JUPYTER_RUNTIME_DIR": f"{project.path}.jupyter"}
     project.write("helper.py", "def offset():\n    return 0\n")

@@ -186,6 +186,7 @@ PLAIN = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("root", ["Last", "Yielding"])
 def test_a_plain_task_hides_nothing_behind_a_yield_or_a_removed_intermediate(flow, root):
     flow.define(PLAIN)
@@ -218,6 +219,7 @@ def test_a_new_empty_folder_in_an_input_is_a_change(flow):
         assert flow.project.read("out/Count-DE-no") == str(count)
 
 
+@pytest.mark.slow
 def test_tasks_that_cannot_be_told_apart_and_a_run_inside_its_own_run(flow):
     flow.define("""
         class Twin(Step):

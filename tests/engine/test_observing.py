@@ -129,6 +129,7 @@ def test_another_version_of_a_tool_earlier_on_the_path_is_seen(flow):
         assert project.read("out/Show") == version + "\n"
 
 
+@pytest.mark.slow
 def test_a_file_cached_by_one_task_counts_for_the_next(flow):
     flow.define("""
         import functools
@@ -169,6 +170,7 @@ def test_a_file_edited_while_its_reader_runs_is_read_again(flow):
     assert flow.project.read("out/Select") == "2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["cat out/Make", "cat made/*"])
 def test_reading_an_output_without_requiring_it_makes_an_edge(flow, command):
     flow.project.write("in.txt", "1")
@@ -219,6 +221,7 @@ def test_a_project_that_is_its_own_virtual_environment(flow):
     assert project.read("out/Show") == "2\n"
 
 
+@pytest.mark.slow
 def test_without_the_kernel_python_and_the_words_of_commands_are_seen(flow):
     project = flow.project
     flow.define("""
@@ -255,6 +258,7 @@ def test_a_daemon_that_a_task_leaves_behind_can_still_open_files(flow):
     wait_for(lambda: not supervisor.is_running() or supervisor.status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.slow
 def test_memory_and_cpu_are_those_of_all_a_tasks_processes(flow):
     flow.define("""
         import multiprocessing
@@ -288,6 +292,7 @@ def needs(*programs):
     return pytest.mark.skipif(not all(map(shutil.which, programs)), reason="run `scripts/services/tools install`")
 
 
+@pytest.mark.slow
 @needs("gdb", "mpirun")
 def test_a_debugger_and_an_mpi_launcher_work(flow):
     flow.project.write("a.txt", "1\n")
@@ -305,6 +310,7 @@ def test_a_debugger_and_an_mpi_launcher_work(flow):
     assert flow.project.read("out/Both").split().count("2") == 3
 
 
+@pytest.mark.slow
 @needs("Rscript")
 def test_an_r_script(flow):
     project = flow.project

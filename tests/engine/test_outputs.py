@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 TEMPORARY = """
     class Big(Task):
         def requires(self):
@@ -36,6 +38,7 @@ TEMPORARY = """
 """
 
 
+@pytest.mark.slow
 def test_temporary_outputs_go_and_come_back_only_when_needed(flow):
     project = flow.project
     flow.define(TEMPORARY)
@@ -70,6 +73,7 @@ def test_a_temporary_output_that_comes_back_different_reruns_its_other_readers(f
     assert not (flow.project / "bigger").exists()
 
 
+@pytest.mark.slow
 def test_protected_outputs_are_replaced_only_on_request(flow):
     project = flow.project
     flow.define("""
@@ -99,6 +103,7 @@ def test_protected_outputs_are_replaced_only_on_request(flow):
     assert project.read("model") == "b"
 
 
+@pytest.mark.slow
 def test_directories_markers_and_links(flow):
     project = flow.project
     flow.define("""
@@ -126,6 +131,7 @@ def test_directories_markers_and_links(flow):
     assert flow.ran("Split") == {"Split()"}
 
 
+@pytest.mark.slow
 def test_a_change_that_keeps_size_and_mtime_is_seen_and_a_moved_project_stays_fresh(flow):
     project = flow.project
     flow.define(TEMPORARY)
@@ -156,6 +162,7 @@ def test_bulk_inputs_are_known_by_their_stat_and_never_read(flow):
     assert flow.ran("Size") == set()
 
 
+@pytest.mark.slow
 def test_memoised_items_are_computed_only_when_stale(flow):
     project = flow.project
     flow.define("""
@@ -197,6 +204,7 @@ def test_existing_outputs_can_be_accepted(flow):
     assert len(flow.ran("All")) == 4
 
 
+@pytest.mark.slow
 def test_force_and_until(flow):
     flow.define(TEMPORARY.replace("temporary(", "luigi.LocalTarget("))
     flow.project.write("in", "a")

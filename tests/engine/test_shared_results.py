@@ -80,6 +80,7 @@ def rewritten(change):
     return rewrite
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

@@ -1,5 +1,7 @@
 """What a front end such as contrib.snakefiles may ask of the engine, shown on ordinary tasks."""
 
+import pytest
+
 FLOW = """
     import os
     import luigi
@@ -62,6 +64,7 @@ FLOW = """
 """
 
 
+@pytest.mark.slow
 def test_late_requirements_a_growing_request_and_a_reader_of_one_output(project):
     project.write("flow.py", FLOW)
     project.write("wanted", "a b\n")

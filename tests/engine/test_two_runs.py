@@ -1,5 +1,6 @@
 """Two runs in one folder."""
 
+import pytest
 from support.project import wait_for
 
 FLOW = """
@@ -34,6 +35,7 @@ def test_a_run_that_needs_the_same_outputs_waits_and_an_unrelated_one_goes_ahead
     assert set(flow.project.successes()) == {"Slow()", "Other()", "Finds()"}
 
 
+@pytest.mark.slow
 def test_detach_status_and_cancel(flow):
     flow.define(FLOW)
     flow.project.write("slow.hold", "")

@@ -59,6 +59,7 @@ def called(project):
     return [int(line.split()[1]) for line in project.read("calls.vcf").splitlines() if line[0] != "#"]
 
 
+@pytest.mark.slow
 def test_each_change_reruns_what_it_touches(flow):
     project = flow.project
     flow.define(FLOW)

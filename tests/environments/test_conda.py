@@ -96,6 +96,7 @@ def test_an_environment_is_built_once_and_counts_by_its_packages(tmp_path):
     assert project.read("out/Greet-2").startswith("1 ")
 
 
+@pytest.mark.slow
 @needs_conda
 def test_an_undeclared_file_read_under_conda_counts(project, flow):
     set_up(project)

@@ -158,6 +158,7 @@ def test_what_a_tighter_cut_loses_is_no_systematic_error(project):
     assert list(found["purity"]["shifts"]) == ["tight"]
 
 
+@pytest.mark.slow
 def test_a_file_that_its_job_never_closed_is_refused(project):
     """ROOT writes the list of a file's contents when it closes the file. Until then, the list's place is 0."""
     hep.write_tree(project / "ntuples/a.root", hep.candidates())

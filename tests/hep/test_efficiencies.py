@@ -166,6 +166,7 @@ def test_a_control_sample_that_shares_candidates_with_the_data_is_refused(projec
     assert "candidates are in both data and control" in hep.refusal(project, text)
 
 
+@pytest.mark.slow
 def test_a_background_mode_among_the_signals_files_is_refused(project):
     random = np.random.default_rng(1)
     hep.write_events(project / "data.root", m=hep.slope(random, 500))

@@ -127,6 +127,7 @@ def test_a_mistyped_analysis_file_never_gives_the_toy(project, given, message):
     assert not (project / "scratch").exists()
 
 
+@pytest.mark.slow
 def test_damaged_files_are_named_and_the_others_go_on(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
     (project / "ntuples/b.root").write_bytes((project / "ntuples/a.root").read_bytes()[:9000])
@@ -146,6 +147,7 @@ def test_a_job_that_was_run_twice_is_refused(project):
     assert "ntuples/0.root and ntuples/2.root hold the same candidates" in hep.refusal(project, hep.PLAIN)
 
 
+@pytest.mark.slow
 def test_a_cut_that_leaves_nothing_is_named(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates())
     said = hep.refusal(project, hep.PLAIN | {"selection": ["trigger", "B_PT > 1e9", "nTracks > 3"]})

@@ -40,6 +40,7 @@ def test_the_main_job_in_an_empty_folder(tmp_path):
     assert "Toy samples. signal_yield = " in project.last.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["results/fit_results.yml", "results/fit_details/notes.txt", "scratch/data/2012/beauty2darkmatter_0.root"]
 )
@@ -49,6 +50,7 @@ def test_a_toy_replaces_nothing_that_it_did_not_make(project, name):
     assert project.read(name) == "# made by greenpipe\nmine\n"
 
 
+@pytest.mark.slow
 def test_init_makes_a_project_with_the_toys_file(project):
     assert "luigi --module tasks FitResults" in project.greenpipe("init", "hep").text
     project.edit("analysis.yml", "years: [2012, 2018]", "years: [2018]")

@@ -93,6 +93,7 @@ def test_each_bad_sample_is_named_and_stops_no_other(lab):
     assert list(lab.table("samples.tsv")) == ["good"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_host_reads_do_not_outlast_a_killed_run(lab, stop):
     host_read = a_host_read(lab.add("A", hold=1, host=2))

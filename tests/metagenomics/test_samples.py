@@ -80,6 +80,7 @@ def test_a_sample_s_other_cells_come_from_all_its_lanes():
     assert details == {"a": {"site": "gut", "run": "R1; R2"}, "b": {"site": "", "run": "R1"}}
 
 
+@pytest.mark.slow
 def test_a_damaged_sheet_gives_samples_or_a_message():
     rng, refused = random.Random(1), 0
     for _ in range(100):

@@ -158,6 +158,7 @@ def test_cached_integers_and_long_lists_keep_their_values_and_types():
     assert (cached.tolist(), cached.type) == (ak.Array(columns).tolist(), read.type)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tree", "parquet"])
 def test_damaged_files_give_an_error_and_never_a_crash(kind, monkeypatch):
     monkeypatch.setattr("contrib.query.execution.cache_settings", lambda: ("none", 0))

@@ -45,6 +45,7 @@ def read():
     return Dataset("a.parquet", threads=1).Select("(x, jets.x)").value().tolist()
 
 
+@pytest.mark.slow
 def test_random_files(left_to_arrow, monkeypatch):
     draw = random.Random(1)
     for _ in range(60):

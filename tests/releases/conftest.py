@@ -1,10 +1,8 @@
 """Each release's own code, taken from git, makes what its users have stored. Today's code must then use it."""
 
 import contextlib
-import io
 import os
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -36,6 +34,5 @@ def release(request, tmp_path_factory):
     if archive.returncode:
         pytest.skip("needs the project's git history")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return Release(folder)

@@ -119,6 +119,7 @@ def test_a_lost_file_is_sent_again_and_a_damaged_store_is_not_saved(saved, data,
     assert copy.read_text() == LARGE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -50,6 +50,7 @@ def test_a_diamond_runs_its_last_pipeline_once(data):
     assert data.files("last@master") == {"all": "AA"}
 
 
+@pytest.mark.slow
 def test_updating(data):
     data.pipeline(spec())
     data.put("raw@master:a", "a")
@@ -81,6 +82,7 @@ def test_an_edited_script_reprocesses_from_any_folder(data, project, monkeypatch
     assert data.files("up@master") == {"a": "two\n"}
 
 
+@pytest.mark.slow
 def test_settings_files_and_scripts_named_by_variables_count(data, project):
     for name, text in {"given.yml": "1", "found.json": "2", "step.sh": 'echo 3 $(cat "$1" found.json)'}.items():
         project.write(name, text + "\n")
@@ -163,6 +165,7 @@ def test_a_retry_starts_from_an_empty_folder(data):
     assert data.files("up@master") == {"a": "A"}
 
 
+@pytest.mark.slow
 def test_accepted_codes_and_recovery(data):
     data.pipeline(spec("lenient", FAILS_ON_BAD, transform={"accept_return_code": [7]}))
     data.pipeline(spec(script=FAILS_ON_BAD, transform={"err_cmd": ["sh"], "err_stdin": ["echo sorry"]}, datum_tries=1))
@@ -206,6 +209,7 @@ def test_links_to_inputs_large_outputs_and_empty_files(store):
     assert store.fsck() == []
 
 
+@pytest.mark.slow
 def test_deferred_jobs_wait_and_run_in_order(data):
     data("create repo other")
     data.pipeline([spec(), spec("apart", input=pfs("other", name="in"))])
@@ -228,6 +232,7 @@ def test_a_stopped_pipeline_catches_up_with_one_job(data):
     assert data.jobs() == ["up 2 + 0 / 2 success"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["stop job {job}", "delete commit raw@master", "delete pipeline up --keep-repo"])
 def test_a_running_job_can_be_ended(data, project, line):
     running = start_slow_job(project, data)
@@ -238,6 +243,7 @@ def test_a_running_job_can_be_ended(data, project, line):
     assert data("fsck") == "No errors found.\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_command_leaves_its_job_to_the_next(data, project, how):
     running = start_slow_job(project, data)
@@ -250,6 +256,7 @@ def test_a_killed_command_leaves_its_job_to_the_next(data, project, how):
     assert data.files("up@master") == {"a": "A", "slow": "S"}
 
 
+@pytest.mark.slow
 def test_a_second_command_and_garbage_collection_beside_a_job(data, project):
     running = start_slow_job(project, data)
     data(f"delete job {data.raw('list job --state success')[0]['id']}")
@@ -293,6 +300,7 @@ def test_datums_show_in_the_web_view(data, project, tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "file", "reason"),
     [
@@ -329,6 +337,7 @@ def test_a_new_commit_does_not_skip_a_datum_whose_variable_has_changed(data, mon
     assert data.files("up@master") == {"a": "new", "b": "new"}
 
 
+@pytest.mark.slow
 def test_a_file_edited_during_a_job_reprocesses_the_datums_that_were_skipped(data, project):
     project.write("word", "old")
     wait = gated()["transform"]["stdin"][0].removesuffix(UPPER)

@@ -12,6 +12,7 @@ from contrib.repos import ticks
 from contrib.repos.objects import SMALL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("glob", ["/*", "/*/*"])
 def test_a_link_to_an_empty_input_gives_its_content(data, glob):
     files = {"d/small": "real content", "d/large": "x" * (SMALL + 1), "d/empty": ""}
@@ -25,6 +26,7 @@ def test_a_link_to_an_empty_input_gives_its_content(data, glob):
     assert data("fsck") == "No errors found.\n"
 
 
+@pytest.mark.slow
 def test_outputs_of_one_path_are_joined_in_datum_order(data):
     counting = 'for word in $(cat "$in"); do echo "${in##*/}" >> "$PFS_OUT/$word"; done'
     data.put("raw@master:c", "red blue")
@@ -51,6 +53,7 @@ def ticking(schedule, **more):
     return spec(script='cp "$tick" "$PFS_OUT"', input={"cron": cron})
 
 
+@pytest.mark.slow
 def test_missed_ticks_are_made_up_one_by_one(data, clock):
     data.pipeline(ticking("30 2 * * *"))
     assert "DataJobs" in data.last.stderr
@@ -115,6 +118,7 @@ def test_flush_runs_and_lists_what_follows_a_commit(data):
     assert [job["state"] for job in data.raw("flush job raw@master other@master")] == ["success"]
 
 
+@pytest.mark.slow
 def test_flush_waits_for_an_open_commit_and_reports_a_failure(data, project):
     data.pipeline(spec(script="exit 3", datum_tries=1))
     data("start commit raw@master")

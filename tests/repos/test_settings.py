@@ -24,6 +24,7 @@ def test_we_look_where_luigi_does():
     assert list(LUIGI_FILES) == LuigiConfigParser._config_paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["luigi.cfg", "site.cfg"])
 def test_the_store_is_where_the_configuration_says(project, file):
     project.write(file, '[Repos]\nStore = "$DISK/données"  # shared\n')

@@ -32,6 +32,7 @@ def test_a_tag_reads_wherever_a_commit_does(tagged):
     assert tagged.files("raw@fix") == {"a": "cited"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -75,6 +76,7 @@ def test_commits_have_authors(data, monkeypatch):
     assert [commit["author"] for commit in data.raw("list commit raw")] == ["Night shift", user_name()]
 
 
+@pytest.mark.slow
 def test_a_commit_says_which_code_made_it(data, project):
     project.write(
         "step.py", "import os, helper\nopen(os.environ['PFS_OUT'] + '/a', 'w').write(helper.WORD)\n'login.yml'"

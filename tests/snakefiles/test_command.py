@@ -13,6 +13,7 @@ COPY = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -171,6 +171,7 @@ def test_an_r_script(snake, project, service):
     assert project.read("mean.txt") == "2"
 
 
+@pytest.mark.slow
 def test_a_script_runs_with_a_python_whose_path_has_a_space(snake, project, tmp_path):
     (tmp_path / "my python").symlink_to(sys.prefix)
     snake.define('rule a:\n    output: "a"\n    script: "a.py"\n')

@@ -136,6 +136,7 @@ def test_the_flags_that_choose_jobs(stages, project):
     assert "Nothing to be done" in stages.stock("-n")
 
 
+@pytest.mark.slow
 def test_a_script_reruns_for_its_own_code_and_for_the_config_that_it_reads(snake, project):
     snake.define("""
         configfile: "config.yml"
@@ -228,6 +229,7 @@ def test_views_objects_and_the_shell_prefix_count_by_their_values(snake, project
     assert project.read("unit") == "u2\n"
 
 
+@pytest.mark.slow
 def test_temporary_and_ancient_inputs_cause_no_rerun(snake, project):
     snake.define("""
         rule all:
@@ -254,6 +256,7 @@ def test_temporary_and_ancient_inputs_cause_no_rerun(snake, project):
     assert snake.ran() == {"summary()"}
 
 
+@pytest.mark.slow
 def test_a_deleted_temporary_file_is_not_remade_for_a_job_that_only_lists_its_folder(snake, project):
     snake.define("""
         rule overview:

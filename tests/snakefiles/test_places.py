@@ -142,6 +142,7 @@ def test_declared_variables_enter_a_container_and_count(snake, project, service)
         assert project.read("a.txt") == f"CUT={cut}\n"
 
 
+@pytest.mark.slow
 def test_piped_rules_each_have_their_own_conda_environment(snake, project):
     project.env.update(MAMBA_ROOT_PREFIX=str(project.path.parent / "mamba"), MAMBA_NO_RC="true")
     publish(project / "channel", "1")

@@ -84,6 +84,7 @@ FETCH = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_https_inputs(site, flow, project):
     key, certificate = project / "key", project / "certificate"
@@ -121,6 +122,7 @@ def test_a_url_s_signature_is_kept_out_of_errors_and_the_journal(site, flow, pro
         access.read_bytes(f"{site.url}/b?sig=hunter2")
 
 
+@pytest.mark.slow
 def test_many_inputs_are_checked_together(site, flow, project):
     site.files = {f"/{index}": b"%d\n" % index for index in range(100)}
     project.env["SITE"] = site.url

@@ -27,5 +27,6 @@ class Snake:
         return {key for key, value in self.project.successes().items() if before.get(key) != value and value[1]}
 
     def stock(self, *arguments, ok=True):
-        """Run Snakemake itself."""
-        return self.project.run("snakemake", "-c2", "--scheduler", "greedy", *arguments, ok=ok).text
+        """Run Snakemake itself. Without threads it starts Python again, which fails for a path with a space."""
+        flags = ["-c2", "--scheduler", "greedy", "--force-use-threads"]
+        return self.project.run("snakemake", *flags, *arguments, ok=ok).text

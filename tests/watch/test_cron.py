@@ -75,6 +75,7 @@ def log_of(project):
     return "".join(file.read_text() for file in (project / "logs/cron").glob("*.log"))
 
 
+@pytest.mark.slow
 def test_an_entry_is_silent_never_overlaps_itself_and_keeps_its_settings(flow):
     flow.project.env.update(SITE=AWKWARD, A_TOKEN="s3cret")
     start = entry_for_scrontab(flow, "Nightly", "--note", AWKWARD)
@@ -135,6 +136,7 @@ def test_an_entry_that_cannot_start_or_never_ends_says_so(flow, webhook, tmp_pat
     assert 1.9 < (time.time() - entry.missed_turn().timestamp()) / 86400 < 3.1
 
 
+@pytest.mark.slow
 def test_logs_are_bounded(flow):
     entry_for_scrontab(flow, "Loud")().wait()
     sizes = [file.stat().st_size for file in (flow.project / "logs/cron").iterdir()]

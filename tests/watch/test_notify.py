@@ -40,6 +40,7 @@ FLOW = """
 """
 
 
+@pytest.mark.slow
 def test_a_failed_run_sends_one_message_to_each_url_and_a_good_one_none(flow, mailbox, webhook):
     flow.define(FLOW)
     flow.project.write("luigi.cfg", f"[notify]\nurls = {mailbox.url}\n  json://{webhook.place}/a%20b\n")
@@ -58,6 +59,7 @@ def test_a_failed_run_sends_one_message_to_each_url_and_a_good_one_none(flow, ma
     assert len(mailbox.messages) == len(webhook.messages) == 1
 
 
+@pytest.mark.slow
 def test_always_reports_work_done_and_a_failed_notification_fails_nothing(flow, webhook):
     flow.define(FLOW)
     flow.project.write("luigi.cfg", "[notify]\nwhen = always\n")
@@ -73,6 +75,7 @@ def test_always_reports_work_done_and_a_failed_notification_fails_nothing(flow, 
     ]
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_does_not_keep_a_run_from_ending(flow, webhook):
     flow.define(FLOW)
     flow.project.write(
@@ -81,6 +84,7 @@ def test_a_server_that_hangs_does_not_keep_a_run_from_ending(flow, webhook):
     assert "did not answer in time" in flow.start("Parts").wait(seconds=120).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["local", pytest.param("slurm", marks=pytest.mark.server)])
 def test_secrets_reach_no_file_no_page_and_no_message(cluster, project, service, tmp_path, webhook, scheduler):
     with contextlib.ExitStack() as cleanup:
@@ -162,6 +166,7 @@ def test_an_error_cannot_call_on_a_channel_or_add_a_mail_header(webhook):
     assert "A: <!channel› @\u200beveryone" in posts["/hooks/chat"]["text"]
 
 
+@pytest.mark.slow
 def test_a_secret_in_an_error_is_not_passed_on(flow, webhook, scheduler):
     flow.define(f"""
         class Download(Step):

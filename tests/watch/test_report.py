@@ -32,6 +32,7 @@ class Report:
         self.values = {name: text for recipe in self.table["recipes"] for name, text in recipe["values"].items()}
 
 
+@pytest.mark.slow
 def test_it_holds_results_failures_and_provenance_by_value_but_no_secret(study):
     study.run("Everything", ok=False)
     study.project.write("results/notes.txt", "typed in")
@@ -185,6 +186,7 @@ def test_an_excluded_sample_is_nowhere_in_the_report(flow):
     assert not re.search("donor_[bc]", report.text, re.IGNORECASE)
 
 
+@pytest.mark.slow
 def test_every_missing_input_is_counted(flow):
     flow.define("""
         class Merge(Step):

@@ -92,6 +92,7 @@ def test_start_status_and_stop(chain):
     assert "0 running, 0 pending, 0 failed, 4 done" in project.greenpipe("scheduler", "status").stdout
 
 
+@pytest.mark.slow
 def test_a_unix_socket_is_private_and_is_found_by_runs(chain):
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         path = f"{short}/é s"
@@ -123,6 +124,7 @@ def test_a_named_scheduler_that_is_down_is_an_error_and_a_dead_one_of_our_own_is
     assert len(chain.ran("Last")) == 3
 
 
+@pytest.mark.slow
 def test_edits_and_fixes_are_run_at_once_and_each_task_keeps_one_true_row(chain, scheduler):
     run = chain.start_and_hold("slow", "Last")
     slow = scheduler.row("Slow()", "RUNNING")
@@ -147,6 +149,7 @@ def test_edits_and_fixes_are_run_at_once_and_each_task_keeps_one_true_row(chain,
     assert scheduler.states() == ALL_DONE
 
 
+@pytest.mark.slow
 def test_a_run_with_nothing_to_do_fills_an_empty_page_and_its_rows_last_a_day(chain, scheduler, monkeypatch):
     chain.run("Last", "--local-scheduler")
     assert scheduler.states() == []
@@ -183,6 +186,7 @@ def answers(path):
         return not trial.connect_ex(path)
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_folder_never_run_a_task_twice(chain, scheduler):
     first = chain.start_and_hold("slow", "Last")
     second = chain.start("Slow")
@@ -209,6 +213,7 @@ def test_two_projects_never_get_each_others_tasks(chain, scheduler, tmp_path):
     assert scheduler.states() == sorted(2 * ALL_DONE)
 
 
+@pytest.mark.slow
 def test_killing_and_restarting_the_scheduler_loses_nothing(chain, scheduler):
     run = chain.start_and_hold("slow", "Last")
     scheduler.row("Slow()", "RUNNING")
@@ -252,6 +257,7 @@ def test_a_killed_run_does_not_keep_its_resources_from_the_next(chain, scheduler
     assert scheduler.states() == ["Licensed(name=a) DONE"]
 
 
+@pytest.mark.slow
 def test_resources_are_shared_between_runs(chain, scheduler):
     first = chain.start_and_hold("a", "Licensed", "--name", "a")
     second = chain.start("Licensed", "--name", "b")
