@@ -9,13 +9,15 @@ The script uses only the standard library. A job whose Python is not exactly the
 
 import importlib
 import importlib.machinery
+import importlib.util
 import marshal
 import os
 import sys
 from types import CodeType
 
-_PACKAGES = {"contrib", "luigi", "msgspec", "blake3", "dateutil", "tenacity", "tornado"}
+_PACKAGES = {"contrib", "luigi", "msgspec", "blake3", "xxhash", "psutil", "dateutil", "tenacity", "tornado"}
 _PACKAGES |= {"requests", "urllib3", "idna", "certifi", "charset_normalizer"}
+_PACKAGES |= {"jsonschema", "jsonschema_specifications", "referencing", "rpds", "attr", "attrs", "typing_extensions"}
 """What greenpipe and Luigi import as they start, besides the standard library."""
 
 
@@ -29,6 +31,7 @@ def packed() -> bytes:
     """Return a bundle of the modules that a job needs to start, as far as this process has imported them."""
     import sysconfig
 
+    importlib.import_module("psutil")  # a job needs it as it ends
     wanted = _PACKAGES | sys.stdlib_module_names
     modules = {}
     for name, module in list(sys.modules.items()):
@@ -37,6 +40,8 @@ def packed() -> bytes:
         loader = getattr(module, "__loader__", None)
         if type(loader) is importlib.machinery.SourceFileLoader and loader.name == name:
             modules[name] = loader.path, marshal.dumps(loader.get_code(name))
+        elif type(loader) is importlib.machinery.ExtensionFileLoader and loader.name == name:
+            modules[name] = loader.path, b""  # the job loads this from its file, but need not search for it
     # Installing a package changes the time of the folder that it lies in. A file that lies elsewhere may be edited.
     installed = tuple(filter(os.path.isdir, (sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib"))))
     watched = [*installed, *(path for path, _ in modules.values() if not path.startswith(installed))]
@@ -66,6 +71,8 @@ class _Finder:
         if name not in self._modules:
             return None
         file, code = self._modules[name]
+        if not code:
+            return importlib.util.spec_from_file_location(name, file)
         loader = _Loader(name, file)
         loader.code = code
         spec = importlib.machinery.ModuleSpec(name, loader, origin=file)
