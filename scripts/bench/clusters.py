@@ -166,8 +166,9 @@ def with_snakemake(*tuning: object) -> float:
     for name in ("srun", "sbatch", "sacct", "sacctmgr", "squeue", "scancel", "scontrol", "sinfo", "sshare"):
         (wrappers / name).write_text(f'#!/bin/sh\nSLURM_CONF={settings} exec {shutil.which(name)} "$@"\n')
         (wrappers / name).chmod(0o755)
-    command = ["env", f"PATH={wrappers}:{os.environ['PATH']}:{peers()}"]
-    command += ["snakemake", "--executor", "slurm", "--jobs", JOBS, "--scheduler", "greedy", "--slurm-no-account"]
+    command: list[object] = ["env", f"PATH={wrappers}:{peers()}:{os.environ['PATH']}"]
+    command += [peers() / "snakemake", "--executor", "slurm", "--jobs", JOBS, "--scheduler", "greedy"]
+    command += ["--slurm-no-account"]
     command += ["--default-resources", "slurm_partition=submit", "mem_mb=1000", "runtime=10"]
     command += ["--slurm-init-seconds-before-status-checks", 1, "--seconds-between-status-checks", 1]
     return merged("slurm", {"Snakefile": SNAKEFILE}, [*command, "--max-jobs-per-timespan", "100000/1s", *tuning])
