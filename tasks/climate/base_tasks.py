@@ -134,7 +134,9 @@ class ReadingTask(DaskTask):
         from tasks.climate.progress import Progress
         from tasks.climate.reduction import Reduction
 
-        files, progress = listing.required_listing(source), Progress(self.show_progress)
+        with stamps.already_counted():  # the task requires `StationFiles`, whose stamp is of this same listing
+            files = listing.required_listing(source)
+        progress = Progress(self.show_progress)
         with self.pool() as pool:
             yield Reduction(source, files, pool, start, end, folder("cache", "climate"), progress, self.memoise)
         for remark in progress.remarks(files.sizes, again):
@@ -161,7 +163,7 @@ class Scan(ReadingTask):
 
     def run(self) -> None:
         start, end = map(datetime.date.fromisoformat, (self.start, self.end))
-        with self.reading(self.input().path, start, end, "for overlaps") as reduction:
+        with self.reading(self.input().path, start, end, "for overlaps") as reduction, stamps.already_counted():
             self.summarise(reduction)
 
     def summarise(self, reduction: "Reduction") -> None:

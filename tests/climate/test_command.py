@@ -21,6 +21,7 @@ from climate.observations import (
 )
 
 from tasks.climate import TemperatureRange
+from tasks.climate.generate import write_generated_set
 
 FOUND = random_observations(random.Random(3), months=30)
 
@@ -204,3 +205,19 @@ def test_a_task_of_the_user_s_own_reads_the_table(project):
     min(project.path.glob("dly/*")).unlink()
     project.luigi("Copy", module="mine")
     assert result(project, "copy") == result(project, "dly") != expected(FOUND)
+
+
+def test_the_files_of_a_source_count_once_by_its_stamp(project):
+    from contrib.engine.state.journal import Journal
+    from contrib.engine.tracking import uses
+
+    (project / "data").mkdir()
+    write_generated_set(str(project / "data"))
+    run(project, "--source", "data", "--name", "all")
+    journal = Journal(str(project / ".greenpipe"))
+    (record,) = (record for key, record in journal.records.items() if key.startswith("ScanStations"))
+    assert record.is_observed
+    assert not [name for _, name, _ in uses.listed(journal, record) if name.endswith(".dly")]
+
+    (project / "data/new.dly").write_text("")
+    assert "ScanStations: 1 ran" in run(project, "--source", "data", "--name", "all")
