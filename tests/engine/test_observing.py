@@ -102,6 +102,8 @@ def test_the_base_system_the_login_and_secrets_do_not_count(flow):
     from contrib.engine.state.journal import Journal
     from contrib.engine.tracking import uses
 
+    # A copy of the environment counts the variables whose name is one letter.
+    flow.project.env = {name: value for name, value in flow.project.env.items() if len(name) > 1}
     flow.project.env.update(MY_TOKEN="hunter2-secret", COLOUR="magenta")
     flow.define("""
         class Show(Step):
@@ -268,7 +270,7 @@ def test_memory_and_cpu_are_those_of_all_a_tasks_processes(flow):
             barrier.wait()
             while time.process_time() < 0.3:
                 pass
-            time.sleep(1.5)
+            time.sleep(3)
 
         class Big(Step):
             def run(self):

@@ -85,11 +85,11 @@ class Watch:
 
     def sample(self) -> None:
         """Add up the memory of all the task's processes. This never takes more than 1% of the time."""
-        began = time.monotonic()
+        began = time.thread_time()  # by the clock, a sample on a busy node would seem costly, and the next come late
         self._was_sampled = True
         self._peak_memory = max(self._peak_memory, sum(map(processes.memory, processes.descendants(os.getpid()))))
-        now = time.monotonic()
-        self.sample_at = now + max(_FIRST_SAMPLE, (now - began) / _SAMPLING_SHARE)
+        cost = time.thread_time() - began
+        self.sample_at = time.monotonic() + max(_FIRST_SAMPLE, cost / _SAMPLING_SHARE)
 
     def _cpu_not_waited_for(self) -> float:
         """Count the processes that are still alive, such as a kept pool, and the orphans that we have inherited."""
