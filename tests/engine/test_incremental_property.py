@@ -7,6 +7,7 @@ import random
 
 import pytest
 from support.project import wait_for
+from support.seeds import seeds
 
 FLOW = """
     import helper
@@ -90,7 +91,7 @@ def model(state):
     return tasks
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
+@pytest.mark.parametrize("seed", seeds(quick=1, in_ci=3, total=10))
 def test_incremental_equals_clean_and_reruns_nothing_else(flow, seed):
     chance, project = random.Random(seed), flow.project
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support.flow import Flow
 from support.project import Project
+from support.seeds import seeds
 
 FILES = ["a/x", "a/y", "b/x", "b/y"]
 HEAD = """
@@ -83,8 +84,7 @@ def results(project):
     return {file.name: file.read_text() for file in (project / "out").iterdir()}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
+@pytest.mark.parametrize("seed", seeds(quick=0, in_ci=2, total=5))
 def test_incremental_equals_clean_and_then_settles(flow, tmp_path, seed):
     chance, project = random.Random(seed), flow.project
     flow.define(random_program(chance, tasks=10))

@@ -19,7 +19,7 @@ def numbers(project):
     return found | {"provenance": found["provenance"]["inputs"]}
 
 
-@pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
+@pytest.mark.parametrize("cluster", ["slurm", "htcondor", pytest.param("ssh", marks=pytest.mark.long)])
 def test_the_toy_gives_the_same_results_as_locally(cluster, service, tmp_path, local_results):
     with cluster_project(cluster, service, tmp_path) as project:
         hep.run(project, analysis(), "--cluster", cluster)

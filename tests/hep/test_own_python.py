@@ -161,6 +161,7 @@ def test_a_projects_own_tasks_make_a_sample_and_require_the_candidates(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_worked_branching_ratio_open_and_blind(project):
     branching_ratio(project.path)
     text = hep.results(project, "analysis.yml")

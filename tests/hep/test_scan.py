@@ -133,6 +133,7 @@ def test_the_scan_resumes_grows_protects_and_feeds_the_fit(project):
 
 @pytest.mark.slow
 @pytest.mark.server
+@pytest.mark.long
 def test_on_slurm_only_training_goes_to_the_gpu_partition(service, tmp_path):
     with cluster_project("slurm", service, tmp_path) as project:
         project.write("luigi.cfg", "[slurm]\npartition = submit\ngpu_partition = submit-gpu\n")

@@ -60,6 +60,7 @@ def test_init_makes_a_project_with_the_toys_file(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_whole_chain_recovers_its_truth_on_other_seeds_and_finds_nothing_in_background(project):
     text = hep.small_toy()
     for seed, signal in ((2, 700), (3, 700), (4, 0)):

@@ -39,6 +39,7 @@ def bucket(service, project):
     client.delete_bucket(Bucket=name)
 
 
+@pytest.mark.long
 def test_the_demo_samples_from_s3_to_s3_give_the_tools_own_results(real_lab, bucket, service, reference_data):
     lab, (client, name), data, found = real_lab, bucket, reference_data / "metagenomics", service("biobakery")
     for file in data.glob("DEMO*.fastq.gz"):
@@ -174,6 +175,7 @@ def write_marker_database(world, folder, name="mpa_vJun23_toy"):
     subprocess.run(["bowtie2-build", "-q", "--large-index", prefix.with_suffix(".fna"), prefix], check=True)
 
 
+@pytest.mark.long
 def test_metaphlan_chooses_the_pangenomes_that_humann_searches(real_lab):
     lab = real_lab
     write_marker_database(lab.world, lab.project / "db/markers")
@@ -241,6 +243,7 @@ def test_with_no_host_mates_stay_in_step_when_repeats_are_removed(real_lab):
     assert [lab.table("read_counts.tsv")["A"][f"final {part}"] for part in ("pair1", "orphan2")] == ["5", "2"]
 
 
+@pytest.mark.long
 def test_the_demo_profile_stands_in_for_metaphlan(real_lab, reference_data):
     lab = real_lab
     # One of the profile's two species gets a toy pangenome, because indexing the real ones takes half a minute.

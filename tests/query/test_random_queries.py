@@ -73,7 +73,7 @@ def check(seed, dataset, *, failures):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (100, 200, 300))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.long) for first in (100, 200, 300))])
 def test_generated_loops_stay_in_bounds_and_agree(first, files, monkeypatch):
     monkeypatch.setattr("contrib.query.kernels.compiled", uncompiled)
     assert sum(check(seed, files[seed % 4], failures=True) for seed in range(first, first + 100)) > 500

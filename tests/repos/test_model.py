@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 from support.data import pfs, spec
+from support.seeds import seeds
 
 from contrib import UserError
 from contrib.repos import Store, records
@@ -177,8 +178,7 @@ def assert_agreement(store, model):
     assert jobs[::-1] == [(job.repo, job.progress) for job in model.ready()]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))])
+@pytest.mark.parametrize("seed", seeds(quick=0, in_ci=2, total=10))
 def test_the_store_agrees_with_the_model(project, seed):
     chance, model = random.Random(seed), Model()
     with Store(defer=True, quiet=True) as store:
