@@ -25,6 +25,7 @@ def test_kills_and_edits_under_a_snakefile(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_full_disk_and_a_read_only_folder(project):
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs user namespaces")
@@ -34,6 +35,7 @@ def test_a_full_disk_and_a_read_only_folder(project):
 @pytest.mark.slow
 @pytest.mark.server
 @pytest.mark.parametrize("server", ["luigid", "slurm", "htcondor", "ssh", "s3", "xrootd", "sftp"])
+@pytest.mark.long
 def test_each_server_crashing(project, service, server):
     if server != "luigid":
         service({"ssh": "sshd", "sftp": "sshd", "s3": "minio"}.get(server, server))

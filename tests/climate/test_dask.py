@@ -68,6 +68,7 @@ def test_a_process_that_holds_its_own_client(project):
 @pytest.mark.slow
 @pytest.mark.server
 @pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
+@pytest.mark.long
 def test_worker_jobs_give_the_same_numbers(cluster, service, tmp_path):
     with cluster_project(cluster, service, tmp_path) as project:
         write(project / "my data", FILES)

@@ -129,6 +129,7 @@ def test_with_locks_of_one_host_a_second_run_waits_and_repeats_nothing(on_nfs):
     assert on_nfs(script, "local_lock=all")[0] == ["login1 login1"]
 
 
+@pytest.mark.long
 def test_a_kill_by_the_jobs_cgroup_gets_more_memory_though_the_command_only_fails(on_nfs):
     """This needs no NFS, but a kernel of the test's own, whose cgroups it may change.
 

@@ -168,6 +168,7 @@ def test_invalid_account_is_final_only_where_accounts_are_checked(on, intercept,
 
 
 @on_a_server
+@pytest.mark.long
 def test_cern_gets_the_walltime_and_a_job_that_it_removes_gets_more(at_site):
     flow = at_site("htcondor")
     project = flow.project

@@ -142,6 +142,7 @@ def test_a_detached_run_goes_on_after_its_shell_has_gone(on):
 
 @pytest.mark.server
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_stopped_controller_is_waited_for(flow, service, own_servers):
     service("slurm")
     flow.project.env.update(own_servers("slurm"))

@@ -73,6 +73,7 @@ def test_a_blind_run_holds_no_signal_yield(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_blind_offset_shifts_its_result_and_withholds_what_would_undo_it(project):
     hep.write_tree(project / "ntuples/a.root", hep.candidates(signal=1500))
     fit = hep.PLAIN["fit"] | {"categories": {"few": "nTracks < 150", "many": "nTracks >= 150"}}
@@ -134,6 +135,7 @@ def test_a_control_sample_that_only_the_network_parts_from_hidden_data_is_refuse
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_blind_offset_does_not_tell_whether_there_is_a_signal(project):
     random = np.random.default_rng(1)
     hep.write_events(project / "mc.root", B_M=hep.peak(random, 2000))

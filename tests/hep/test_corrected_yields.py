@@ -24,6 +24,7 @@ def write_year(project, year, efficiency, signal, background):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", ["random", {"highest": "quality"}])
+@pytest.mark.long
 def test_a_simulated_fake_competes_only_as_often_as_it_passes_the_cut_that_its_weight_stands_for(project, rule):
     """Nine in ten true candidates pass the cut, and three in ten fakes."""
     random = np.random.default_rng(1)
@@ -56,6 +57,7 @@ def test_a_better_rival_wins_by_its_chance_and_always_if_it_has_the_same_tracks(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_variation_with_other_simulated_files_needs_its_own_generated_count(project):
     write_year(project, 2012, 0.5, 1000, 500)
     write_year(project, 2018, 0.5, 1000, 500)
@@ -79,6 +81,7 @@ def test_a_years_generated_count_does_not_serve_one_of_its_polarities(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("early", "signal"), [(0.002, 30), (0.002, 400), (0, 400)])
+@pytest.mark.long
 def test_a_year_without_candidates_counts_by_its_luminosity(project, early, signal):
     write_year(project, 2012, early, 0, 0)
     write_year(project, 2018, 0.8, signal, 300)
@@ -89,6 +92,7 @@ def test_a_year_without_candidates_counts_by_its_luminosity(project, early, sign
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_background_does_not_weigh_the_years_of_a_faint_signal(project):
     write_year(project, 2012, 0.2, 10, 3000)
     write_year(project, 2018, 0.8, 40, 300)
@@ -114,6 +118,7 @@ def test_a_year_without_simulation_gets_no_efficiency_from_the_others(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_simulated_years_are_not_weighed_by_their_size_for_data_that_have_no_years(project):
     write_year(project, 2012, 0.2, 0, 0)
     write_year(project, 2018, 0.8, 700, 300)
@@ -125,6 +130,7 @@ def test_simulated_years_are_not_weighed_by_their_size_for_data_that_have_no_yea
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_polarities_that_only_the_simulation_has_are_flagged_until_the_luminosity_weighs_them(project):
     write_year(project, 2018, None, 1000, 300)
     for polarity, size, efficiency in ("Up", 1000, 0.2), ("Down", 4000, 0.8):

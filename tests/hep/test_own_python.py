@@ -58,6 +58,7 @@ FLOW = """
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_edit_to_a_function_reruns_only_what_uses_it(project):
     project.write("mine.py", MINE)
     text = hep.small_toy(columns={"pt": {"python": "mine.py:in_gev", "inputs": ["B_PT"]}})
@@ -91,6 +92,7 @@ def test_an_edit_to_a_function_reruns_only_what_uses_it(project):
         "def passes(x):\n    import limits\n    return x > limits.LOWEST\n",
     ],
 )
+@pytest.mark.long
 def test_an_edit_to_a_module_that_a_function_imports_reruns_its_stages(project, source):
     data = hep.candidates()
     hep.write_tree(project / "ntuples/a.root", data)

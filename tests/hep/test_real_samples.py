@@ -32,6 +32,7 @@ def test_the_lhcb_z_fit(project, reference_data):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_polarities_modes_weights_and_variations(project):
     """Simulation has its own tree and names; one polarity has its own cut; two files are empty in two ways."""
     expected = {}

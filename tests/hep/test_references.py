@@ -73,6 +73,7 @@ def test_the_three_upsilons(fitted):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_ratio_and_its_toys(fitted, project):
     found = fitted(CHARMONIUM, jpsi_yield=(694.9, 30), R=(0.0447, 0.015), ratio=(0.0447, 0.015))
     assert found["events"] == 1607

@@ -89,6 +89,7 @@ def test_without_the_extra_the_task_says_what_to_install(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_scan_resumes_grows_protects_and_feeds_the_fit(project):
     text = small_scan(10)
     hep.save(project, text)

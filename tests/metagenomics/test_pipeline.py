@@ -216,6 +216,7 @@ def test_the_sheet_s_other_columns_reach_the_results_and_rerun_no_sample(lab):
 
 @pytest.mark.server
 @pytest.mark.parametrize("cluster", ["slurm", "htcondor", "ssh"])
+@pytest.mark.long
 def test_samples_run_on_a_cluster(cluster, service, tmp_path):
     with cluster_project(cluster, service, tmp_path) as project:
         lab = Lab(project, path=project.env["PATH"])

@@ -193,6 +193,7 @@ def test_metaphlan_chooses_the_pangenomes_that_humann_searches(real_lab):
     assert str(lab.tmp) not in lab.result("samples/A/profile.tsv").read_text()
 
 
+@pytest.mark.long
 def test_taxonomy_alone_with_metaphlan_4_2_and_no_host(real_lab, service):
     lab, newer = real_lab, service("biobakery")["METAPHLAN_4_2_BIN"]
     lab.project.env["PATH"] = f"{newer}:{lab.project.env['PATH']}"

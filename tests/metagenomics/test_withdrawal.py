@@ -165,6 +165,7 @@ def test_nothing_is_removed_during_a_run_and_a_killed_task_s_log_goes_afterwards
 
 
 @pytest.mark.server
+@pytest.mark.long
 def test_a_bucket_s_copies_go_with_their_old_versions_and_a_refusal_is_reported(lab, service, request):
     import s3fs
 

@@ -154,6 +154,7 @@ def test_a_store_keeps_its_history_and_runs_its_pipelines(project, release):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_toy_fit_replaces_its_own_old_results(project, release):
     with release.in_use(project):
         project.luigi("FitResults")

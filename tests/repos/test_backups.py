@@ -166,6 +166,7 @@ def back_up():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_backups_that_are_killed_beside_a_writer_always_restore_one_moment(data, project):
     chance = random.Random(0)
     data("create repo twin")

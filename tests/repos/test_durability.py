@@ -99,6 +99,7 @@ def run_jobs():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_jobs_killed_at_random_moments(project, data):
     chance = random.Random(0)
     data.pipeline(

@@ -135,6 +135,7 @@ def test_datums_and_repo_targets_on_a_cluster(cluster, service, tmp_path):
 
 @pytest.mark.server
 @pytest.mark.parametrize("cluster", ["htcondor", "ssh"])
+@pytest.mark.long
 def test_a_change_to_a_clusters_setup_reprocesses(cluster, service, tmp_path):
     with cluster_project(cluster, service, tmp_path) as project:
         data = functools.partial(project.greenpipe, "data")

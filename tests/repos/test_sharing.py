@@ -106,6 +106,7 @@ def test_another_host_is_allowed_only_if_its_locks_show(data, project, monkeypat
     assert list(note.parent.iterdir()) == [note]
 
 
+@pytest.mark.long
 def test_a_file_system_without_locks_is_refused(data, monkeypatch):
     def absent(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))

@@ -53,6 +53,7 @@ def test_a_tag_reads_wherever_a_commit_does(tagged):
         ("get file raw@v1.00:a", "Did you mean 'v1.0'"),
     ],
 )
+@pytest.mark.long
 def test_nothing_changes_what_a_tag_means(tagged, line, cause):
     assert cause in tagged(line, stdin="x", ok=False)
     assert tagged.files("raw@v1.0") == {"a": "cited"} and tagged.files("up@final") == {"a": "CITED"}

@@ -116,6 +116,7 @@ def test_a_deleted_intermediate_is_remade_only_when_it_is_needed(stages, project
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_flags_that_choose_jobs(stages, project):
     assert stages.ran("-n") == set()
     assert stages.ran("picked/a.txt") == {"pick(sample=a)"}

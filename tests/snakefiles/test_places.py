@@ -77,6 +77,7 @@ def test_the_slurm_executor_passes_on_the_resources_of_snakemakes_plugin(service
 
 
 @pytest.mark.parametrize("cluster", ["ssh", "htcondor"])
+@pytest.mark.long
 def test_a_checkpoint_and_a_run_block_on_the_other_clusters(service, tmp_path, cluster):
     with cluster_project(cluster, service, tmp_path) as project:
         snake = Snake(project)
