@@ -3,6 +3,7 @@
 Times are CPU seconds of one thread, from events in memory to errors from Hesse.
 """
 
+import functools
 import json
 import os
 import time
@@ -168,7 +169,6 @@ def coverage() -> None:
     )
     polynomial = layout_from("background: chebyshev")
     categories = layout_from("{categories: {a: c < 0, b: c == 0, c: c > 0}, split: [slope]}")
-    tails = layout_from("signal: double_crystal_ball")
 
     def as_simulated(*sample: float) -> Callable[[np.random.Generator], Fitted]:
         return lambda random: procedure.fit_data(layout, [Events(_sample(random, *sample))], loose)
@@ -182,19 +182,23 @@ def coverage() -> None:
     def three(random: np.random.Generator) -> Fitted:
         return fit(categories, [Events(_sample(random, *sizes)) for sizes in ((60, 400), (300, 2000), (150, 100))])
 
-    def free_tails(random: np.random.Generator) -> Fitted:
-        sides = random.choice([-1, 1], random.poisson(1500))
-        z = toy.crystal_ball(random, 3 * len(sides), 0, 1, 1.7, 4)
-        x = np.append(
-            5350 + 15 * sides * z[z < 0][: len(sides)], toy.exponential(random, random.poisson(3000), -0.002, *RANGE)
-        )
-        return fit(tails, [Events(np.sort(x[(x > RANGE[0]) & (x < RANGE[1])]))])
-
     _coverage("Small signal, 8 on 60", "signal_yield", 8, as_simulated(8, 60))
     _coverage("150 on 3,000, 20% wider and 0.25 sigma off", "signal_yield", 150, as_simulated(150, 3000, 5285, 24))
     _coverage("Weights, some negative, on a polynomial", "signal_yield", 300, weighted)
     _coverage("Three categories, the smallest", "signal_yield_a", 60, three)
-    _coverage("Free double Crystal Ball", "signal_yield", 1499, free_tails)
+
+
+def free_tails() -> None:
+    layout = layout_from("signal: double_crystal_ball")
+
+    def fitted(alpha: float, n: float, random: np.random.Generator) -> Fitted:
+        sides = random.choice([-1, 1], random.poisson(1500))
+        shifts = toy.crystal_ball(random, 4 * len(sides), 0, 15, alpha, n)
+        peak = 5350 + sides * shifts[(shifts < 0) & (shifts > -350)][: len(sides)]
+        return fit(layout, [Events(np.sort(np.append(peak, _sample(random, 0, 3000))))])
+
+    for alpha, n in ((2, 1.5), (1.7, 4), (1.3, 10)):
+        _coverage(f"Free double Crystal Ball, n = {n}", "signal_yield", 1500, functools.partial(fitted, alpha, n))
 
 
 def libraries() -> None:
@@ -228,4 +232,4 @@ def libraries() -> None:
 
 
 if __name__ == "__main__":
-    harness.main(simultaneous, small_toys, large_toys, limit, coverage, libraries)
+    harness.main(simultaneous, small_toys, large_toys, limit, coverage, free_tails, libraries)

@@ -177,6 +177,19 @@ def test_a_tail_that_the_simulation_lacks_is_no_fault(shape):
     assert abs(pull(procedure.fit_data(layout, [sample(random, 800, 2000)], loose), "signal_yield", 800)) < 3
 
 
+@pytest.mark.slow
+def test_free_tails_do_not_take_in_the_background():
+    """With nothing to hold n, these 40 yields are 83 too high on average."""
+    layout, excesses = hep.layout("signal: double_crystal_ball"), []
+    for seed in range(40):
+        random = np.random.default_rng([7, seed])
+        tail = toy.crystal_ball(random, 5000, 0, 15, 1.7, 4)
+        peak = 5350 + random.choice([-1, 1], 1500) * tail[tail < 0][:1500]
+        excesses.append(fit(layout, [events(np.append(peak, hep.slope(random, 3000)))]).values["signal_yield"] - 1500)
+    assert abs(np.mean(excesses)) < 35
+    assert np.std(excesses) < 75
+
+
 def test_a_free_tail_with_no_events_spoils_no_error():
     random, layout = np.random.default_rng(1), hep.layout("signal: double_crystal_ball")
     for _ in range(12):

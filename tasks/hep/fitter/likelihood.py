@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from contrib.query.tables import Array
+from tasks.hep.fitter import catalogue
 from tasks.hep.fitter.events import Events
-from tasks.hep.fitter.layout import Constraint
+from tasks.hep.fitter.layout import Constraint, Layout
 from tasks.hep.fitter.model import Mixture, Model, Point
 from tasks.hep.fitter.shapes import Curve
 
@@ -26,6 +27,14 @@ _PROBES = 300
 def _remembering(curve: Curve, x: Array) -> Callable[[tuple[float, ...]], Array]:
     """Minuit mostly moves one parameter at a time, which leaves the other shapes as they were."""
     return functools.lru_cache(maxsize=16 if len(x) < 100_000 else 2)(functools.partial(curve.density, x))
+
+
+def _free_tails(layout: Layout) -> set[str]:
+    """Return the Crystal Ball exponents that only data with other components under the peak can determine."""
+    terms = [term for channel in layout.channels if len(channel.terms) > 1 for term in channel.terms]
+    names = {name for term in terms if not term.function for name in term.parameters}
+    free = layout.unconstrained(names) & names
+    return {name for name in free if catalogue.kind_of(layout.parameters[name].role) == "n"}
 
 
 class CategoryCost:
@@ -121,6 +130,7 @@ class Likelihood:
             places = [model.free.index(name) for name in constraint.names]
             self.centres[places] = constraint.centres
             self._inverse_covariance[np.ix_(places, places)] = np.linalg.inv(constraint.covariance)
+        self._tails = sorted(map(model.free.index, _free_tails(model.layout)))
         self.offset = 0.0
 
     @property
@@ -144,6 +154,9 @@ class Likelihood:
         if self.constraints:
             distances = values - self.centres
             total += 0.5 * float(distances.dot(self._inverse_covariance.dot(distances)))
+        # With n near or below 1 a tail is almost flat, and takes in any excess of the background. So 1/n = 0 ± 1.
+        for place in self._tails:
+            total += 0.5 / float(values[place] ** 2 + _TINY)
         return total if abs(total) < IMPOSSIBLE else IMPOSSIBLE
 
     def corrected(self, values: Array, covariance: Array) -> Array:
