@@ -1,5 +1,6 @@
 """The engine through each way in, and on graphs of other shapes, each at one size and at ten times that."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -89,6 +90,10 @@ class Many(luigi.WrapperTask):
 class AllToAll(Python):
     def requires(self):
         return Many(Python)
+
+class AllToPassing(Python):
+    def requires(self):
+        return Many(Passing)
 """
 SHAPES = {
     "Python tasks": ["Many", "--of", "Python"],
@@ -123,6 +128,16 @@ def shapes() -> None:
         print(f"{name}: {'; '.join(figures)}", flush=True)
 
 
+def made_again() -> None:
+    """Every reader of one wrapper must run again, and its members' temporary outputs are gone."""
+    for count in (500, 5000):
+        command, folder = ["greenpipe", "run", "--module", "flow", "Many", "--of", "AllToPassing"], _prepared(count)
+        cold = timed(command, folder, env={"N": str(count)})
+        shutil.rmtree(folder / "AllToPassing")
+        again = timed(command, folder, env={"N": str(count)})
+        print(f"{count:,} readers: {cold.seconds:.3g} s; again, {again.seconds:.3g} s and {again.megabytes:.0f} MB")
+
+
 def ways_in() -> None:
     script = fresh_folder("ways-in") / "build.py"
     script.write_text("import flow, luigi\nassert luigi.build([flow.Merge()], workers=2)\n")
@@ -135,4 +150,4 @@ def ways_in() -> None:
 
 
 if __name__ == "__main__":
-    main(ways_in, shapes)
+    main(ways_in, shapes, made_again)

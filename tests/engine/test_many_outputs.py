@@ -92,6 +92,44 @@ WRAPPED = """
 """
 
 
+def test_the_temporary_members_of_a_wrapper_are_made_once_for_the_readers_that_need_them(flow):
+    flow.define("""
+    class Part(Step):
+        index = luigi.IntParameter()
+
+        def output(self):
+            return temporary(super().output())
+
+        def run(self):
+            write(self.output(), self.index)
+
+    class Parts(luigi.WrapperTask):
+        def requires(self):
+            return [Part(0), Part(1)]
+
+    class Join(Step):
+        index = luigi.IntParameter()
+
+        def requires(self):
+            return Parts()
+
+        def run(self):
+            self.shell("cat {files} > {output}", files=Parts().input())
+
+    class All(luigi.WrapperTask):
+        def requires(self):
+            return [Join(index) for index in range(4)]
+    """)
+    flow.run("All")
+    for index in (1, 2):
+        (flow.project / f"out/Join-{index}").unlink()
+    assert flow.ran("All") == {"Part(index=0)", "Part(index=1)", "Join(index=1)", "Join(index=2)"}
+    assert {path.name: path.read_text() for path in flow.project.path.glob("out/*")} == {
+        f"Join-{index}": "01" for index in range(4)
+    }
+    assert flow.ran("All") == set()
+
+
 def test_renaming_a_member_of_a_wrapper_reruns_its_reader(flow):
     flow.define(WRAPPED)
     flow.project.write("raw/a", "the same")

@@ -4,7 +4,7 @@ import collections
 import time
 from dataclasses import dataclass
 
-from contrib.engine.planning.graph import Node, State, reads_all_of, temporaries_read, without_wrappers
+from contrib.engine.planning.graph import Kind, Node, State, reads_all_of, temporaries_read, without_wrappers
 
 _REVIVABLE = (State.FRESH, State.DONE, State.WAITING)
 
@@ -59,7 +59,12 @@ class Reviving:
             check = self._checks[dep] = _Check(waits, began + 30 * (time.monotonic() - began))
         if not dep.complete:  # the reader is judged again when that has ended
             return [dep]
-        return [source for source in check.waits if not source.complete]
+        waits = [source for source in check.waits if not source.complete]
+        if waits and dep.kind is Kind.WRAPPER:  # it waits for its n members, so that n readers need not each do so
+            dep.waits = waits
+            dep.set(State.WAITING)
+            return [dep]
+        return waits
 
 
 def _revive(nodes: list[Node], reader: Node | None) -> list[Node]:
