@@ -114,3 +114,19 @@ def test_a_config_that_is_missing_at_import_is_one_line(flow):
 
 def test_yaml_keeps_run_numbers_and_times_as_text():
     assert parse_yaml(b"[0123, 12:30, 0, 0.5, 0x10, -7]", "c.yml") == ["0123", "12:30", 0, 0.5, 16, -7]
+
+
+def test_a_process_that_had_a_gpu_ends_with_its_task(flow):
+    flow.define("""
+        class Train(Step):
+            index = luigi.IntParameter()
+            gpus = 1
+
+            def requires(self):
+                return [Train(self.index - 1)] if self.index else []
+
+            def run(self):
+                write(self.output(), os.getpid())
+    """)
+    flow.run("Train", "--index", "1")
+    assert flow.project.read("out/Train-0") != flow.project.read("out/Train-1")

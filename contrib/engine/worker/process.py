@@ -89,6 +89,7 @@ class TaskProcess:
         self._shared.note(order.globals)
         outcome = attempt.Attempt(order, link, self._observer).run()
         outcome.spent |= order.single_use or self._shared.has_changed(order.globals)
+        outcome.spent |= bool(order.request.gpus)  # an idle process would keep the GPU's memory from the next task
         outcome.spent |= _plot_style("rcParams") != (style or _plot_style("rcParamsOrig"))
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
