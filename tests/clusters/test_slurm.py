@@ -111,6 +111,27 @@ def test_a_task_that_runs_out_of_memory_or_time_gets_more_up_to_a_limit(on):
 
 
 @pytest.mark.server
+def test_the_end_of_a_job_is_not_blamed_on_the_tasks_that_it_had_finished(on):
+    flow = on("slurm")
+    flow.define("""
+        class Quick(Step):
+            index = luigi.IntParameter()
+
+            def run(self):
+                if self.index == 40:
+                    self.shell("scancel $SLURM_JOB_ID; sleep 600")
+                write(self.output(), "")
+
+        class All(luigi.WrapperTask):
+            def requires(self):
+                return [Quick(index) for index in range(100)]
+    """)
+    flow.project.write("luigi.cfg", "[slurm]\noptions = --exclusive\n")
+    assert "Quick(index=40)" in flow.run("All", ok=False).stderr
+    assert len(list(flow.project.path.glob("out/Quick-*"))) == 99
+
+
+@pytest.mark.server
 def test_a_submit_limit_failed_queries_and_no_accounting_fail_nothing(on, intercept, tmp_path):
     flow = on("slurm")
     flow.define(MANY)

@@ -104,6 +104,20 @@ def test_protected_outputs_are_replaced_only_on_request(flow):
 
 
 @pytest.mark.slow
+def test_an_absolute_link_from_one_output_to_another_stays_true(flow):
+    flow.define("""
+        class Both(Task):
+            def output(self):
+                return [luigi.LocalTarget("out/real"), luigi.LocalTarget("out/link")]
+
+            def run(self):
+                write(self.output()[0], "text")
+                os.symlink(os.path.abspath(self.output()[0].path), self.output()[1].path)
+    """)
+    flow.run("Both")
+    assert flow.project.read("out/link") == "text"
+
+
 def test_directories_markers_and_links(flow):
     project = flow.project
     flow.define("""

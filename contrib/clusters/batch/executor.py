@@ -340,15 +340,24 @@ class BatchExecutor:
         return f"job {job} {state}"
 
     def _lose_orders(self, job: JobId, state: JobState) -> None:
-        tags = self._spool.takers()
-        for tag, entry in list(self._entries.items()):
-            if entry.outcome is None and job in (entry.job, tags.get(tag)):
-                self._note_taken(entry, job)
-                cause = f"{self._name} {self._describe_end(job, state, with_log=state.phase is Phase.FAILED)}"
-                outcome = Outcome(tag, tag, cause, _ENDINGS.get(state.phase, Ending.LOST))
-                outcome.usage.job, outcome.usage.wall = job, time.monotonic() - entry.since
-                # After a clean end, the real outcome may only be slow to show, and would replace this one.
-                self._end(entry, outcome, self._config.latency_wait if state.phase is Phase.ENDED else 0)
+        """Only the order that a job took last can have caused its end. The others had ended, but were not reported."""
+        takers = self._spool.takers()
+        taken_at = {
+            tag: self._spool.taken_at(job, tag)
+            for tag, entry in self._entries.items()
+            if entry.outcome is None and job in (entry.job, takers.get(tag))
+        }
+        last = max(taken_at.values(), default=0)
+        for tag, when in taken_at.items():
+            entry = self._entries[tag]
+            self._note_taken(entry, job)
+            cause = f"{self._name} {self._describe_end(job, state, with_log=state.phase is Phase.FAILED)}"
+            outcome = Outcome(tag, tag, cause, Ending.LOST)
+            if when == last:
+                outcome.ending = _ENDINGS.get(state.phase, Ending.LOST)
+            outcome.usage.job, outcome.usage.wall = job, time.monotonic() - entry.since
+            # After a clean end, the real outcome may only be slow to show, and would replace this one.
+            self._end(entry, outcome, self._config.latency_wait if state.phase is Phase.ENDED else 0)
 
     def _deliver(self) -> None:
         for entry in list(self._ending):

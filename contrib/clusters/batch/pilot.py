@@ -22,10 +22,10 @@ _LINGER = 5.0
 """Seconds that an idle job waits for the next stage's tasks, which saves them a trip through the queue."""
 _LEAST_PARKED = 60.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 1.0
-_SHORT_LIST = 100
-"""A shorter list of orders is read again for each task. That costs less than trying for one that is gone."""
-_TELL_EVERY = 0.3
-"""Seconds. The outcomes of shorter tasks share a report."""
+_SHORTEST_SILENCE, _LONGEST_SILENCE = 0.3, 5.0
+"""Seconds between a job's reports. The outcomes of shorter tasks share one."""
+_SILENCE_FOR_AN_ORDER = 0.05
+"""While many orders wait, no job lacks work, and so the driver need not hear of an outcome at once."""
 
 
 class Pilot:
@@ -35,6 +35,7 @@ class Pilot:
         self._began = time.monotonic()
         self._serial = 0
         self._candidates: list[str] = []
+        """The orders that it will try for, the next one last."""
         self._random = random.Random()
         self._spread = 1.0
         self._pause = _SHORTEST_PAUSE
@@ -45,7 +46,8 @@ class Pilot:
         self._serial += 1
         self._spool.tell(self._serial, JobReport(self._job, self._group, activity, tag, self._reports))
         self._reports = []
-        self._tell_at = time.monotonic() + _TELL_EVERY
+        silence = _SHORTEST_SILENCE + _SILENCE_FOR_AN_ORDER * len(self._candidates)
+        self._tell_at = time.monotonic() + min(silence, _LONGEST_SILENCE)
 
     def run(self) -> None:
         marked_by = self._spool.mark_started(self._job, "job")
@@ -69,18 +71,18 @@ class Pilot:
             self._local.close()
 
     def _take(self) -> Ticket | None:
-        """Take one of the first orders in the list. The more often another job was quicker, the further in it looks."""
+        """Take orders in a row, until another job has been quicker. Each time that happens, begin further in."""
         while True:
-            if len(self._candidates) < _SHORT_LIST:
-                self._candidates = self._spool.waiting(self._group)
             if not self._candidates:
-                return None
-            self._spread = min(self._spread, len(self._candidates))
-            tag = self._candidates.pop(self._random.randrange(round(self._spread)))
-            if ticket := self._spool.take(self._group, tag, self._job):
+                waiting = self._spool.waiting(self._group)
+                if not waiting:
+                    return None
+                self._spread = min(self._spread, len(waiting))
+                self._candidates = waiting[self._random.randrange(round(self._spread)) :][::-1]
+            if ticket := self._spool.take(self._group, self._candidates.pop(), self._job):
                 self._spread = max(1, self._spread * 0.95)
                 return ticket
-            self._spread *= 4
+            self._spread *= 8
             self._candidates = []
 
     def _await_ticket(self) -> Ticket | None:
@@ -121,6 +123,8 @@ class Pilot:
         if outcome.cause and memory_kills.so_far() > memory_kills_before:
             outcome.ending = Ending.OUT_OF_MEMORY
             outcome.cause += "; one of its processes ran out of memory"
+        if outcome.cause:
+            self._tell_at = 0
         outcome.usage.job = self._job
         self._reports.append(outcome)
 
@@ -152,7 +156,7 @@ class Pilot:
     def _follow(self, tag: str) -> Outcome | None:
         """Pass an attempt's reports on until it ends. Return None if the driver has withdrawn it."""
         began = time.monotonic()
-        tell_at = began + _TELL_EVERY
+        tell_at = max(began + _SHORTEST_SILENCE, self._tell_at)
         check_at = began + 2
         has_told = False
         give_up_at = None  # set while the attempt waits at a `yield`

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 import msgspec
 
 from contrib.clusters.plugin import JobId, Resources
-from contrib.engine.state import host_locks
+from contrib.engine.state import file_view, host_locks
 from contrib.engine.worker.messages import Order, Report, encode
 from contrib.files import write_whole
 
@@ -121,6 +121,13 @@ class Spool:
         except FileNotFoundError:
             return False
         return True
+
+    def taken_at(self, job: JobId, tag: str) -> int:
+        """Return when a job took an order, by the server's clock, or 0 if that is not known."""
+        try:
+            return file_view.fresh_stat(self.path("taken", f"{job}@{tag}")).st_ctime_ns
+        except OSError:
+            return 0
 
     def takers(self) -> dict[str, JobId]:
         return {tag: job for job, _, tag in (name.rpartition("@") for name in _listed(self.path("taken")))}

@@ -325,12 +325,8 @@ class InPlaceArtifact(LocalArtifact):
 
 
 def _make_folder(path: str) -> None:
-    try:
-        os.mkdir(path)
-    except FileNotFoundError:
+    if not os.path.isdir(path):  # on NFS the cache answers this, and a needless mkdir would ask the server
         os.makedirs(path, exist_ok=True)
-    except FileExistsError:
-        pass  # it has been handed on from an earlier attempt
 
 
 class Derived(Artifact):

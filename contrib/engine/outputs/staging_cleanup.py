@@ -24,17 +24,19 @@ class StagingCleanup:
         if self._count >= _MOST_LEFT:
             self.sweep()
 
-    def hand_on(self, artifact: Artifact, tag: str) -> None:
-        """Making and removing a folder is a tenth of a very short task. Renaming an empty one costs far less."""
+    def hand_on(self, artifact: Artifact, tag: str) -> bool:
+        """Give an attempt an empty folder, if there is one. Making and removing one is a tenth of a very short task."""
         neighbours = self._left.get(artifact.name.rpartition("/")[0])
         if not neighbours or not isinstance(artifact, LocalArtifact):
-            return
+            return False
         old = artifact.staging_folder(neighbours[-1][1])
         with contextlib.suppress(OSError):
             if not os.listdir(old):
                 os.rename(old, artifact.staging_folder(tag))
                 neighbours.pop()
                 self._count -= 1
+                return True
+        return False
 
     def sweep(self) -> Future[None]:
         """Remove the folders in the background, because on some file systems each removal waits for the disk."""

@@ -125,7 +125,7 @@ class Orders:
                 order.first_basis = self._first_basis(turn, order)
         order.snapshot = self._snapshots.current()
         if node.kind is Kind.TRACKED and turn.cluster == "local" and len(node.outputs) == 1:
-            self._cleanup.hand_on(node.outputs[0], turn.tag)
+            order.has_folder = self._cleanup.hand_on(node.outputs[0], turn.tag)
         return order
 
     def _add_code(self, turn: Turn, order: Order) -> None:

@@ -19,13 +19,20 @@ from contrib.files import STAGING_PREFIX, remove_path, write_whole
 _MOVED = ".holds-moved-files"
 
 
+def _tag(name: str, role: str) -> str:
+    return f"{role}-{digest(os.fsencode(os.path.basename(name)))[:12]}"
+
+
 def _beside(name: str, role: str) -> str:
-    folder, base = os.path.split(name)
-    return os.path.join(folder, f"{STAGING_PREFIX}{role}-{digest(os.fsencode(base))[:12]}")
+    return staging_folder(name, _tag(name, role))
 
 
 def staging_folder(name: str, tag: str) -> str:
     return os.path.join(os.path.dirname(name), STAGING_PREFIX + tag)
+
+
+def stable_tag(name: str) -> str:
+    return _tag(name, "of")
 
 
 def stable_folder(name: str) -> str:

@@ -1,6 +1,5 @@
 """One attempt at a task, in the process that runs it."""
 
-import collections
 import contextlib
 import functools
 import inspect
@@ -8,7 +7,6 @@ import io
 import itertools
 import os
 import pickle
-import queue
 import shutil
 import sys
 import time
@@ -30,16 +28,17 @@ from contrib.engine.base.nesting import listed, rebuilt
 from contrib.engine.observing.messages import Begin, How, Observation
 from contrib.engine.observing.observer import Observer
 from contrib.engine.outputs import staging
-from contrib.engine.outputs.artifacts import LEFT_OUT, Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
-from contrib.engine.outputs.stable_paths import StablePaths
+from contrib.engine.outputs.artifacts import Artifact, InPlaceArtifact, LocalArtifact, artifact_of, signature
+from contrib.engine.outputs.stable_paths import StablePaths, can_be_stable
 from contrib.engine.state import file_view, leftovers
 from contrib.engine.state.entries import Read, Use
 from contrib.engine.tracking import config, scripts, uses
 from contrib.engine.tracking.modules import is_project
-from contrib.engine.worker import memoise, seeds, snapshot
+from contrib.engine.worker import memoise, sealing, seeds, snapshot
 from contrib.engine.worker.edited_scripts import with_pinned_scripts
 from contrib.engine.worker.failures import describe_failure
-from contrib.engine.worker.messages import Ending, Link, Needs, Order, Outcome, PackedTask, Resume, Status, UserMessage
+from contrib.engine.worker.inbox import Inbox
+from contrib.engine.worker.messages import Ending, Link, Needs, Order, Outcome, PackedTask, Status
 from contrib.engine.worker.node_view import refresh_view
 from contrib.engine.worker.scratch import scratch_folder
 from contrib.engine.worker.shell import environment_now
@@ -71,12 +70,12 @@ class Attempt:
         self.yielded: list[luigi.Task] = []
         self.cleanup = contextlib.ExitStack()
         """Closed when the attempt ends, however it does."""
-        self._stable = StablePaths(order.tag)
+        self._stable = StablePaths(order.tag, has_folder=order.has_folder)
         self._scratch: str | None = None
         self._outcome = Outcome(order.tag, order.tag)
         self._items: memoise.MemoisedItems | None = None
         self._items_share_files = False
-        self._messages: collections.deque[UserMessage] = collections.deque()
+        self._inbox = Inbox(order, link)
 
     def tell(self, kind: str, value: Any) -> None:
         self._link.send(Status(self.order.tag, kind, value))
@@ -196,13 +195,19 @@ class Attempt:
                 raise UserError(
                     f"output() gave {name} when the task ran, but {planned} when it was planned.{SET_ADVICE}"
                 )
-        if order.is_tracked:
-            self._stage(task, declared, artifacts)
-        self._connect(task)
-        before = dict(vars(task))
-        seeds.apply(order.seeds)
-        self._run_observed(task, artifacts)
-        self._check_made(task, artifacts)
+        try:
+            if order.is_tracked:
+                self._stage(task, declared, artifacts)
+            self._connect(task)
+            before = dict(vars(task))
+            seeds.apply(order.seeds)
+            self._run_observed(task, artifacts)
+            if order.is_tracked:
+                sealing.seal(artifacts, self._stable, order, outcome)
+            else:
+                sealing.check_plain(task, artifacts, outcome)
+        finally:
+            self._stable.give_back()
         outcome.explanation = str(task.on_success() or "")
         if not order.is_tracked or luigi_patches.has_event_handlers():
             outcome.attributes = _pickled_changes(before, vars(task))
@@ -215,9 +220,13 @@ class Attempt:
 
     def _stage(self, task: luigi.Task, declared: Any, artifacts: list[Artifact]) -> None:
         """Make `output()` give the private paths that this attempt writes."""
-        targets = {artifact.name: artifact.stage(self.order.tag) for artifact in artifacts}
-        if self.order.is_first_attempt:  # an earlier one that was lost with its node may still be writing
-            self._stable.take({item.name: targets[item.name] for item in artifacts if type(item) is LocalArtifact})
+        targets = {}
+        for artifact in artifacts:
+            # An earlier attempt that was lost with its node may still be writing at the stable path.
+            if self.order.is_first_attempt and can_be_stable(artifact):
+                targets[artifact.name] = self._stable.stage(artifact)
+            else:
+                targets[artifact.name] = artifact.stage(self.order.tag)
         staged = rebuilt(declared, (targets[artifact.name] for artifact in artifacts))
         for name, held in vars(task).items():  # an output that __init__ has stored
             if isinstance(held, luigi.LocalTarget):
@@ -251,7 +260,6 @@ class Attempt:
             raise
         finally:
             self._outcome.observation = self._observer.end()
-            self._stable.give_back()
         if order.imports_by_name or _has_started_pool():
             _doubt_edited(self._outcome.observation)
 
@@ -285,38 +293,6 @@ class Attempt:
         passed_over = {*written, *self.order.declared}
         return [read for read in counted if read.file not in passed_over and STAGING_PREFIX not in read.file]
 
-    def _check_made(self, task: luigi.Task, artifacts: list[Artifact]) -> None:
-        for artifact in artifacts:
-            if self.order.is_tracked:
-                sealed = artifact.seal(self.order.tag)
-                if sealed is None:
-                    sealed = self._leave_out(artifact)
-                self._outcome.sealed.append(sealed)
-                if self.order.files_written and not sealed and isinstance(artifact, LocalArtifact):
-                    assert self._outcome.observation
-                    self._outcome.observation.hashes += artifact.hashes_inside(self.order.tag)
-            elif artifact.exists():
-                self._outcome.sealed.append("")
-            elif not task.complete():
-                raise UserError(f"it returned without writing {artifact.name}.")
-
-    def _leave_out(self, artifact: Artifact) -> str:
-        seen = self._outcome.observation
-        if not artifact.optional or (seen and artifact.name in seen.written):
-            raise UserError(self._not_written(artifact))
-        if isinstance(artifact, LocalArtifact):
-            self._outcome.left_out.append(artifact.staged_path(self.order.tag))
-        return LEFT_OUT
-
-    def _not_written(self, artifact: Artifact) -> str:
-        seen = self._outcome.observation
-        advice = f'If a tool chooses that path by itself, declare the output as in_place("{artifact.name}").'
-        if isinstance(artifact, InPlaceArtifact) or not isinstance(artifact, LocalArtifact):
-            return f"it returned without writing {artifact.name}."
-        if seen and artifact.name in seen.written:
-            return f"it wrote {artifact.name} directly, and not at the path that output() gives. {advice}"
-        return f"it returned without writing {artifact.name}. Write to the path that output() gives. {advice}"
-
     def _connect(self, task: Any) -> None:
         def teller(kind: str) -> Callable[[Any], None]:
             return lambda value: self.tell(kind, value)
@@ -325,7 +301,7 @@ class Attempt:
         task.set_status_message = teller("status_message")
         task.set_progress_percentage = teller("progress_percentage")
         task.decrease_running_resources = teller("decrease_resources")
-        task.scheduler_messages = _Inbox(self) if task.accepts_messages else None
+        task.scheduler_messages = self._inbox if task.accepts_messages else None
 
     def _follow(self, steps: Generator[Any, Any, Any]) -> None:
         """Hold `run()` at each `yield` until the driver has completed what it yielded. Nothing is done twice."""
@@ -347,43 +323,14 @@ class Attempt:
             self.yielded += tasks
             if not satisfied.issuperset(keys):
                 self._link.send(Needs(self.order.tag, [PackedTask.of(task) for task in tasks]))
-                while not isinstance(reply := self._link.receive(wait=True), Resume):
-                    if reply is None:
-                        raise _Paused
-                    self._messages.append(reply)
+                if not self._inbox.await_resume():
+                    raise _Paused
             with self.engines_own():
                 file_view.look_again()
                 for name in provided:
                     signature(name)  # another host may have made it just now
                 paths = needed.paths
             self._observer.declare(self._absolute(provided))
-
-    def messages(self, *, wait: bool = False) -> collections.deque[UserMessage]:
-        while isinstance(reply := self._link.receive(wait=wait and not self._messages), UserMessage):
-            self._messages.append(reply)
-        return self._messages
-
-
-class _Inbox:
-    """Luigi's `scheduler_messages`: a queue of what people send the task from the web view."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-
-    def empty(self) -> bool:
-        return not self._attempt.messages()
-
-    def get(self, block: bool = True) -> Any:
-        if not (waiting := self._attempt.messages(wait=block)):
-            raise queue.Empty
-        message = waiting.popleft()
-        return luigi.worker.SchedulerMessage(self, self._attempt.order.key, message.id, message.content)
-
-    def get_nowait(self) -> Any:
-        return self.get(block=False)
-
-    def add_scheduler_message_response(self, key: str, message: str, response: Any) -> None:
-        self._attempt.tell("response", [message, response])
 
 
 @contextlib.contextmanager

@@ -91,6 +91,8 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     """Its basis as release 0.1.0 worked it out."""
     input_lists: list[str] = []
     """Files that hold further signatures. Many orders share one, and a job checks it once."""
+    has_folder: bool = False
+    """The driver has given it an earlier attempt's empty staging folder."""
 
     @property
     def run(self) -> str:
@@ -114,7 +116,7 @@ class UserMessage(msgspec.Struct, array_like=True, tag=True):
 
 
 class Status(msgspec.Struct, array_like=True, tag=True):
-    """JobReport from an attempt: "announce", "command", "job", or the name of a call to Luigi's scheduler."""
+    """News from an attempt: "announce", "command", "job", or the name of a call to Luigi's scheduler."""
 
     tag: str
     kind: str
