@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class _SourceTarget(StampedTarget):
-    """Known by the stat or ETag of the files that are read, so that 37 GB is never read just to be hashed."""
+    """Its stamp comes from the stat or ETag of each file, so that 37 GB is never read just to be hashed."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path if is_remote(path) else file_name(path))
@@ -119,7 +119,7 @@ class ClimateAnalysis(luigi.Task):
 
     @property
     def generated(self) -> bool:
-        """`Rebuild` runs no such analysis beside one of real data."""
+        """Say whether the data is made up. `Rebuild` runs no such analysis beside one of real data."""
         return not self.sets[0].source
 
 

@@ -32,7 +32,7 @@ def ids(values: np.ndarray) -> pa.Array:
 
 
 def to_numpy(column: pa.Array, kind: type[np.number]) -> np.ndarray:
-    """The other way. A null becomes NaN."""
+    """Convert an Arrow column to a NumPy array. A null becomes NaN."""
     validity, content = column.buffers()
     stop = column.offset + len(column)
     values = np.frombuffer(content or b"", kind, stop)

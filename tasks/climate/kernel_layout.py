@@ -33,10 +33,10 @@ SHORTEST_CSV_ROW = 24
 STATION = 0
 """The station's first 8 bytes."""
 KEY = 1
-"""Its other 3, and above them the month."""
+"""The station's last 3 bytes, and above them the month."""
 ELEMENT, DAY, LINE = 2, 3, 4
 FLAGS = 5
-"""From a CSV row, its three flags; from a .dly row, where in the block it starts."""
+"""This holds a CSV row's three flags, or a .dly row's start in the block and above that its length."""
 HEAD = 6
 
 # The state that a call leaves. After a fault, FROM and TO bound the text at fault.

@@ -58,7 +58,7 @@ def _matches(source: str) -> Iterator[str]:
 
 
 def _refuse_dangling(top: int, path: str) -> None:
-    """Its stations would vanish from the result, as they do when a disk is not mounted. The source ends at `top`."""
+    """Refuse a broken link, as to an unmounted disk, or its stations would vanish. The source ends at `top`."""
     name = path[top:]
     if "." not in os.path.basename(path):  # it may have been a folder of data
         name += "/any.dly"

@@ -15,7 +15,7 @@ _RECORD = np.dtype(m.MONTH_FIELDS)
 _TOTALS = np.dtype(m.MONTH_FIELDS[1:])
 """A record without its station."""
 _BATCH_BYTES = 1 << 20
-"""Of compressed months. So few at a time stay near the processor's cache."""
+"""A batch holds about this many bytes of compressed months, so that it stays near the processor's cache."""
 MONTHLY_UNITS = {
     **dict.fromkeys(["tmax", "tmin"], "degrees Celsius"),
     "prcp": "millimetres",

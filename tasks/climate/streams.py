@@ -69,7 +69,7 @@ class Opener:
 
 
 def _is_packed(start: bytes) -> bool:
-    """From a file's first 512 bytes. Names are no guide: browsers decompress downloads and keep the `.gz`."""
+    """Judge by a file's first 512 bytes. Names are no guide: browsers decompress downloads and keep the `.gz`."""
     return bool(_PACKED(start)) or start[257:262] == b"ustar"
 
 

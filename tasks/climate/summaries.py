@@ -14,7 +14,7 @@ from tasks.climate import kernel_layout as m
 SPAN = np.dtype(m.SPAN_FIELDS)
 RANGE = np.dtype(m.RANGE_FIELDS)
 SORTED_AT_ONCE = 200_000
-"""Records. NOAA's by-year files give a million and more, and sorting takes several times their room."""
+"""Sort this many records at a time. By-year files give over a million, and sorting takes several times their size."""
 _PIECE_HEADER = struct.Struct("<12siiI")
 
 

@@ -20,13 +20,13 @@ NOMINAL = ""
 
 
 def toy_file() -> str:
-    """Not a constant, whose value would count as code and differ from one installation to the next."""
+    """This is a function because a constant's value counts as code, and the path differs between installations."""
     return os.path.join(os.path.dirname(__file__), "toy.yml")
 
 
 class Analysis:
     def __init__(self, config: Config, *, built_in: bool) -> None:
-        self._config, self._built_in = config, built_in
+        self._config = config
         self.file = "the built-in toy" if built_in else config.file
         self._text = config.peek()
         text = reading.spelled_out(self._text)
@@ -41,7 +41,7 @@ class Analysis:
             self._refuse(validation.unblinding(self.nominal, varied), name)
         stem = os.path.splitext(os.path.basename(config.file))[0]
         self.home = "" if built_in else os.path.join("hep", self.nominal.name or stem)
-        """Its folder in scratch. The built-in toy has the top."""
+        """Its subfolder of scratch. The built-in toy writes into scratch itself."""
         self.shared: dict[Any, dict[str, str]] = {}
         """For a stage, and then for a variation, the first variation in which that stage is the same."""
         self._matched: Matched = {}
@@ -114,7 +114,7 @@ class Analysis:
             choose(document.luminosity, sample, values, f"{place}: luminosity")
 
     def _generated_files(self, variation: str, sample: str) -> dict[tuple[str, ...], set[str]]:
-        """For the keys of each number under `generated`, the files whose decays it counts."""
+        """Map the keys of each number under `generated` to the files whose decays that number counts."""
         generated = self.documents[variation].samples[sample].generated
         files: dict[tuple[str, ...], set[str]] = {}
         for category, path in self.listing(variation, sample).sources():
@@ -224,7 +224,7 @@ class Analysis:
         return self._recipes[key]
 
     def kindred(self, variation: str, sample: str, category: str) -> list[Recipe]:
-        """Of the variations that read the same files, a recipe for each set of branches that they want.
+        """Among the variations that read the same files, return one recipe for each set of branches that is wanted.
 
         Skims keep the branches of them all, and so can be shared.
         """

@@ -8,7 +8,7 @@ from tasks.hep.physics import categories, skim
 from tasks.hep.schema import SCORE
 
 _MOST_CHUNKS = 20
-"""This runs on the login node, which is shared."""
+"""A trial reads no more chunks than this, because it runs on the shared login node."""
 
 
 def _try_densities(layout: Layout) -> None:

@@ -17,7 +17,7 @@ from tasks.hep.stage import Stage
 
 _MOST_SPECTRA = 40
 _MOST_RESULTS = 5
-"""In one legend."""
+"""One legend lists at most this many results."""
 
 
 class Plot(Stage):

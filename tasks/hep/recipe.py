@@ -239,7 +239,7 @@ class Recipe:
         return self._branches([self.observable]).union(self.needed_by([self.observable]))
 
     def _refuse_the_observable(self, names: Iterable[str], key: str, harm: str) -> None:
-        """Under another name, or in other units."""
+        """Refuse a column that is the observable under another name, or in other units."""
         for name in sorted(names):
             both = [self.observable, self.columns[name]]
             origin, texts = self._branches(both), [each.text for each in self.needed_by(both).values()]

@@ -162,7 +162,7 @@ class PlotResponse(Point):
         found = read_json(self.input()["folds"].path) | separation(*scores_in(self.input()["scores"].path))
         label = f"{self.label}, " * bool(self.label) + f"λ = {found['lipschitz']:g}"
         draw_network(found, "", label, [self.output()["plot"].path], self.mark)
-        # The network goes along, or whoever needed it would have the temporary scores beside it made again.
+        # The summary carries the network. A task that required ExportModel for it would remake the temporary scores.
         found["network"] = self.result("network.json").path
         write_json(self.output()["summary"].path, found | {"model": read_json(self.input()["network"].path)})
 

@@ -259,7 +259,7 @@ class MergeFiles(Merge):
 
 
 class MergeYears(Merge):
-    """Join the years for training. It passes on no counts, so a cut that keeps the same candidates stops here."""
+    """Join the years for training. It writes no counts, so a cut that keeps the same candidates retrains nothing."""
 
     def requires(self) -> list[MergeFiles]:
         return [self.stage(MergeFiles, sample=self.sample, year=year) for year in self.years()]

@@ -114,7 +114,7 @@ class Stage(Step):
 
 
 class CopyFunction(Step):
-    """Copy one of the user's functions, with what it needs. An edit elsewhere in its file stops here."""
+    """Copy one of the user's functions, with what it needs. An edit elsewhere in its file reruns no later stage."""
 
     path = luigi.Parameter()
     function = luigi.Parameter()
@@ -149,7 +149,7 @@ def _existing_files(outputs: Any) -> Iterator[str]:
 
 
 def _signature(task: Step) -> object:
-    """Equal for the stages that would make the same."""
+    """Return a value that is equal for stages that would make the same outputs."""
     try:
         return repr(task.derived_settings()), *flatten(task.requires())
     except UserError:  # its variation has no such year, sample or network

@@ -53,7 +53,7 @@ class NetworkStage(Stage):
 
 
 class TrainingSet(NetworkStage):
-    """Pick the examples. Whatever leaves them the same retrains nothing."""
+    """Pick the examples. An edit that leaves them the same retrains nothing."""
 
     def requires(self) -> dict[str, luigi.Task]:
         return self.samples()

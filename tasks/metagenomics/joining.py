@@ -48,7 +48,7 @@ def _sorted_rows(paths: Sequence[str]) -> pa.Array:
 
 
 def _tidy(kind: Kind, sample: str, table: pa.Table) -> tuple[pa.Table, pa.ChunkedArray]:
-    """A sample's rows, and which are totals. A sum over those and the rest would count every read twice."""
+    """Return a sample's rows, and which of them are totals. A sum over all rows would count every read twice."""
     parts = pc.extract_regex(table["row"], r"^(?P<feature>[^|]*?)(?:: (?P<name>[^|]*))?(?:\|(?P<species>.*))?$")
     feature, name, species = (pc.struct_field(parts, field) for field in ("feature", "name", "species"))
     columns = {"sample": pa.repeat(sample, len(table)), "feature": feature}

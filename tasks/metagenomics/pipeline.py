@@ -28,7 +28,7 @@ class Metagenomics(luigi.WrapperTask):
 
     @property
     def generated(self) -> bool:
-        """`Rebuild` runs no such analysis beside one of real data."""
+        """Say whether the reads are made up. `Rebuild` runs no such analysis beside one of real data."""
         return Study(self.config).is_generated
 
     def requires(self) -> list[luigi.Task]:

@@ -59,7 +59,7 @@ class KneadData(_SampleTask):
 
     @property
     def indexes(self) -> list[str]:
-        """Those that exist already."""
+        """The host's indexes that exist already. Those to be built from FASTA files are in `genomes`."""
         paths = [path for path in self.study.host_references if not databases.is_fasta(path)]
         found: dict[str, str] = {}
         for path in paths:
@@ -83,7 +83,7 @@ class KneadData(_SampleTask):
         return databases.size_of(*self.index_files, *(genome.source for genome in self.genomes))
 
     def working_bytes(self) -> int:
-        """It holds the name of every pair, in about three times the room that the gzipped pair takes."""
+        """KneadData keeps the name of every pair in memory, which takes about three times the gzipped pair's size."""
         with contextlib.suppress(UserError):
             files = [access.stat(path) for lane in self.lanes for path in lane] if self.paired else []
             return sum(file.size * (4 if file.location.endswith(".gz") else 1) for file in files if file)

@@ -40,7 +40,7 @@ class _Upload(Task):
 
 
 class UploadReads(_Upload):
-    """Apart from the sample's tables, so that new tables do not send gigabytes again."""
+    """Upload a sample's reads. Its tables have their own task, so that new tables do not send gigabytes again."""
 
     sample = luigi.Parameter()
     lanes = luigi.ListParameter(significant=False)

@@ -18,7 +18,7 @@ from tasks.climate.kernel.text import (
 )
 
 _FIVE = 0x0101010101
-"""Times a byte, that byte in each of a value's five places."""
+"""Multiplying a byte by this repeats it in each of a value's five places."""
 
 
 @part

@@ -55,7 +55,7 @@ def places_of(context: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def lowest_bit(context: Any, bits: Any) -> Any:
-    """Its place, or 64 if none is set."""
+    """Return the place of the lowest bit that is set, or 64 if none is."""
     return types.int64(types.int64), lambda context, builder, _, arguments: builder.cttz(arguments[0], ir.IntType(1)(0))
 
 

@@ -124,7 +124,7 @@ class Layout(Struct):
         return self.behind(name for term in terms for name in (term.yield_name, *term.parameters))
 
     def unconstrained(self, names: Iterable[str]) -> set[str]:
-        """Of these and what lies behind them, the parameters that only the data can determine."""
+        """Return the parameters that only the data can determine, among these and all that their expressions use."""
         found = {name for name in self.behind(names) if self.parameters[name].is_free}
         return {name for name in found - self.constrained if self.parameters[name].role != EFFICIENCY}
 

@@ -18,9 +18,9 @@ IMPOSSIBLE = 1e15
 """What the likelihood gives where a shape or an expression has no value."""
 _TINY = 1e-100
 _FLOOR_FOR_NEGATIVE_WEIGHTS = 1e-4
-"""Of the mean density. Without it, a fit gains without end by taking the density to zero at such an event."""
+"""This is a share of the mean density. Without it, a fit gains without end by zeroing the density at such an event."""
 _PENALTY = 100
-"""For the square of each probe's negative events. Without it, a yield falls without end where there are no events."""
+"""This multiplies the squared negative count at each probe. Without it, a yield with no events falls without end."""
 _PROBES = 300
 
 
@@ -59,7 +59,7 @@ class CategoryCost:
             at_events, at_probes = _remembering(curve, self.summary.x), _remembering(curve, probes)
             self._terms.append((len(names), places, curve, at_events, at_probes))
             names += [term.yield_name, *term.parameters]
-        self._numbers_at = operator.itemgetter(*names, names[0])  # with the last, it gives a tuple for one name too
+        self._numbers_at = operator.itemgetter(*names, names[0])  # the repeated name makes it always give a tuple
         self._remembered = functools.lru_cache(maxsize=32)(self._value)
 
     def _floors_of(self, events: Events) -> Array | float:
@@ -125,7 +125,7 @@ class Likelihood:
         ]
         self.centres = np.zeros(len(model.free))
         self._inverse_covariance = np.zeros((len(model.free), len(model.free)))
-        """Of the constraints, over all free parameters."""
+        """This covers all free parameters, and is zero for those with no constraint."""
         for constraint in constraints:
             places = [model.free.index(name) for name in constraint.names]
             self.centres[places] = constraint.centres

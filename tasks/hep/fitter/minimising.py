@@ -20,7 +20,7 @@ from tasks.hep.fitter.start_values import UNLIMITED, Start, start_values
 
 _NO_EVENTS = 0.05
 _SUMMARY_TOLERANCE = 0.01
-"""In the likelihood's change over one standard deviation, which is also the shift that it causes, in those units."""
+"""The summary of the events may shift a result by this many standard deviations."""
 
 
 class FitFailed(UserError):
@@ -35,7 +35,7 @@ class Fitted:
     curvature: Array
     """Minuit's covariance. A parameter that had to be held has zeros."""
     covariance: Array
-    """With the corrections for weights and for templates."""
+    """This includes the corrections for weights and for templates."""
     at_limits: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ class Fitted:
         return found
 
     def error(self, *names: str) -> float:
-        """Of one parameter, or of the sum of several."""
+        """Return the error of one parameter, or of the sum of several."""
         gradient = sum(self.gradients[name] for name in names)
         return float(np.sqrt(np.maximum(gradient @ self.covariance @ gradient, 0)))
 

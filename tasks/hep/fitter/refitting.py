@@ -10,7 +10,7 @@ from tasks.hep.fitter.minimising import Fitted
 from tasks.hep.fitter.start_values import Start
 
 _STEP = 0.01
-"""For derivatives, in units of a parameter's error with all others held."""
+"""Derivatives use this step, in units of a parameter's error with all others held."""
 _NEAR = 0.1
 """In standard deviations. From so near, one more step reaches the minimum, and the curvature is the same."""
 _MOST_STEPS = 8

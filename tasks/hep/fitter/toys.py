@@ -32,7 +32,7 @@ class Truth(Struct):
 
     layout: Layout
     values: dict[str, float]
-    """Of the free parameters, as are the steps and limits."""
+    """This holds only the free parameters, as do `steps` and `limits`."""
     steps: dict[str, float]
     limits: dict[str, tuple[float, float]]
     weights: list[list[float]]

@@ -116,6 +116,6 @@ class Selected:
         return np.concatenate(found)
 
     def span(self) -> str:
-        """A sentence for a message."""
+        """Return a sentence for an error message, with the range of the selected candidates."""
         values = np.concatenate([trees.column(path, self.observable) for path in self.paths])
         return f" The selected ones span {values.min():.6g} to {values.max():.6g}." if len(values) else ""

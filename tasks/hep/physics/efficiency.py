@@ -209,7 +209,7 @@ class Efficiency:
         return self._size(group.share) / group.efficiency.value
 
     def _decays_by_data(self) -> list[float]:
-        """In proportion to each group's decays."""
+        """Return numbers that are in proportion to each group's decays."""
         return [self._decays_in(group) for group in self._groups]
 
     def _decays_by_luminosity(self) -> list[float]:

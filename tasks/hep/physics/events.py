@@ -67,12 +67,12 @@ def hashed(*columns: Array | int) -> Array:
 
 
 def repeated(keys: Array) -> Array:
-    """Of keys in order, those that occur more than once."""
+    """Return the keys that occur more than once. `keys` must be sorted."""
     return np.unique(keys[1:][keys[1:] == keys[:-1]])
 
 
 def is_inside(values: Array, bounds: Interval) -> Array:
-    """In double precision, like the fit, whatever the branch's type."""
+    """Compare in double precision, as the fit does, whatever the branch's type."""
     return np.asarray((values >= np.float64(bounds[0])) & (values <= np.float64(bounds[1])))
 
 

@@ -102,7 +102,7 @@ def write_scores(examples: Examples, scores: Array, path: str) -> None:
 
 
 def scores_in(path: str) -> tuple[Events, Events]:
-    """The signal's and the background's, in order."""
+    """Return the scores of the signal and of the background, each sorted."""
     examples = Examples.load(path, [SCORE])
     scores = Events(examples.features[:, 0], examples.weights)
     return scores.where(examples.is_signal).in_order(), scores.where(~examples.is_signal).in_order()

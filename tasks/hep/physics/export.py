@@ -9,7 +9,7 @@ from tasks.hep.physics.examples import Examples, write_scores
 from tasks.hep.physics.network import Classifier, fold_of, score, sigmoid
 
 _TOLERANCE = 1e-3
-"""On a score. PyTorch works in single precision, and the inference function in double."""
+"""Scores may differ by this much, because PyTorch works in single precision and the inference function in double."""
 
 
 def export(model: str, examples_file: str, destination: str, scores_file: str, mark: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from tasks.hep.physics.examples import Examples
 from tasks.hep.physics.network import Layer, Member, Scaling
 
 _STEPS_IN_AN_EPOCH = 40
-"""The fewest. Batches shrink to give a small sample this many."""
+"""An epoch has at least this many steps. For a small sample, the batches shrink to give them."""
 _HELD_OUT = 5
 """One training event in so many is kept for comparing architectures and constants."""
 
@@ -56,7 +56,7 @@ class Net(torch.nn.Module):
         sizes = [len(experiment.features), *[architecture.width] * architecture.depth, 1]
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
             linear = torch.nn.Linear(inputs, outputs)
-            # From the inputs' 1-norm to the largest unit, and from there on the largest to the largest.
+            # The first layer is bounded from the 1-norm to the maximum norm, and later layers in the maximum norm.
             if experiment.robust:
                 linear = lmn.direct_norm(linear, "inf" if depth else "one-inf")
             if depth:

@@ -83,7 +83,7 @@ def sigmoid(logits: Array) -> Array:
 
 
 def score(classifier: Classifier, columns: Mapping[str, Any], event_keys: Array) -> Array:
-    """From 0 to 1 for each candidate, by the network that did not see its event."""
+    """Give each candidate a score from 0 to 1, using the network that was not trained on its event."""
     features, folds = matrix(columns, classifier.features), fold_of(event_keys, len(classifier.folds))
     scores = np.zeros(len(features))
     for fold, member in enumerate(classifier.folds):

@@ -10,7 +10,7 @@ from tasks.hep.physics.network import Layer, Member, Scaling
 from tasks.hep.schema import Network
 
 _FEWEST_STEPS = 25
-"""In an epoch. Batches shrink to give a small sample this many."""
+"""An epoch has at least this many steps. For a small sample, the batches shrink to give them."""
 
 
 def fitted(examples: Examples, scaling: Scaling, network: Network, fold: int) -> MLPClassifier:

@@ -14,7 +14,7 @@ from tasks.hep.schema import Interval, Optimised
 
 _CUTS = np.concatenate([np.arange(0, 95) / 100, np.arange(950, 1000, 2) / 1000])
 _FEWEST_SURVIVORS = 50
-"""Of the sidebands. With fewer, the optimum would be wherever the background happened to dip."""
+"""A cut must keep this many sideband candidates. With fewer, the optimum would be wherever they happened to dip."""
 _EDGES = np.linspace(0, 1, 41)
 _FLATNESS_BINS = 8
 

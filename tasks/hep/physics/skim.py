@@ -262,7 +262,7 @@ def skim(
                 chunk = chunk.where(cut.expression.mask(inputs))
                 if row is not rows[-1]:
                     events.count(row, chunk)
-            # Not before the cuts, which the observable may need, and not after the count, which would tell.
+            # The window is dropped after the cuts, which the observable may need, and before it could be counted.
             if blindfold:
                 chunk = blindfold.shown(chunk)
             events.count(rows[-1], chunk)

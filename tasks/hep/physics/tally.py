@@ -158,7 +158,7 @@ def cut_flow(tally: Tally) -> list[dict[str, Any]]:
 
 
 def efficiencies(tally: Tally) -> dict[str, dict[str, Any]]:
-    """For each group, each stage's relative to the stage before. The total is relative to truth-matched candidates."""
+    """Give each group's efficiency at each stage, relative to the one before. The total starts after truth matching."""
     found = {}
     for group, categories in tally.groups().items():
         ends = list({row.stage: row for row in tally.flow(categories)}.values())

@@ -12,7 +12,7 @@ from tasks.hep.physics.events import code_of
 from tasks.hep.schema import TOY_SIGNAL, Toy
 
 TRUTH = {"mean": 5279.4, "sigma": 19.0, "alpha": 1.7, "n": 4.0, "slope": -0.002}
-"""Of the data. As in life, the simulation's resolution is a little too good."""
+"""The toy data are drawn with these values. As in life, the simulation's resolution is a little too good."""
 _SIMULATED_SIGMA = 18.0
 _LOW, _HIGH = 4900.0, 5900.0
 _MISMATCHED = 0.08
