@@ -75,7 +75,7 @@ class Tally:
         self._queue_seconds: collections.deque[float] = collections.deque(maxlen=100)
 
     def count(self, nodes: Iterable[Node]) -> None:
-        """Take in nodes as they stand."""
+        """Count these nodes in the states that they have now."""
         self._order = None
         for node in nodes:
             if node.complete and self._steps.get(node) in _COMPLETE:

@@ -8,7 +8,7 @@ import msgspec
 from contrib.engine.state.entries import Hash, Use
 
 EVERYONE = -1
-"""The two processes share one integer. It names the thread whose calls do not count just now, or is this, or is 0."""
+"""The two processes share one integer. It says whose calls do not count just now: one thread, EVERYONE, or 0 (none)."""
 
 
 def shared_integer() -> memoryview:

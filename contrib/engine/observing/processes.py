@@ -75,7 +75,7 @@ def is_in_container(thread: int) -> bool:
 
 
 def is_setting_up(thread: int, path: str) -> bool:
-    """Say whether a path is a container engine's own affair, or names a file of a container's image."""
+    """Say whether a container engine or a launcher uses this path for itself, or it lies in a container's image."""
     program = program_name(thread)
     if system.is_runtime(program) or system.is_launcher(program):
         return True

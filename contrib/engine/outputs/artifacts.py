@@ -27,7 +27,7 @@ Look = tuple[str | None, Hashable]
 """A stamp (None when absent), and a version that also differs after a change that was undone."""
 ABSENT: Look = (None, None)
 LEFT_OUT = "left out"
-"""In the place of what `seal` gives: the task has not written this optional output."""
+"""This stands for the result of `seal` if the task has not written an optional output."""
 
 
 class Artifact:
@@ -86,7 +86,7 @@ class Artifact:
         return self.look(journal)[0]
 
     def leave_out(self, tag: str) -> None:
-        """In the driver, in the place of `publish`: what an earlier run has made must not stay."""
+        """In the driver: the task has left this optional output out, so remove what an earlier run has made."""
         if self.exists():
             self.remove()
 

@@ -42,7 +42,7 @@ class PlainTasks:
         deps = None
         # A daily task may require the day before's for ever, relying on Luigi to stop at the first complete one.
         if record or not (self._open[node.family] or any(stamp is None for _, stamp in outputs)):
-            with contextlib.suppress(Exception):  # Luigi would never have asked
+            with contextlib.suppress(Exception):  # Luigi never calls requires() of a complete task
                 deps = self._graph.expand(node)
         waits: list[Node] = []
         changed: list[str] = []

@@ -174,7 +174,7 @@ class Driver:
         node = turn.node
         if node.state is State.BLOCKED:
             return
-        self._turns[node] = turn  # a combined task's is new
+        self._turns[node] = turn  # a task that `batch_method` has combined has a new turn
         if turn.yielded or node.kind is Kind.WRAPPER:
             waits = self._plan.revive(turn.unseen)
         else:

@@ -57,7 +57,7 @@ class Orders:
         self._may_adopt = len(runs_in(self._state)) > 1
 
     def stop_observing(self, turn: Turn) -> None:
-        """The task runs a setuid program. If several of its family do, the rest need not find that out."""
+        """The task runs a setuid program. Once several of its family have, the rest start without being observed."""
         turn.is_observed = False
         self._privileged[turn.node.family] += 1
 
@@ -159,7 +159,7 @@ class Orders:
         for dep in turn.node.deps:
             if dep.is_wide:
                 self._readers[dep] += 1
-                if self._readers[dep] > _READERS_TOLD:  # or n readers of n files would take n * n
+                if self._readers[dep] > _READERS_TOLD:  # otherwise n readers of n files would cost n * n
                     continue
             for source in without_wrappers([dep]) if dep.is_wide else [dep]:
                 _add_source(turn, order, source)

@@ -40,7 +40,7 @@ class Publisher:
         self.uses = RecordedUses(plan, display.note_once)
         self._state = folder("state")
         self._shared_looks: list[tuple[Node, Seen]] = []
-        """For each published task, the inputs that it was given an earlier look at. `recheck_folders` tests them."""
+        """For each published task, the inputs whose stamps came from a reused look. `recheck_folders` checks them."""
 
     def publish(self, turn: Turn, outcome: Outcome) -> None:
         """Rename the outputs into place, then write the journal."""
@@ -197,7 +197,7 @@ class Publisher:
         )
 
     def recheck_folders(self) -> bool:
-        """Withdraw each record whose input folder has changed since a shared look. Return whether there was one."""
+        """Withdraw each record whose input folder has changed since a reused look. Return whether there was one."""
         for _, seen in self._shared_looks:
             for _, artifact, _ in seen:
                 artifact.expire()

@@ -1,4 +1,4 @@
-"""From what an attempt was seen to use to what its record says. That takes knowledge of the graph."""
+"""This turns what an attempt was seen to use into the uses in its record. It needs the graph to do so."""
 
 import os
 from collections.abc import Callable
@@ -153,7 +153,7 @@ class RecordedUses:
         return Use(kind, folder, self._plan.uses.listing_stamp(kind, uses.path_of(folder), map(uses.path_of, names)))
 
     def _variable(self, name: str, value: str, outcome: Outcome) -> Use:
-        """A job has the driver's variables, apart from what its `setup` changes. An adopted one had another driver."""
+        """A job gets its variables from its driver. An adopted job had another driver, whose values may differ."""
         if outcome.staged_as != outcome.tag and value != digest_of(os.environb.get(os.fsencode(name))):
             return Use(UseKind.VARIABLE, name, uses.CHANGED)
         return Use(UseKind.VARIABLE, name, self._plan.uses.stamp(UseKind.VARIABLE, name))

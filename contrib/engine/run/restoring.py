@@ -135,7 +135,7 @@ class Restorer:
         return path
 
     def _holds_more_than_a_result(self, node: Node, name: str) -> bool:
-        """Running the task knows how to save other people's files, and how to treat a protected output."""
+        """Say whether restoring could replace other people's files or a protected output. If so, the task runs."""
         own = next((artifact for artifact in node.outputs if artifact.name == name), None)
         if own is None and self._plan.graph.is_declared(name):
             return True

@@ -114,7 +114,7 @@ def _has_private_parameters(cls: type[luigi.Task]) -> bool:
 
 
 def record_failed_start(command: str, request: Request | None, cause: str, secret: list[str]) -> None:
-    """Enter a run that ended before it could plan. `secret` names variables that must not be stored."""
+    """Record a run that ended before it could plan. `secret` names variables that must not be stored."""
     with contextlib.suppress(Exception):  # the folders' own settings may be what is wrong
         recorder = RunRecorder(new_run_id(), command, time.time())
         recorder.begin(request)

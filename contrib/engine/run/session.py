@@ -284,7 +284,7 @@ class Session:
         return not node.complete and placement(node, self._settings)[0] == cluster
 
     def _conclude(self) -> None:
-        """Everything is complete. Remove the last temporary outputs, and say what stands."""
+        """Everything is complete. Remove the last temporary outputs, and say what the run has done."""
         if not self._ran:
             self._schedulers.show_unchanged(self._requested, self._nodes)
         elif self._plan.has_temporaries and not self._settings.keep_temporary and self._lock.held:

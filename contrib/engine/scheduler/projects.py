@@ -1,4 +1,4 @@
-"""The list of the user's projects, which their own scheduler shows. Each run enters its folder."""
+"""The list of the user's projects, which their own scheduler shows. Each run adds its folder to the list."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ def _home() -> str:
 
 
 def enter(secret: Collection[str] = ()) -> None:
-    """Enter the current folder, if the user has ever started a scheduler. `secret` names further secret variables."""
+    """Add this project to the list, if the user has ever started a scheduler. `secret` names more secret variables."""
     if not os.path.isdir(_home()):
         return
     left_out = sorted(name for name, value in os.environ.items() if name in secret or looks_secret(name, value))
@@ -54,7 +54,7 @@ def begin_listing() -> None:
 
 
 def find(identity: str) -> Project | None:
-    """What this file says is run, so one that another user has put there is ignored."""
+    """Read a project's file. It names a Python that we will run, so a file that another user owns is ignored."""
     with contextlib.suppress(OSError, msgspec.DecodeError), open(os.path.join(_home(), identity), "rb") as file:
         if os.fstat(file.fileno()).st_uid == os.getuid():
             project = msgspec.msgpack.decode(file.read(), type=Project)

@@ -190,7 +190,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def check_loaded(module: Module) -> None:
-    """Refuse to credit a file's text with results that an older version of it would compute.
+    """Refuse a module whose loaded code is older than its file. Its results would be recorded under the new text.
 
     That happens in a long-lived process, and when Python takes a stale .pyc: it compares only size and whole seconds.
     """

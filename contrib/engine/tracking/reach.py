@@ -55,7 +55,7 @@ class Reach:
         self.imports_by_name = False
         self.unfound: set[str] = set()
         self.attributes: set[str] = set()
-        """Taken from objects of unknown type."""
+        """The attributes that the code takes from objects of unknown type."""
         self.counted: dict[tuple[Module, int], Piece] = {}
         self._spare: list[tuple[Module, Piece, Piece]] = []
         """Members of the task's class that count only if a function takes them from an object of unknown type."""

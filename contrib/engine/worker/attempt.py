@@ -357,7 +357,7 @@ def _has_started_pool() -> bool:
 
 
 def _doubt_edited(seen: Observation) -> None:
-    """The task may have used the snapshot's text of a file, or the edited one. Neither gets the credit."""
+    """The task may have used the snapshot's text of an edited file or the new text, so the file counts as changed."""
     edited = set(map(file_name, pinned_files.edited()))
     seen.uses = [Use(use.kind, use.name, uses.CHANGED) if use.name in edited else use for use in seen.uses]
 

@@ -1,4 +1,4 @@
-"""What the driver sends to a running task: people's messages from the web view, and the word to go on."""
+"""The driver sends a running task people's messages from the web view, and tells it when to go on after a `yield`."""
 
 import collections
 import queue

@@ -69,8 +69,9 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     items: str = ""
     """The path of its table of memoised items."""
     files_read: list[str] = []
-    """For a cluster: its local inputs, and below, the paths at which it leaves its local outputs."""
+    """For a cluster: its local inputs."""
     files_written: list[str] = []
+    """For a cluster: the paths at which it leaves its local outputs."""
     facts: dict[str, str] = {}
     """What the extensions added to its recipe, such as the identity of its image."""
     job_environment: dict[str, str] = {}
