@@ -37,7 +37,7 @@ def luigi_arguments(module: str, arguments: Sequence[str]) -> list[str]:
 
 @contextlib.contextmanager
 def planned(module: str, arguments: Sequence[str]) -> Iterator[tuple[Plan, Goals]]:
-    """The plan that a run with these arguments would make."""
+    """Give the plan that a run with these arguments would make."""
     with (
         luigi_patches.command_line(luigi_arguments(module, arguments)) as task,
         pinned_files.pinning(),

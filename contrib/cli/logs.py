@@ -15,14 +15,14 @@ _MOST_SHOWN = 20
 
 
 def _known_tasks() -> list[str]:
-    """Those that failed first, then those under way, then the rest."""
+    """Return the tasks' keys: first those that failed, then those under way, then the rest."""
     journal = Journal(folder("state"))
     active = [task.key for run in run_history.read_all(journal.folder) for task in run.active]
     return list(dict.fromkeys([*journal.failures, *active, *journal.records]))
 
 
 def _wanted(words: tuple[str, ...]) -> dict[str, str]:
-    """`--index 3`, `--index=3` or `index=3`."""
+    """Read parameters that are written as `--index 3`, `--index=3` or `index=3`."""
     wanted, rest = {}, iter(words)
     for word in rest:
         name, equals, value = word.removeprefix("--").partition("=")

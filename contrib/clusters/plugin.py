@@ -33,7 +33,7 @@ class Submission:
     name: str
     """Safe in any file name or submit file. The submit file is kept as `folder/name.EXTENSION`."""
     label: str
-    """A job name for people, as safe."""
+    """The job name that people see. It is as safe to use as `name`."""
     count: int
     resources: Resources
     seconds: int | None

@@ -19,7 +19,7 @@ from contrib.errors import UserError
 _GIVE_UP_ON_HOST = 300
 """Seconds after which the jobs on a silent host count as lost, so long as another host answers."""
 _ASK_SILENT_HOST_EVERY = 60
-"""Seconds, for a host without jobs. Each try may hold up the other hosts until it times out."""
+"""Seconds between tries of a silent host that has no jobs. A try may hold up the other hosts until it times out."""
 _CONNECTING_AT_ONCE = 8
 
 
@@ -146,7 +146,7 @@ class Ssh:
         return states
 
     def _running(self, host: str) -> set[str]:
-        """The process ids of our jobs on a host. An id alone might by now be some other program's."""
+        """Return the process ids of our jobs on a host. An id alone might by now be some other program's."""
         ran = self._shell(host).script('ps -ww -u "$(id -u)" -o pid= -o args=\n')
         if ran.code:
             raise Unreachable(f"{host}: {ran.errors.strip()}")

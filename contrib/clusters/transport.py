@@ -21,7 +21,7 @@ class Ran(NamedTuple):
     errors: str
 
 
-def connect(host: str, config_file: str = "~/.ssh/config", port: int | None = None) -> "paramiko.SSHClient":
+def connect(host: str, config_file: str) -> "paramiko.SSHClient":
     """Log in to `[user@]host` as `ssh` would, by key or agent. The host's key must already be known.
 
     A refusal is a `UserError`; a host that cannot be reached is an `OSError`.
@@ -39,7 +39,7 @@ def connect(host: str, config_file: str = "~/.ssh/config", port: int | None = No
     for file in map(os.path.expanduser, ["/etc/ssh/ssh_known_hosts", *known_hosts]):
         if os.path.isfile(file):
             client.load_system_host_keys(file)
-    address = options["hostname"], port or int(options.get("port", 22))
+    address = options["hostname"], int(options.get("port", 22))
     keys = [key for key in options.get("identityfile", []) if os.path.exists(key)]
     try:
         client.connect(

@@ -57,7 +57,7 @@ def _build(file: str) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _read_anew(snapshot: str) -> None:
-    """Once for each snapshot that a process runs with, since an environment may name a large folder of source."""
+    """Read environment files again, but only once for each snapshot: one may name a large folder of source."""
     conda.environment.cache_clear()
 
 
@@ -76,7 +76,7 @@ def facts(task: Task) -> dict[str, str]:
 
 @functools.cache
 def _fetch(image: str, cluster: str) -> str | None:
-    """In the driver, because nodes may not reach the registry. Gives the file that jobs run, if there is one."""
+    """Fetch an image in the driver, as nodes may not reach the registry. Return the file that jobs run, if any."""
     identity = containers.require(image)
     # A cluster's nodes may have an engine that this machine lacks.
     engine = engines.required(image) if cluster == "local" else engines.available()

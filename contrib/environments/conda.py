@@ -52,7 +52,7 @@ for script in "$0"/etc/conda/activate.d/*.sh; do [ ! -e "$script" ] || . "$scrip
 class Environment:
     file: str
     digest: str
-    """Of what the file asks for. Its name, comments and the order of its packages do not count."""
+    """The digest of what the file asks for. Its name, comments and the order of its packages do not count."""
     variables: dict[str, str]
     texts: tuple[str, ...]
 
@@ -70,7 +70,7 @@ class Environment:
         return visible(self._marker) and pinned_files.on_disk(self._marker) == os.fsencode(self.prefix)
 
     def identity(self) -> str:
-        """With the cache gone, results stand until the environment is next built, and then only if it is the same."""
+        """Return a digest of its packages. If it is not built, return the last known one, so results stay valid."""
         if not self.is_built():
             return last_seen.recall(self.digest).identity or self.digest
         patterns = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
@@ -126,7 +126,7 @@ def _text(path: str, texts: list[str]) -> bytes:
 
 
 def _pip_requirements(lines: list[str], home: str, texts: list[str]) -> Iterator[str]:
-    """Each line, with what it names on this machine: another list, a wheel, or a folder of source."""
+    """Yield each line, and the content of what it names here: another list, a wheel, or a folder of source."""
     for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
         yield line
         if include := _INCLUDE(line):

@@ -19,7 +19,7 @@ _START = '. "$0" && if [ "$1" = bash ] && ! command -v bash >/dev/null; then shi
 
 
 def require(image: str) -> str:
-    """The image's identity, if it exists."""
+    """Return the image's identity, or raise an error if the image does not exist."""
     if (identity := images.identity(image)) == images.ABSENT:
         advice = f" For an image in a registry, write docker://{image}." * (not image.endswith(".sif"))
         raise UserError(f"The image {image} does not exist.{advice}")
@@ -36,7 +36,7 @@ def running(
     variables: Mapping[str, str] = {},
     gpus: int = 0,
 ) -> Iterator[list[str]]:
-    """The words to put before a command so that it runs in the image, as this user, with its standard streams.
+    """Give the words to put before a command so that it runs in the image, as this user, with its standard streams.
 
     It sees `mounts` (by default $TMPDIR) and `variables`, has an empty home, and starts in `folder`.
     `identity` is what `images.identity` gave when the work was planned.

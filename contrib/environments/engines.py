@@ -50,7 +50,7 @@ def _cached(identity: str) -> str:
 
 
 def _file_of(image: str, identity: str) -> str:
-    """A SIF or a folder, given by path or URL."""
+    """Return the local path of a SIF file or a folder. One that is given by URL is downloaded first."""
     if "://" not in image:
         return os.path.expanduser(image)
     from contrib.storage import access
@@ -76,7 +76,7 @@ class Engine:
     program: str
 
     def problem(self) -> str:
-        """Why it cannot be used although it is installed."""
+        """Return why it cannot be used although it is installed, or an empty text."""
         return ""
 
     def file(self, image: str, identity: str) -> str | None:
@@ -88,7 +88,7 @@ class Engine:
         raise NotImplementedError
 
     def running(self, run: Run) -> contextlib.AbstractContextManager[list[str]]:
-        """The arguments, up to the image's own /bin/sh."""
+        """Give the command line that starts the image's own /bin/sh."""
         raise NotImplementedError
 
 
@@ -162,7 +162,7 @@ class Docker(Engine):
         raise UserError(f"{image}: Docker cannot run a SIF file or a folder. Install Apptainer or Podman.")
 
     def _user(self) -> list[str]:
-        """Without root, the container's root is the user."""
+        """Return the flags that run it as this user. Under a rootless engine, the container's root is this user."""
         if "rootless" in (self._security or ""):
             return ["--user", "0:0"]
         return ["--user", f"{os.getuid()}:{os.getgid()}", *(f"--group-add={group}" for group in os.getgroups())]
@@ -243,7 +243,7 @@ def _keepers() -> Iterator[Docker]:
 
 
 def stored_id(name: str) -> str:
-    """The identity of an image that was built or pulled on this machine, or nothing."""
+    """Return the identity of an image that was built or pulled on this machine, or an empty text."""
     return next((_STORED + found for engine in _keepers() if (found := engine.inspect(name))), "")
 
 

@@ -18,7 +18,7 @@ def is_local(image: str) -> bool:
 
 
 def identity(image: str) -> str:
-    """`ABSENT` for a path with nothing at it. A registry is asked once in a run."""
+    """Return an image's identity, or `ABSENT` for a path with nothing at it. A registry is asked once in a run."""
     if is_local(image):
         return _of_path(os.path.expanduser(image))
     found = _named(image)

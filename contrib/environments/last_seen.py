@@ -16,7 +16,7 @@ class Sighting(msgspec.Struct):
     name: str
     identity: str = ""
     stat: str = ""
-    """Of a file, when it had that identity."""
+    """For an image file, this is the stamp that it had when it was hashed."""
 
 
 def _path(name: str) -> str:
@@ -30,7 +30,7 @@ def recall(name: str) -> Sighting:
 
 
 def remember(seen: Sighting) -> str:
-    """Gives the identity back. Only a driver writes, and somebody who may only read the project writes nothing."""
+    """Store a sighting and return its identity. Only a driver stores it, and only if it may write here."""
     if not attempt.current and not greenpipe().dry_run and recall(seen.name) != seen:
         path = _path(seen.name)
         with contextlib.suppress(PermissionError):

@@ -20,7 +20,7 @@ class Mount(NamedTuple):
 
 
 def spellings(path: str) -> Iterator[str]:
-    """A path, and what it becomes as each symbolic link in it is followed. A link may lead out of any mount."""
+    """Yield a path, and what it becomes as each link in it is followed. A link may lead out of any mount."""
     path = os.path.abspath(path)
     for _ in range(_MOST_LINKS):
         yield path
@@ -53,7 +53,7 @@ def places_of(inputs: Iterable[str]) -> set[str]:
 
 
 def in_place(readable: Iterable[str], writable: Iterable[str], *, insisted: Collection[str] = ()) -> list[Mount]:
-    """The fewest mounts, outer ones first, that show each of these folders and files at its own path."""
+    """Return the fewest mounts, outer ones first, that show each of these folders and files at its own path."""
     written = {path for given in writable for path in spellings(given)}
     wanted = {path for given in readable for path in spellings(given)} | written
     mounts: dict[str, Mount] = {}

@@ -52,7 +52,7 @@ def parse(image: str) -> Reference:
 
 
 def _saved_login(host: str) -> str:
-    """The header for what `podman login`, `apptainer registry login` or `docker login` has saved."""
+    """Return the header for the login that `podman login`, `apptainer registry login` or `docker login` has saved."""
     get = os.environ.get
     files = [get("REGISTRY_AUTH_FILE", ""), f"{get('XDG_RUNTIME_DIR', '/run')}/containers/auth.json"]
     files += ["~/.config/containers/auth.json", "~/.apptainer/docker-config.json", "~/.singularity/docker-config.json"]

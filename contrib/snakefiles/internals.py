@@ -126,7 +126,7 @@ def _open_api(options: argparse.Namespace) -> Any:
 
 
 def full_default_resources() -> Any:
-    """What Snakemake asks of a cluster for a rule that does not say."""
+    """Return what Snakemake asks of a cluster for a rule that does not say."""
     from snakemake.resources import Resources
 
     return Resources.default("full")

@@ -17,7 +17,7 @@ from contrib.snakefiles.work import TIMESTAMP, Work
 class Declared(NamedTuple):
     path: str
     marks: frozenset[str]
-    """Of "directory", "temp", "protected" and "dispensable"."""
+    """It holds any of "directory", "temp", "protected" and "dispensable"."""
 
 
 class _Output(luigi.LocalTarget):

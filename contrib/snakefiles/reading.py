@@ -23,7 +23,7 @@ _read: dict[bytes, Snakefile] = {}
 
 
 def read(options: argparse.Namespace) -> Snakefile:
-    """In the driver. Local task processes that are forked after this need not read the file again."""
+    """Read the Snakefile in the driver. Local task processes that are forked later need not read it again."""
     options.reading = os.urandom(8)
     # The resources of each job are sent with it. Those on the command line may hold functions.
     sent = argparse.Namespace(**vars(options))

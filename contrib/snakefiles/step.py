@@ -40,7 +40,7 @@ class Step:
         self.job, self.rule, self._number = job, job.rule, number
         self._workflow, self._dag, self._options, self._rule_code = workflow, dag, workflow.options, code
         self.revision = object()
-        """Another object whenever its values may have changed."""
+        """This is replaced by a new object whenever the job's values may have changed."""
         self._refuse_unsupported()
 
     def _refuse_unsupported(self) -> None:

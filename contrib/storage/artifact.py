@@ -27,7 +27,7 @@ class _Note(NamedTuple):
 
     content: str
     names: list[str] | None
-    """Of a folder's files."""
+    """The names of a folder's files, or None for a single file."""
     sent: Any
     sidecars: dict[str, Any]
 

@@ -38,7 +38,7 @@ class Catalogue:
         self._entries: dict[str, Entry | None] = {}
         self._folders: dict[str, _Folder] = {}
         self._listings: dict[str, dict[str, list[Entry]]] = {}
-        """By the folder in which they start, then by what was asked."""
+        """Listings are kept by the folder in which they start, and then by what was asked."""
         self._doubted: set[str] = set()
         self._asked_ahead: set[str] = set()
         self._failure: ServerError | None = None

@@ -1,4 +1,4 @@
-"""An attempt's local copies of remote files. Neighbours on the server, like a file and its index, stay so."""
+"""An attempt's local copies of remote files. A file and its index stay in one folder, as on the server."""
 
 import functools
 import os

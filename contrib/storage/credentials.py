@@ -20,7 +20,7 @@ class Kind:
     name: str
     title: str
     variable: str
-    """Through which a program is told of the file."""
+    """The environment variable that tells a program where the file is."""
     renew: str
     read: Callable[[], bytes]
     expiry: Callable[[bytes], float]
@@ -115,7 +115,7 @@ def _proxy_expiry(data: bytes) -> float:
 
 
 def _token() -> bytes:
-    """In the order of WLCG's Bearer Token Discovery."""
+    """Look for a token in the order of WLCG's Bearer Token Discovery."""
     if token := os.environ.get("BEARER_TOKEN", "").strip():
         return token.encode()
     name, runtime = f"bt_u{os.geteuid()}", os.environ.get("XDG_RUNTIME_DIR")
@@ -126,7 +126,7 @@ def _token() -> bytes:
 
 
 def _token_expiry(data: bytes) -> float:
-    """A token that is not a JWT does not tell."""
+    """Return when a token expires. One that is not a JWT has no date, and counts as valid for ever."""
     try:
         return float(json.loads(base64.urlsafe_b64decode(data.split(b".")[1] + b"=="))["exp"])
     except (ValueError, LookupError, TypeError):

@@ -24,7 +24,7 @@ from contrib.storage.store import UNFINISHED, Changed, Entry, Handle, Hidden, Ra
 _PART = 16 << 20
 _MOST_PARTS = 10_000
 _SMALL_FILE, _SMALL_FILES = 64 << 10, 4 << 20
-"""So much goes to the driver with the task's outcome, because a multipart upload takes four requests."""
+"""Small files go to the driver with the task's outcome, because a multipart upload takes four requests."""
 _BAD_LOGIN = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId"}
 _PASSING = {"RequestTimeout", "SlowDown", "XAmzContentSHA256Mismatch", "BadDigest", "IncompleteBody"}
 _NETWORK = (
@@ -163,7 +163,7 @@ class S3Store(Store):
 
     def check_upload(self, url: str) -> None:
         upload = self._call("create_multipart_upload", Key=_key(url))["UploadId"]
-        with contextlib.suppress(OSError):  # that is a right of its own
+        with contextlib.suppress(OSError):  # aborting needs a separate permission
             self._call("abort_multipart_upload", Key=_key(url), UploadId=upload)
 
     def _list(self, prefix: str, token: str, **options: str) -> tuple[list[Entry], str]:

@@ -28,7 +28,7 @@ _STORES = {
     "repo": "contrib.repos.store:RepoStore",
 }
 _opened: dict[tuple[int, str], Store] = {}
-"""By process, since no connection survives a fork. The parent's stay here, or their finalisers would close them."""
+"""Each process opens its own stores. Those from before a fork stay here, or their finalisers would close them."""
 _locks: dict[int, threading.RLock] = {}
 
 

@@ -149,7 +149,7 @@ class Store:
         return None
 
     def read_starts(self, files: Sequence[str], length: int) -> dict[str, Start]:
-        """The same for many files, where that is faster than asking for each. Any of them may be left out."""
+        """Do `read_start` for many files, where that is faster than asking for each. Any of them may be left out."""
         return {}
 
     def read_whole(self, url: str) -> bytes | None:

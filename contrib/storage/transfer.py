@@ -15,7 +15,7 @@ from contrib.storage.stream import BLOCK, RemoteFile
 
 _BATCH_FILES = 64
 _BATCH_START = 256 << 10
-"""So much of each file in a batch is fetched with the others."""
+"""A batch fetches this many bytes from the start of each of its files."""
 
 
 def existing(url: str) -> Entry:
@@ -54,7 +54,7 @@ def copy_each(places: Mapping[str, str]) -> None:
 
 
 def _copy_small_files(places: Mapping[str, str]) -> Iterator[tuple[str, Start | None]]:
-    """Copy the files that come whole in a batch. Yield the others, each with what came of it."""
+    """Copy the files that come whole in a batch. Yield the others, each with its first bytes if any came."""
     for _, group in itertools.groupby(places, lambda url: urls.split(url)[0]):
         while batch := list(itertools.islice(group, _BATCH_FILES)):
             starts = _starts_of(batch)

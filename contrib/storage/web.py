@@ -62,10 +62,8 @@ class WebStore(Store):
 
     def __init__(self) -> None:
         timeout = aiohttp.ClientTimeout(sock_connect=min(15, storage().timeout), sock_read=storage().timeout)
-        options = {
-            "timeout": timeout,
-            "auto_decompress": False,
-        }  # a .gz file with a Content-Encoding must stay as it is
+        # A .gz file with a Content-Encoding must stay as it is.
+        options = {"timeout": timeout, "auto_decompress": False}
         self._system = HTTPFileSystem(client_kwargs=options, encoded=True, skip_instance_cache=True)
         self._token_hosts = listed(storage().token_hosts)
         # aiohttp can find these too, but it looks again for each request, which takes longer than a small file.

@@ -97,7 +97,7 @@ def unpack(path: str, spool: Spool, orders: list[Order]) -> None:
 
 
 def _relocate(order: Order, sandbox: str) -> str:
-    """Lay the project's scripts and config out in the sandbox, and give the project's folder there."""
+    """Write the project's scripts and config into the sandbox. Return the project's folder there."""
     order.snapshot = sandbox + order.snapshot
     order.signatures, order.input_lists = {}, []  # its inputs are copies
     with open(order.snapshot, "rb") as file:

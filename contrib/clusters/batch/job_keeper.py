@@ -1,6 +1,6 @@
 """Keeping jobs on a cluster: submitting them, finding those that have ended, and waiting out limits and outages.
 
-Both kinds of worker job are kept by this: the pilots that run tasks, and Dask's workers.
+It serves the pilots that run tasks, Dask's workers, and the job of `greenpipe doctor`.
 """
 
 import os

@@ -71,7 +71,7 @@ class Pilot:
             self._local.close()
 
     def _take(self) -> Ticket | None:
-        """Take orders in a row, until another job has been quicker. Each time that happens, begin further in."""
+        """Take the next order. If another job took it first, skip ahead at random, so that jobs collide less."""
         while True:
             if not self._candidates:
                 waiting = self._spool.waiting(self._group)

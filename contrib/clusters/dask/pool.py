@@ -38,7 +38,7 @@ class Threads:
     ) -> None:
         from dask.threaded import get
 
-        # Dask would keep every result until the end and choose its own order, so its tasks are only turns.
+        # Dask would keep every result and choose its own order, so each of its tasks just takes the next item.
         waiting, finished = iter(enumerate(items)), []
 
         def turn() -> None:

@@ -1,4 +1,4 @@
-"""A pool of Dask workers in other processes, and the way to those of a scheduler that is running already."""
+"""A pool of Dask workers in other processes, and the connection to a scheduler that is running already."""
 
 import contextlib
 import os
@@ -50,8 +50,11 @@ class RemotePool:
 
 @contextlib.contextmanager
 def connect(address: str, threads_here: int, show_progress: ShowProgress) -> Iterator[Pool]:
-    """The client is a new process. A task is forked, perhaps from a notebook that holds a client of its own, and
-    then has that one's locks and thread pools without its threads."""
+    """Give the workers of a running scheduler, through a client in a new process.
+
+    A task may be forked from a notebook that has a Dask client. It then has that client's locks and thread pools, but
+    not its threads, so a client cannot start in the task's own process.
+    """
     pipe, theirs = Pipe()
     command = [sys.executable, "-P", "-m", "contrib.clusters.dask.client", address, str(theirs.fileno())]
     settings = dask.config.serialize({"distributed": dask.config.get("distributed", {})})

@@ -14,7 +14,7 @@ from contrib.engine.worker import snapshot
 
 
 def code_of(snapshot_path: str) -> bytes:
-    """A snapshot's modules, without its config and settings, which can hold passwords."""
+    """Return a snapshot's modules, without its config and settings, which can hold passwords."""
     whole = snapshot.load(snapshot_path) if snapshot_path else snapshot.Snapshot({}, {}, [], "", {})
     files = {path: whole.files.get(path) for path in whole.modules.values()}
     return msgspec.msgpack.encode(msgspec.structs.replace(whole, files=files, settings={}, salt=b""))

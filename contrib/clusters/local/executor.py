@@ -59,7 +59,7 @@ def _serve(elsewhere: bool, connection: Connection, observer: Observer) -> None:
         process, link = TaskProcess(observer, elsewhere=elsewhere), _Pipe(connection)
         while True:
             order = decode_instruction(connection.recv_bytes())
-            if isinstance(order, Order):  # not a letter that came too late
+            if isinstance(order, Order):  # anything else is a late reply to an attempt that has ended
                 link.send(process.run(order, link))
 
 
