@@ -95,21 +95,23 @@ def spelled_out(value: Any, path: tuple[str, ...] = ()) -> Any:
     return {str(key): spelled_out(item, (*path, str(key))) for key, item in value.items()}
 
 
-def laid_over(base: Any, changes: Any, key: str = "") -> Any:
+def laid_over(base: Any, changes: Any, path: tuple[str, ...] = ()) -> Any:
     """Sections merge, and null removes a key. Anything else is replaced."""
-    if not isinstance(base, dict) or not isinstance(changes, dict) or key in ("candidates", "spectra"):
+    if not isinstance(base, dict) or not isinstance(changes, dict) or path in (("candidates",), ("spectra",)):
         return changes
-    if "template" in changes:
+    is_shape = _section_at(path) is schema.Shape
+    if is_shape and "template" in changes:
         base = {name: value for name, value in base.items() if name == "yield"}
-    elif changes.get("shape", base.get("shape")) != base.get("shape"):
+    elif is_shape and changes.get("shape", base.get("shape")) != base.get("shape"):
         # Another shape has other parameters.
         base = {name: value for name, value in base.items() if name in ("yield", "from")}
-    merged = base | {name: laid_over(base.get(name), value, name) for name, value in changes.items()}
+    merged = base | {name: laid_over(base.get(name), value, (*path, name)) for name, value in changes.items()}
     return {name: value for name, value in merged.items() if changes.get(name, True) is not None}
 
 
 def _section_at(path: tuple[str, ...]) -> type[schema.Section] | None:
-    return _SECTIONS.get(".".join(path)) or _SECTIONS.get(".".join([*path[:-1], "*"]))
+    names = [str(key) for key in path]
+    return _SECTIONS.get(".".join(names)) or _SECTIONS.get(".".join([*names[:-1], "*"]))
 
 
 def _prepared_shape(given: dict[str, Any], default: str) -> dict[str, Any]:

@@ -120,6 +120,13 @@ def test_a_shape_has_its_default_and_a_constant_is_a_feature(checked):
     assert checked(text).nominal.fit.signal == Shape("gaussian", given={"sigma": 20.0})
 
 
+@pytest.mark.parametrize("name", ["shape", "template", "spectra"])
+def test_a_variation_keeps_the_neighbours_of_a_name_that_is_also_one_of_our_keys(name):
+    base = {"define": {name: {"2016": "a", "2018": "b"}, "mass": "B_M * 1.001"}}
+    varied = laid_over(base, {"define": {name: {"2018": "c"}}})
+    assert varied == {"define": {name: {"2016": "a", "2018": "c"}, "mass": "B_M * 1.001"}}
+
+
 def test_null_in_a_variation_removes_the_key(checked):
     changes = {"selection": {2018: None}, "axes": {"mass": None}}
     text = hep.small_toy(selection={2018: "B_PT > 1", "default": "B_PT > 2"}, variations={"v": changes})
