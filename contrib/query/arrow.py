@@ -37,7 +37,7 @@ def arrow_buffers(array: Any, fields: list[str], column: Column, name: str) -> B
 
 
 def _numbers(array: Any) -> Array:
-    """`to_numpy` imports pandas, so it is left for nulls, which it makes NaN."""
+    """Return a NumPy array. Arrow's `to_numpy` imports pandas, so it is used only to turn nulls into NaN."""
     if array.null_count or not len(array):
         return np.asarray(array.to_numpy(zero_copy_only=False) if len(array) else ())
     if pa.types.is_boolean(array.type):

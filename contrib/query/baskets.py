@@ -121,7 +121,7 @@ class Counters:
         return self._counts[name][start - self._start : stop - self._start]
 
     def offsets(self, layout: Layout, start: int, stop: int) -> Array | None:
-        """From 0. A collection's branches get the same array."""
+        """Return the offsets that a branch's counter gives, from 0. A collection's branches get the same array."""
         if layout.counter is None or start < self._start or stop > self._stop:
             return None
         if (name := layout.counter.path) not in self._sums:
@@ -174,7 +174,7 @@ class BranchReader:
             raise UserError(f"{self._data.location}: the entries of branch {name!r} do not have the size of its type.")
 
     def _baskets(self, start: int, stop: int) -> Iterator[tuple[Any, int, int]]:
-        """Each basket that holds some of the entries, and which of its own those are."""
+        """Yield each basket that holds some of these entries, with the range of those entries within the basket."""
         edges, ranges = self._layout.edges, self._layout.ranges
         numbers = range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop))
         fetched = iter(self._data.read_all([ranges[at] for at in numbers if at < len(ranges) and at != self._last[0]]))
@@ -203,7 +203,7 @@ class BranchReader:
 
 
 def _offsets(edges: Sequence[Array], header: int, size: int) -> Array:
-    """In numbers, from each basket's in bytes."""
+    """Convert the baskets' byte offsets to one array of offsets that count numbers."""
     lengths = np.concatenate([own[1:] - own[:-1] for own in edges])
     if lengths.min() < header:
         raise ValueError("a basket's entry offsets are out of order")
@@ -213,7 +213,7 @@ def _offsets(edges: Sequence[Array], header: int, size: int) -> Array:
 
 
 def _numbers(data: Array, edges: Array, header: int) -> Array:
-    """Some entries' bytes, less the size and version that a std::vector has before each."""
+    """Return the bytes of some entries, without the header that a std::vector has before each entry."""
     data = data[edges[0] : edges[-1]]
     if not header:
         return data

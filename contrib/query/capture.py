@@ -124,7 +124,7 @@ def _as_expression(statements: list[ast.stmt], place: str) -> ast.expr:
 
 
 def _lambda_of(function: FunctionType, callers: tuple[CodeType, ...], given: int = 0) -> ast.Lambda:
-    """Arguments that have defaults, but for the first `given`, are constants: `lambda e, cut=cut: ...`."""
+    """An argument after the first `given` becomes a constant if it has a default: `lambda e, cut=cut: ...`."""
     code, place = function.__code__, _place(function.__code__)
     if code in callers:
         raise UserError(f"{place}: a function in a query cannot call itself.")
@@ -202,7 +202,7 @@ class _Capture:
         raise self._error(item, f"a query can capture numbers, text, lists, dicts and functions, but not {value!r:.60}")
 
     def written(self, item: Any, bound: frozenset[str], given: int = 0) -> Any:
-        """A copy of the tree with all that it captures written in. `given` is the arguments that it is called with."""
+        """Copy the tree, with the values that it captures written in. If it is called, `given` counts the arguments."""
         if isinstance(item, list):
             return [self.written(part, bound) for part in item]
         if not isinstance(item, ast.AST):

@@ -17,7 +17,7 @@ _HEADER = 9
 _LARGEST_BLOCK = 0xFFFFFF
 _LONGEST_MATCH = 258
 
-# The package's Python functions give nothing back when their room is full. Its copy of libdeflate does.
+# `deflate`'s Python functions return nothing if the output buffer is too small. libdeflate keeps the part that fits.
 _library = ctypes.CDLL(_deflate.__file__)
 _library.libdeflate_alloc_decompressor.restype = ctypes.c_void_p
 _library.libdeflate_free_decompressor.argtypes = [ctypes.c_void_p]

@@ -40,7 +40,7 @@ class _Layout(NamedTuple):
 
 
 def _sample(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Return the first rows that are neither blank nor comments, each with its line number."""
+    """Return the first rows, each with its line number. Leave out blank rows and Excel's `sep=` line."""
     reader = csv.reader(io.StringIO(text[: 1 << 20], newline=None), delimiter=delimiter)
     rows = []
     try:

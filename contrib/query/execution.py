@@ -119,7 +119,7 @@ class _Job:
 
 
 def finish(sink: Sink, shape: Shape, parts: Iterator[Any], limit: int | None) -> Any:
-    """With a limit the parts are still rows, since only here is it known which of them count."""
+    """Return the result. With a limit, the parts are not folded yet: only here is it known which rows count."""
     if sink.reports:
         shape.warn()
     if limit is not None:
@@ -140,7 +140,7 @@ def _first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
 def _on_threads(
     pool: Pool, ahead: int, function: Callable[[T], Iterator[Any]], items: Iterable[T]
 ) -> Generator[Any, None, None]:
-    """All that `function` yields for each item in turn, then `_Ended`. A thread that gets ahead waits."""
+    """For each item in turn, yield all that `function` yields and then `_Ended`. A thread that gets ahead waits."""
     abandoned, end = threading.Event(), object()
     window = collections.deque[tuple[T, Future[None], queue.Queue[Any]]]()
 

@@ -24,7 +24,7 @@ _NUMPY_CALLS = ("floor", "ceil", "trunc", "rint")
 _Early = dict[tuple[Any, ...], dict[Node, None]]
 """By a block's path, the nodes to compute before it."""
 _PLACEHOLDERS: dict[str, Any] = {"fold": collections.defaultdict(str), "table": ("0", collections.defaultdict(str))}
-"""Stand for results in a pass that will be repeated."""
+"""These stand for the results of nodes in a pass that will be repeated."""
 
 
 @dataclass
@@ -225,7 +225,7 @@ class Loops:
         return result
 
     def _moves_up(self, item: Node, home: _Scope) -> bool:
-        """If another block has its code already, have the next pass put it before both, where that is safe."""
+        """If another block already computes this node, make the next pass compute it before both blocks, if safe."""
         first, second = home.written.setdefault(item, self._scope).chain(), self._scope.chain()
         shared = sum(a is b for a, b in zip(first, second, strict=False))
         if shared == len(first):

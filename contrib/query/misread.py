@@ -50,7 +50,7 @@ def read(branch: Any, column: Column, start: int, stop: int) -> Buffers:
 
 
 def _object_bits(data: Array, edges: Array) -> tuple[Array, Array]:
-    """Return each TObject::fBits, and each entry's first. Two bytes follow those of an object that a TRef points to."""
+    """Return each TObject::fBits, and the entries' offsets. An object that a TRef points to has two more bytes."""
     bits = []
     starts = []
     position = 0

@@ -159,7 +159,7 @@ class NTuple(Table):
         return float(np.dtype(column.dtype).itemsize * count / max(1, self.entries) + 4 * column.dims.count(None))
 
     def _stored(self, name: str) -> list[int] | None:
-        """The columns of a field's offsets and numbers. None if it is optional, added later or stored two ways."""
+        """Return a field's offset and number columns, or None if it is optional, added later or stored two ways."""
         field, path = self.schema.locate(name)
         field = ".".join([field, *path])
         if field not in self.schema or self.schema[field] != self.schema[name]:

@@ -66,7 +66,7 @@ def open_root(data: Bytes, tree: str | None) -> Table:
         near = [other for other in trees if other.endswith(f"/{name}")]
         advice = f" Did you mean {near[0]!r}?" if len(near) == 1 else did_you_mean(name, trees)
         raise UserError(f"{file}: no tree {tree!r}." + (advice or f" It holds: {', '.join(trees)}."))
-    # A NanoAOD tree is very many objects, none of them garbage, and looking for some takes a third of the time.
+    # A NanoAOD tree has very many objects and no garbage, yet the collector would take a third of the time.
     collecting = gc.isenabled()
     gc.disable()
     try:

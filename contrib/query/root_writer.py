@@ -43,7 +43,7 @@ class _Undated(io.BufferedRandom):
         return super().write(record)
 
     def _undate_keys(self, record: bytearray, start: int) -> bool:
-        """A key is known by the place that it gives: this one, or in a directory's list that of an earlier key."""
+        """Replace the date in each key. A key holds its own file position or, in a directory, an earlier key's."""
         found = False
         while start + _LONGEST_FIELDS <= len(record):
             fields = _KEYS.get(int.from_bytes(record[start + 4 : start + 6]))
@@ -69,7 +69,7 @@ class _Undated(io.BufferedRandom):
 
 @contextlib.contextmanager
 def create(path: str | os.PathLike[str]) -> Iterator[Any]:
-    """`uproot.recreate(path)`."""
+    """Open a new file as `uproot.recreate` does, but with a fixed UUID and date."""
     options = {"compression": _Zlib(1), "uuid_function": lambda: uuid.UUID(int=1)}
     with _Undated(path) as stream, uproot.recreate(stream, **options) as file:
         yield file

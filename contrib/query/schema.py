@@ -21,10 +21,6 @@ class Column(NamedTuple):
     counter: str = ""
     """Columns with the same counter have lists of the same lengths."""
 
-    @property
-    def flat(self) -> bool:
-        return not self.dims
-
 
 class Unreadable(NamedTuple):
     why: str
@@ -35,7 +31,7 @@ class Struct(NamedTuple):
     """An object that is stored whole, or lists of such. Each of its numbers is a column, named `branch->a->b`."""
 
     dims: tuple[int | None, ...]
-    """The lists that it lies in, from the row down. Those of its fields start with the same."""
+    """The sizes of the lists that it lies in, outermost first. The `dims` of each field start with these."""
     fields: tuple[tuple[str, "Kind"], ...]
     is_tuple: bool = False
     counter: str = ""

@@ -117,7 +117,10 @@ def order_by(source: Node, key: Function, *, descending: bool) -> Node:
 
 
 def _stored(source: Node, descending: bool | None = None) -> Node:
-    """A plain sequence over a table of the iterations' indices. With `descending`, elements are (keys, item)."""
+    """Store the loops' indices in a table, so that the sequence has a length and can be indexed.
+
+    Unless `descending` is None, each element of the source is (keys, item), and the table is sorted by the keys.
+    """
     *clauses, element = source.args
     keys, element = (record(None, []), element) if descending is None else element.args
     table = node("table", *clauses, keys, record(None, source.bound), bound=source.bound, data=descending)

@@ -80,7 +80,7 @@ class Database:
     """One connection, for one thread of one process."""
 
     def __init__(self, folder: str, draft: str = "") -> None:
-        """A `draft` is a database that is not installed yet. Its maker is inside `founding`."""
+        """A `draft` is a database that is not installed yet. Open it only inside `founding`."""
         if not draft and not has_store(folder):
             raise UserError(f"There is no store in {folder}. Run `greenpipe data create repo`, or set [repos] store.")
         self.folder = folder

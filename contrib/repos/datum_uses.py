@@ -19,7 +19,7 @@ from contrib.repos.datum_task import Datum
 from contrib.repos.transforms import Code
 
 NOTHING = ""
-"""The id of no uses. Results of release 0.1.0 have it too."""
+"""The id of an empty set of uses. The results that release 0.1.0 stored have this id too."""
 _OF_THIS_MACHINE = (UseKind.PROGRAM, UseKind.VARIABLE)
 _NOT_PATHS = (*_OF_THIS_MACHINE, UseKind.LIBRARY)
 

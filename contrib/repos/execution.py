@@ -45,7 +45,7 @@ class _Result(NamedTuple):
 
 
 class Execution:
-    """Its maker holds the pipeline's lock. Any other command may stop or delete the job at any moment."""
+    """The caller holds the pipeline's lock. Any other command may stop or delete the job at any moment."""
 
     def __init__(self, db: Database, job: Job, uses: DatumUses) -> None:
         self._db, self.job, self._uses = db, job, uses
@@ -232,7 +232,7 @@ class Execution:
                 end_job(self._db, self.job, state, reason, tree.stamp)
 
     def release(self) -> None:
-        """Whatever happened: an unfinished job is pending again, and a finished one leaves nothing behind."""
+        """Make an unfinished job pending again, or remove the work folder of a job that has ended."""
         db = self._db
         if records.jobs(db, _IS_READY, self.job.id):
             with db.writing():

@@ -106,7 +106,7 @@ def _buffers() -> Iterator[memoryview]:
 
 
 def _aligned_blocks(source: io.RawIOBase) -> Iterator[memoryview]:
-    """Yield page-aligned blocks, all full but the last. Each is overwritten when the next but one is asked for."""
+    """Yield page-aligned blocks, all full but the last. Each block's memory is reused two blocks later."""
     for block in _buffers():
         filled = 0
         while filled < _DIRECT_BLOCK and (count := source.readinto(block[filled:])):
@@ -135,7 +135,7 @@ class Objects:
         self.store, self._drafts = store, drafts
         self._unsynced: set[str] = set()
         self.is_abandoned = False
-        """Set, it ends the threads that are storing large files."""
+        """While this is true, the threads that are storing large files stop."""
 
     def path(self, digest: bytes) -> str:
         raise NotImplementedError

@@ -29,7 +29,7 @@ from contrib.repos.propagation import changing, head_of
 from contrib.repos.records import UNFINISHED, Job
 
 _MOST_ROUNDS = 5
-"""For one job. It needs another when its script is edited, or when another job in its round is stopped."""
+"""The limit for one job. A job begins again when its script is edited, or another job in its round is stopped."""
 
 
 class _Gate(extensions.Extension):

@@ -20,9 +20,9 @@ from contrib.storage.artifact import RemoteArtifact
 from contrib.storage.targets import RemoteTarget
 
 FORMAT = 1
-"""Of the note that passes from the job to the driver."""
+"""The version of the note that `seal` passes from the job to the driver."""
 _arrived: dict[str, list["RepoArtifact"]] = {}
-"""For each attempt, the outputs that wait for its others."""
+"""For each attempt, the outputs that are ready. They are committed together when the last one arrives."""
 
 
 class RepoTarget(RemoteTarget):

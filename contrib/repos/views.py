@@ -1,4 +1,4 @@
-"""What repo:// means during a run: each branch as it was when the run began, under the run's own outputs."""
+"""What repo:// means during a run: each branch as it was when the run began, plus the run's own outputs."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ from contrib.repos.settings import PIN, store_folder
 from contrib.repos.trees import EMPTY
 
 _connections: dict[tuple[int, int, str], Database] = {}
-"""By process and thread. The parent's stay here after a fork, since closing them would drop the child's locks."""
+"""The key is a process, a thread and a store. A forked child must not close its parent's: that drops its own locks."""
 
 
 class _Pin(NamedTuple):

@@ -33,12 +33,12 @@ class Entry(msgspec.Struct):
     module: str
     arguments: list[str]
     host: str
-    """Where its line is in the crontab; empty for one that was printed for scrontab."""
+    """The host whose crontab has its line. It is empty for an entry that was printed for scrontab."""
     log: str
     shown: str = ""
     """Its command, without the values of private parameters."""
     notify: dict[str, Any] = {}
-    """That section as it was at the install, for when the folder or its luigi.cfg cannot be read."""
+    """The [notify] section when the entry was installed. It is used if the folder or luigi.cfg cannot be read."""
 
     @property
     def script(self) -> Path:
@@ -64,7 +64,7 @@ class Entry(msgspec.Struct):
         return crontab.next_time(self.schedule, datetime.datetime.fromtimestamp(seen))
 
     def missed_turn(self) -> datetime.datetime | None:
-        """Return the first of two or more turns at which nothing started. One alone may be a time zone's doing."""
+        """Return the first of two or more turns at which nothing started. A time zone can explain a single one."""
         due = self.first_turn_not_taken()
         return due if crontab.next_time(self.schedule, due) < datetime.datetime.now() else None
 

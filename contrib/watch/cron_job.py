@@ -63,7 +63,7 @@ def _run(entry: Entry, lock: int, log: logging.Logger, last: collections.deque[s
 
 
 def _notify(entry: Entry, cause: str) -> None:
-    """Send the message for a run that cannot: it hangs, was killed, or its module has a syntax error."""
+    """Notify for a run that cannot do so itself: it hangs, was killed, or its module has a syntax error."""
     try:
         os.chdir(entry.folder)
         luigi.configuration.get_config().reload()

@@ -148,7 +148,7 @@ def _launch(folder: Path, url: str, listener: socket.socket) -> Address:
     # A new token at each start: a tab that is left open keeps sending the old one to whoever takes the port.
     token = secrets.token_hex(20)
     with open(address_file(), "wb", opener=private) as held, open(folder / "log", "wb") as log:
-        fcntl.flock(held, fcntl.LOCK_EX)  # it inherits the lock, which so lasts exactly as long as it does
+        fcntl.flock(held, fcntl.LOCK_EX)  # the server inherits the lock, and so holds it until it ends
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "contrib.watch.server", str(listener.fileno())],
             cwd=folder,

@@ -37,7 +37,7 @@ class Settings:
     variables: tuple[str, ...] = (VARIABLE,)
     """The environment variables that the URLs come from."""
     mistake: str = ""
-    """What is wrong with the section. It stops a run, and the URLs are still told so."""
+    """What is wrong with the section. This stops a run, and the URLs still get a message about it."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Overview(msgspec.Struct):
     demands: list[Demand] = []
     timelines: dict[str, timeline.Timeline] = {}
     earlier_runs: list[RunState] = []
-    """Those that only the journal knows of."""
+    """The runs of release 0.1.0, which only the journal records."""
 
 
 CANNOT_BE_PLANNED = Headline("bad", "The project cannot be planned, so no result is known to be current.")
@@ -120,7 +120,7 @@ def _measured(standing: Standing) -> list[Record | Failure]:
 
 
 def advice(standing: Standing) -> list[Demand]:
-    """Suggest nothing under a name that a family has for a parameter: in luigi.cfg it would set that parameter."""
+    """Leave out a suggestion that has the name of one of the family's parameters: luigi.cfg would set that too."""
     found = demands(_measured(standing))
     flags = {row.family: row.flags for row in standing.table.tasks if row.flags}
     for demand in found:

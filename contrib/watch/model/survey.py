@@ -33,7 +33,7 @@ from contrib.watch.model.rows import Rerun, Survey, Table, TaskRow, attempt_of
 
 _REASONS_KEPT = 12
 _FORCING_FLAGS = ("--forceall", "-F", "--force", "-f", "--touch", "-t")
-"""Those of `greenpipe snakemake`. A command that reruns one job must not keep them."""
+"""These are flags of `greenpipe snakemake`. A command that reruns one job must not keep them."""
 
 
 def write_and_exit(tasks: list[luigi.Task], check_settings: Callable[[], object]) -> NoReturn:

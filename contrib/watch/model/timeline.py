@@ -28,7 +28,7 @@ class Row:
     family: str
     tasks: int
     bars: list[Bar]
-    """Under a curve, only the failures."""
+    """If the row has a curve, only the failed tasks have bars."""
     lanes: int
     curve: list[float]
     """For each unit of width, the mean number of tasks that were running."""
