@@ -207,6 +207,42 @@ def test_memoised_items_are_computed_only_when_stale(flow):
     assert flow.trace() == ["a b c", "b", "a b"]
 
 
+def test_the_items_of_a_replaced_result_are_not_reused_after_a_restore(flow):
+    flow.define("""
+        class Scaled(Step):
+            def run(self):
+                def compute(names):
+                    return [(name, os.environ["SCALE"].encode()) for name in names]
+
+                items = self.memoise(dict.fromkeys(Path("names").read_text().split(), ""), compute)
+                write(self.output(), b"".join(items.values()).decode())
+    """)
+    for scale, names in ("A", "one"), ("B", "one"), ("A", "one"), ("A", "one two"):
+        flow.project.env["SCALE"] = scale
+        flow.project.write("names", names)
+        flow.run("Scaled")
+        assert flow.project.read("out/Scaled") == scale * len(names.split())
+
+
+def test_generators_inside_requires_and_output_keep_their_groups(flow):
+    flow.define("""
+        class Groups(Task):
+            def requires(self):
+                return {"signal": (File(name) for name in "a"), "background": map(File, "bc")}
+
+            def output(self):
+                return {group: (luigi.LocalTarget(name) for name in [group]) for group in ("signal", "background")}
+
+            def run(self):
+                for group, (target,) in self.output().items():
+                    write(target, "".join(map(read, self.input()[group])))
+    """)
+    for name in "abc":
+        flow.project.write(name, name)
+    flow.run("Groups")
+    assert (flow.project.read("signal"), flow.project.read("background")) == ("a", "bc")
+
+
 def test_existing_outputs_can_be_accepted(flow):
     flow.define(TEMPORARY.replace("temporary(", "luigi.LocalTarget("))
     for name in ("in", "big", "bigger", "out/Use-0"):

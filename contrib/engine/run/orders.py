@@ -139,6 +139,7 @@ class Orders:
         turn.is_observed &= bool(member(task, "observe") is not False) and self._privileged[node.family] < _PRIVILEGED
         order.observe = turn.is_observed
         order.globals = code.found.globals
+        order.last_run = node.record.run if node.record else ""
         if node.record and node.record.uses:
             changed = self._plan.uses.changed(node.record)
             order.reuse_items = turn.reuses_items = not any(use.kind in uses.CODE for use in changed)

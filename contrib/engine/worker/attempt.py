@@ -132,9 +132,8 @@ class Attempt:
         self, stamps: Mapping[str, str], compute: memoise.Compute, files: Iterable[str] | None
     ) -> dict[str, bytes]:
         if self._items is None:
-            is_forced = self.order.forced or not self.order.reuse_items
             with self.engines_own():
-                self._items = memoise.MemoisedItems(self.order.items, self.order.recipe, forced=is_forced)
+                self._items = memoise.MemoisedItems(self.order)
         if files is not None:
             self._items_share_files = True
             self._observer.declare(self._absolute(map(os.path.normpath, files)))

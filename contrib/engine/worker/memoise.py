@@ -11,6 +11,7 @@ from contrib.engine.state import file_view, stamps
 from contrib.engine.state.entries import Read, Use, UseKind
 from contrib.engine.tracking import config, uses
 from contrib.engine.tracking.scripts import is_unchanged
+from contrib.engine.worker.messages import Order
 from contrib.files import read_checked, write_checked
 
 FORMAT = 1
@@ -25,6 +26,8 @@ class _Table(msgspec.Struct):
     items: dict[str, tuple[str, bytes]]
     files: list[Use] = []
     """The files on which all items depend."""
+    run: str = ""
+    """The run that made it. Only that run's record tells which variables, scripts and programs the items used."""
 
 
 def _is_file(use: Use) -> bool:
@@ -50,14 +53,15 @@ def table_path(state: str, key: str) -> str:
 class MemoisedItems:
     """One attempt's table. It is staged like an output, so only a success replaces the last one."""
 
-    def __init__(self, path: str, recipe: str, *, forced: bool) -> None:
-        self._path = path
-        self._new = _Table(FORMAT, recipe, [], {}, {})
+    def __init__(self, order: Order) -> None:
+        self._path = order.items
+        self._new = _Table(FORMAT, order.recipe, [], {}, {}, run=order.run)
         self._old: dict[str, tuple[str, bytes]] = {}
-        table = None if forced else self._load()
+        table = self._load() if order.reuse_items and not order.forced else None
         if (
             table
-            and (table.format, table.recipe) == (FORMAT, recipe)
+            and (table.format, table.recipe) == (FORMAT, order.recipe)
+            and table.run in (order.last_run, "")  # release 0.1.0 did not note it
             and all(map(config.still_true, table.reads))
             and all(is_unchanged(name, known) for name, known in table.scripts.items())
             and all(map(_holds, table.files))

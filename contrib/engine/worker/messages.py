@@ -94,6 +94,8 @@ class Order(msgspec.Struct, array_like=True, tag=True):
     """Files that hold further signatures. Many orders share one, and a job checks it once."""
     has_folder: bool = False
     """The driver has given it an earlier attempt's empty staging folder."""
+    last_run: str = ""
+    """The run that wrote the task's present record."""
 
     @property
     def run(self) -> str:
