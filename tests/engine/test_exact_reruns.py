@@ -393,3 +393,32 @@ def test_an_ambiguous_sheet_is_refused(tmp_path, text, message):
     (tmp_path / "sheet.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         load_table(tmp_path / "sheet.csv", "sample")
+
+
+@pytest.mark.parametrize("looked_up", ['row.get("batch", "none")', 'row["batch"] if "batch" in row else "none"'])
+def test_a_column_that_is_added_in_another_spelling_reruns_its_reader(flow, looked_up):
+    flow.define(f"""
+        class Batch(Step):
+            def run(self):
+                row = contrib.load_table("sheet.csv", "sample")["x"]
+                write(self.output(), {looked_up})
+    """)
+    for sheet, batch in ("sample,reads\nx,1", "none"), ("sample,reads,Batch\nx,1,B7", "B7"):
+        flow.project.write("sheet.csv", sheet)
+        flow.run("Batch")
+        assert flow.project.read("out/Batch") == batch
+
+
+@pytest.mark.parametrize("words", [["--greenpipe-set", "password=hunter2"], ["--greenpipe-set=password=hunter2"]])
+def test_a_secret_that_is_set_with_the_long_flag_is_not_stored(flow, words):
+    flow.define("""
+        class Connect(Step):
+            def run(self):
+                write(self.output(), len(load_config("c.yml")["password"]))
+    """)
+    flow.project.write("c.yml", "password: none")
+    flow.run("Connect", *words)
+    assert flow.project.read("out/Connect") == "7"
+    stored = [path for path in (flow.project / ".greenpipe").rglob("*") if path.is_file()]
+    assert stored
+    assert [path for path in stored if b"hunter2" in path.read_bytes()] == []

@@ -11,6 +11,7 @@ from luigi.parameter import ParameterVisibility
 from contrib.engine.base import luigi_patches
 
 _MASK = "***"
+_SET_FLAGS = ("--set", "--greenpipe-set")
 _SECRET_NAME = re.compile(r"(?!.*_(FILE|PATH|DIR)$).*(TOKEN(?!IZ)|SECRET|PASSW|PASS$|CREDENTIAL|KEY$)", re.I)
 _PASSWORD_IN_URL = re.compile(r"(://[^/:\s\"]*:)[^/\s\"\\]+(?=@)")
 _SIGNATURE_IN_URL = re.compile(
@@ -82,13 +83,13 @@ def masked_arguments(words: Sequence[str]) -> list[str]:
     }
     masked = []
     for before, word in zip(["", *words], words, strict=False):
-        flag, equals, _ = word.partition("=")
+        flag, equals, value = word.partition("=")
         if before in flags:
             masked.append(_MASK)
-        elif before == "--set":
+        elif before in _SET_FLAGS:
             masked.append(masked_override(word))
-        elif equals and flag == "--set":
-            masked.append("--set=" + masked_override(word.removeprefix("--set=")))
+        elif equals and flag in _SET_FLAGS:
+            masked.append(f"{flag}={masked_override(value)}")
         elif equals and flag in flags:
             masked.append(f"{flag}={_MASK}")
         else:

@@ -158,15 +158,24 @@ class Config(Mapping[Any, Any]):
         keys = (*self._keys, key)
         value = self._read(keys, None)
         if value is _ABSENT:
+            self._note_other_spellings_absent()
             if str(key).isdigit():
                 self._read((*self._keys, int(key) if isinstance(key, str) else str(key)), Aspect.KIND)
             place = "".join(f"{name}: " for name in (self.file, *shown_keys(self._keys)))
             raise MissingKey(f"{place}no key {key!r}.{did_you_mean(str(key), map(str, section))}")
         return Config(self._path, keys) if isinstance(value, dict) else self._copy(keys)
 
+    @property
+    def _is_row(self) -> bool:
+        return _is_table(self._keys) and len(self._keys) == 2
+
     def _spelling(self, key: object) -> str:
-        is_row = _is_table(self._keys) and len(self._keys) == 2
-        return tables.simplified(str(key)) if is_row else str(key)
+        return tables.simplified(str(key)) if self._is_row else str(key)
+
+    def _note_other_spellings_absent(self) -> None:
+        """A column that a row lacks may be added in any spelling, so the names of all its columns count."""
+        if self._is_row:
+            self._read(self._keys, Aspect.KEYS)
 
     def __contains__(self, key: object) -> bool:
         spellings = [key]
@@ -174,7 +183,10 @@ class Config(Mapping[Any, Any]):
             spellings += [other for other in self.peek() if self._spelling(other) == self._spelling(key)]
         if isinstance(key, str | int) and str(key).isdigit():
             spellings += [str(key), int(key)]
-        return any(self._read((*self._keys, spelling), Aspect.KIND) is not _ABSENT for spelling in spellings)
+        if any(self._read((*self._keys, spelling), Aspect.KIND) is not _ABSENT for spelling in spellings):
+            return True
+        self._note_other_spellings_absent()
+        return False
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self._read(self._keys, Aspect.KEYS)))
