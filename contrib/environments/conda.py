@@ -125,16 +125,19 @@ def _text(path: str, texts: list[str]) -> bytes:
     return content
 
 
-def _pip_requirements(lines: list[str], home: str, texts: list[str]) -> Iterator[str]:
-    """Yield each line, and the content of what it names here: another list, a wheel, or a folder of source."""
+def _pip_requirements(lines: list[str], home: str, top: str, texts: list[str]) -> Iterator[str]:
+    """Yield each line, and the content of what it names here: another list, a wheel, or a folder of source.
+
+    pip looks for a list beside the list that names it, in `home`. It looks for a package in `top`, where it runs.
+    """
     for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
         yield line
         if include := _INCLUDE(line):
             if os.path.abspath(path := os.path.join(home, include[1])) not in texts and "://" not in include[1]:
                 listed = _text(path, texts).decode("utf-8-sig", "replace").splitlines()
-                yield from _pip_requirements(listed, os.path.dirname(path), texts)
+                yield from _pip_requirements(listed, os.path.dirname(path), top, texts)
         elif (local := _LOCAL(line)) and re.search(r"^\.|/|\.(whl|zip|gz)$", local[1]):
-            yield from _digests(os.path.join(home, local[1]))
+            yield from _digests(os.path.join(top, local[1]))
 
 
 def _digests(path: str) -> Iterator[str]:
@@ -174,7 +177,8 @@ def environment(file: str) -> Environment:
     packages = []
     for item in listed:
         if isinstance(item, dict) and list(item) == ["pip"] and _is_list_of_text(item["pip"]):
-            packages += [f"pip: {line}" for line in _pip_requirements(item["pip"], os.path.dirname(file), texts)]
+            top = os.path.dirname(file)
+            packages += [f"pip: {line}" for line in _pip_requirements(item["pip"], top, top, texts)]
         elif isinstance(item, str):
             packages.append(item)
         else:

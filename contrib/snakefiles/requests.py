@@ -56,7 +56,10 @@ def _slurm_options(resources: Mapping[str, Any], gpus: int | None) -> str:
     words = [f"{flag}={resources[name]}" for name, flag in _SLURM_FLAGS.items() if resources.get(name)]
     if gpus and resources.get("gpu_model"):
         words.append(f"--gres=gpu:{resources['gpu_model']}:{gpus}")
-    words += shlex.split(str(resources.get("slurm_extra") or "").strip("'"))
+    extra = str(resources.get("slurm_extra") or "")
+    if extra.startswith("'") and extra.endswith("'"):  # profiles quote the whole text once more
+        extra = extra[1:-1]
+    words += shlex.split(extra)
     return shlex.join(words)
 
 

@@ -17,7 +17,7 @@ from contrib.snakefiles.internals import Rule, Workflow
 
 JOB_NAMES = frozenset(["input", "output", "params", "wildcards", "threads", "resources", "log", "rule", "jobid"])
 _FIELD = re.compile(r"(?<!\{)(?:\{\{)*\{([A-Za-z_]\w*)")
-_CONFIG_KEY = re.compile(r"""(?:\[\[?|\.get\()\s*(["'])([^"'{}]+)\1\s*[],)]|\$(\w+)""")
+_CONFIG_KEY = re.compile(r"""(?:\[\[?|\.get\()\s*(["'])([^"'{}]+)\1\s*[],)]|\$([\w.]+)""")
 _BARE_KEY = re.compile(r"\[(\w+)\]")
 _CONFIG_IN_SCRIPT = re.compile(r"\bsnakemake(?:[.@]config|(_config))\b")
 _HANDS_ON_EVERYTHING = re.compile(r"(?<!from )(?<!import )\bsnakemake\b(?![.@])|\bsource\(|\b(globals|locals)\(")
@@ -64,6 +64,8 @@ def used_by_script(path: str, config: dict[Any, Any]) -> dict[str, object]:
     with open(path, errors="replace") as file:
         text = re.sub(r"(?m)^\s*#.*", "", file.read())
     keys = [_key_at(text, match.end(), bare=bool(match[1])) for match in _CONFIG_IN_SCRIPT.finditer(text)]
+    if "snakemake@config$" in text:  # in R, the start of a key stands for the key
+        keys += [name for name in map(str, config) if name.startswith(tuple(filter(None, keys)))]
     if _HANDS_ON_EVERYTHING.search(text):
         keys.append(None)
     return _config_settings(config, keys) | variable_settings(variables.named_in(text))

@@ -164,8 +164,8 @@ def digest_of(tmp_path):
 
 
 def test_what_pip_reads_from_this_machine_counts(digest_of, tmp_path):
-    files = {"list.txt": "-r more.txt  # further\n", "more.txt": "-r list.txt\n", "own/own.py": "", "a.whl": ""}
-    files["own/table.json"] = ""
+    files = {"list.txt": "-r own/more.txt  # further\n", "own/more.txt": "-r ../list.txt\n./b.whl\n"}
+    files |= dict.fromkeys(["own/own.py", "own/table.json", "a.whl", "b.whl"], "")
     (tmp_path / "own").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)

@@ -63,6 +63,21 @@ def test_the_resources_of_snakemakes_slurm_plugin():
     assert asked["cluster_options"] == ["--qos=short --clusters=other --gres=gpu:a100:2"]
 
 
+def test_slurm_extra_may_end_in_a_quote():
+    asked = requests.from_resources({"slurm_extra": "--constraint='a|b'"}, 1, "slurm")
+    assert asked["cluster_options"] == ["'--constraint=a|b'"]
+
+
+@pytest.mark.parametrize("typed", ["min.count", "min"])
+def test_an_r_script_depends_on_a_key_with_a_dot(tmp_path, typed):
+    from contrib.snakefiles.rule_code import used_by_script
+
+    (tmp_path / "a.R").write_text(f"x <- snakemake@config${typed}\n")
+    configs = [{"min.count": 1, "other": 1}, {"min.count": 1, "other": 2}, {"min.count": 2, "other": 1}]
+    first, same, changed = (used_by_script(str(tmp_path / "a.R"), config) for config in configs)
+    assert first == same != changed
+
+
 def test_the_resources_of_snakemakes_htcondor_plugin():
     resources = {"request_disk": "8GB", "classad_JobFlavour": "espresso", "classad_Weight": 2, "disk_mb": 1000}
     lines = requests.from_resources(resources, 1, "htcondor")["cluster_options"]
