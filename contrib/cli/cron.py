@@ -20,7 +20,7 @@ def cron() -> None:
 
 def _checked_family(module: str, arguments: tuple[str, ...]) -> str:
     """Refuse a command that could not run, and return what it asks for."""
-    if arguments[0] == "snakemake":
+    if arguments[:1] == ("snakemake",):
         from contrib.snakefiles import options
 
         given = options.read(list(arguments[1:]))

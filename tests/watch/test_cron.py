@@ -209,3 +209,8 @@ def test_the_daemon_runs_entries_on_the_users_cluster(service, tmp_path, webhook
         assert "\tslurm\t" in project.greenpipe("usage").stdout
     assert "Ended: failed with exit code 1." in log_of(project)
     assert "gone does not exist" in webhook.messages[0]["message"]
+
+
+def test_installing_with_no_task_says_to_name_one(project):
+    said = project.run("greenpipe", "cron", "install", "15 2 * * *", "--scrontab", ok=False).stderr
+    assert said.startswith("Name a task")
