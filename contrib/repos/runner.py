@@ -98,6 +98,8 @@ class Runner:
                     yield pipeline.name, "its last job failed"
                 elif output.code and output.code != self._code_digest(pipeline):
                     yield pipeline.name, "its script, settings, image or cluster's setup changed"
+                elif output.code and not db.column("SELECT id FROM jobs WHERE output_commit = ?", head):
+                    yield pipeline.name, "its last job was deleted, and with it the list of the files that it used"
                 elif change := self._changed_use(pipeline, head):
                     yield pipeline.name, change
             except UserError as error:

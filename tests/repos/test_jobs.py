@@ -116,6 +116,19 @@ def test_deleting_a_failed_job_does_not_hide_its_failure(data, project):
     assert data.files("up@master") == {"a": "A"}
 
 
+def test_deleting_a_job_does_not_hide_a_change_in_a_file_that_it_used(data, project):
+    project.write("calib.dat", "old")
+    data.pipeline(spec(script='name=calib; cat $name.dat > "$PFS_OUT/a"'))
+    data.put("raw@master:a", "a")
+    data(f"delete job {data.raw('list job')[0]['id']}")
+    project.write("calib.dat", "new")
+    data("run")
+    assert data.files("up@master") == {"a": "new"}
+    jobs = data.jobs()
+    data("run")
+    assert data.jobs() == jobs
+
+
 def test_a_script_edited_during_its_job_gets_no_credit(data, project):
     project.write("step.sh", 'echo old > "$PFS_OUT/a"; touch begun; while [ ! -e go ]; do sleep 0.05; done')
     data.pipeline(spec(script="sh step.sh"))
