@@ -24,6 +24,7 @@ from contrib.query.files import Bytes, NoTable, Table
 from contrib.query.schema import Column, Schema
 
 _SAMPLE_ROWS = 200
+_COMMENT = "# "
 _MISSING = ["", "na", "n/a", "#n/a", "null", "none"]
 _INTEGER = r"^-?\d+$"
 _FLOAT = r"^-?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
@@ -53,6 +54,18 @@ def _sample(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
+def _numbers_in(cells: list[str]) -> int:
+    return sum(bool(re.fullmatch(_FLOAT, cell.replace(",", ".").lower())) for cell in cells)
+
+
+def _without_comments(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """NumPy writes the header as a comment. So comments go only if the rest begins with headings above numbers."""
+    rest = [row for row in rows if not row[1][0].startswith(_COMMENT)]
+    if len(rest) > 1 and not _numbers_in(rest[0][1]) and _numbers_in(rest[1][1]):
+        return rest
+    return rows
+
+
 def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]] | None:
     """Return the first row that is as wide and as full as the data. The rows above it are a title."""
     width = collections.Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
@@ -62,8 +75,7 @@ def _header(rows: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str]] | No
             continue
         only_index_unnamed = not cells[0] and all(cells[1:])  # pandas writes this
         if only_index_unnamed or 2 * sum(map(bool, cells)) > usual:
-            numbers = sum(bool(re.fullmatch(_FLOAT, cell.replace(",", ".").lower())) for cell in cells)
-            return None if 2 * numbers > sum(map(bool, cells)) else (line, cells)
+            return None if 2 * _numbers_in(cells) > sum(map(bool, cells)) else (line, cells)
     return None
 
 
@@ -71,7 +83,7 @@ def _layout(text: str, file: str) -> _Layout:
     """Choose the delimiter that gives most rows the header's width."""
     candidates = []
     for delimiter in ";\t|,":
-        rows = _sample(text, delimiter)
+        rows = _without_comments(_sample(text, delimiter))
         header = _header(rows) if rows else None
         if header is None:
             continue
@@ -150,13 +162,14 @@ class CsvTable(Table):
         return not self.entries
 
     def _data_rows(self, columns: Sequence[Any]) -> Any:
-        """Return the positions of the rows that are not blank, and not the header again (as `cat` leaves it)."""
+        """Return the positions of the rows that are not blank, a comment, or the header again (as `cat` leaves it)."""
         blank = np.ones(len(columns[0]), bool)
         repeated = blank.copy()
         for heading, column in zip(self._layout.headings, columns, strict=True):
             blank &= np.asarray(pc.equal(column, ""))
             repeated &= np.asarray(pc.equal(column, heading))
-        return np.flatnonzero(~(blank | repeated))
+        comment = np.asarray(pc.starts_with(columns[0], _COMMENT))
+        return np.flatnonzero(~(blank | repeated | comment))
 
     def _describe(self, name: str) -> Column:
         values = self._values[name] = self._converted(name)

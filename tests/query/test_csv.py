@@ -78,3 +78,17 @@ def test_cms_open_data(hep):
     pairs = Dataset(hep / "cms_dimuon_2010B.csv")
     lines = [line.split(",") for line in (hep / "cms_dimuon_2010B.csv").read_text().splitlines()[1:]]
     assert pairs.Where("Type1 == 'G'").Select("px1").value().tolist() == [float(x[4]) for x in lines if x[2] == "G"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1,2\n# second run, new magnet\n3,4",
+        "# my note\n# more\nx\n1\n3",
+        "# a, b\nx,y\n1,2\n3,4",
+        "# x,y\n1,2\n3,4",
+    ],
+)
+def test_a_comment_as_wide_as_the_data_is_no_event(text):
+    Path("a.csv").write_text(text)
+    assert (Dataset("a.csv").Count().value(), Dataset("a.csv").Sum("x").value()) == (2, 4)
