@@ -80,4 +80,5 @@ class Flow:
         return self.project.read("trace").splitlines() if (self.project / "trace").exists() else []
 
     def staged(self):
-        return list(self.project.path.rglob(".greenpipe-staged-*"))
+        """A kill may also leave a draft of the run's own state, which is no output."""
+        return [path for path in self.project.path.rglob(".greenpipe-staged-*") if path.parent.name != "history"]
