@@ -18,6 +18,8 @@ from contrib.engine.state import leftovers, stamps
 from contrib.engine.state.entries import Record, Stamped
 from contrib.engine.state.kept_store import files_of
 from contrib.engine.state.shared_store import DAMAGE
+from contrib.engine.tracking import uses
+from contrib.engine.worker import memoise
 from contrib.files import make_parent, remove_path
 
 _LACK_OF_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
@@ -74,8 +76,8 @@ class Restorer:
                 places[name] = name
             else:
                 return
-        uses = [self._journal.uses[identity] for identity in old.uses if identity in self._journal.uses]
-        self._store.add(old, uses, places)
+        used = [self._journal.uses[identity] for identity in old.uses if identity in self._journal.uses]
+        self._store.add(old, used, places)
 
     def _last_result(self, node: Node) -> Record | None:
         """Return the record of what lies at the task's outputs. It may have been made under other parameters."""
@@ -200,6 +202,16 @@ class Restorer:
             is_reusable=True,
             is_restored=True,
         )
+        self._keep_memoised_items(node, record)
         self._journal.add(record)
         self._plan.made.add(record)
         self._plan.succeeded(node, record)
+
+    def _keep_memoised_items(self, node: Node, restored: Record) -> None:
+        """The items of the replaced result stay valid as long as the code that they used is unchanged."""
+        old = node.record
+        if old is None or any(use.kind in uses.CODE for use in self._plan.uses.changed(old)):
+            return
+        if memoise.hand_on(memoise.table_path(self._journal.folder, node.key), old.run, restored.run):
+            code = [use for use in uses.of_record(self._journal, old) if use.kind in uses.CODE]
+            restored.uses = uses.store(self._journal, list({*uses.of_record(self._journal, restored), *code}))

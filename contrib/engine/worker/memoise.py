@@ -50,6 +50,12 @@ def table_path(state: str, key: str) -> str:
     return os.path.join(state, "items", digest_of(key))
 
 
+def _load(path: str) -> _Table | None:
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(read_checked(path) or b"", type=_Table)
+    return None
+
+
 class MemoisedItems:
     """One attempt's table. It is staged like an output, so only a success replaces the last one."""
 
@@ -57,7 +63,7 @@ class MemoisedItems:
         self._path = order.items
         self._new = _Table(FORMAT, order.recipe, [], {}, {}, run=order.run)
         self._old: dict[str, tuple[str, bytes]] = {}
-        table = self._load() if order.reuse_items and not order.forced else None
+        table = _load(self._path) if order.reuse_items and not order.forced else None
         if (
             table
             and (table.format, table.recipe) == (FORMAT, order.recipe)
@@ -68,11 +74,6 @@ class MemoisedItems:
         ):
             self._old, self._new.reads, self._new.scripts = table.items, table.reads, table.scripts
             self._new.files = table.files
-
-    def _load(self) -> _Table | None:
-        with contextlib.suppress(msgspec.DecodeError):
-            return msgspec.msgpack.decode(read_checked(self._path) or b"", type=_Table)
-        return None
 
     def get(self, wanted: Mapping[str, str], compute: Compute) -> dict[str, bytes]:
         kept, stale = self._new.items, []
@@ -106,6 +107,16 @@ def publish(path: str, tag: str) -> None:
     """In the driver: make an attempt's table the current one."""
     with contextlib.suppress(FileNotFoundError):
         os.replace(f"{path}.{tag}", path)
+
+
+def hand_on(path: str, old_run: str, new_run: str) -> bool:
+    """In the driver: let the table that belongs to one run's record belong to another's. Say whether there is one."""
+    table = _load(path)
+    if table is None or table.run != old_run:
+        return False
+    table.run = new_run
+    write_checked(path, msgspec.msgpack.encode(table))
+    return True
 
 
 def discard(path: str, tag: str) -> None:
