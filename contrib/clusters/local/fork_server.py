@@ -91,6 +91,7 @@ class _ForkLoop:
                     self._reap()
                 if self._requests in ready:
                     self._spawn()
+        signal.set_wakeup_fd(-1)  # or a child that ends after the sockets are closed would cause a traceback
 
     def _reap(self) -> None:
         """A supervisor reports its task's death by itself, unless it has been killed."""
