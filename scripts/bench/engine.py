@@ -246,8 +246,10 @@ def large() -> None:
 
 
 def million() -> None:
-    cold = _in_python(333_333).time(OURS)
-    print(f"1,000,000 tasks, cold: {cold.seconds:.4g} s, {cold.megabytes:.0f} MB")
+    """Point GREENPIPE_BENCH at a tmpfs of 14 GB, or the larger run also measures a disk that the smaller does not."""
+    for files in (33_333, 333_333):
+        cold = _in_python(files).time(OURS)
+        print(f"{3 * files + 1:,} tasks, cold: {cold.seconds:.4g} s, {cold.megabytes:.0f} MB", flush=True)
 
 
 def dry_run() -> None:

@@ -101,6 +101,7 @@ def test_one_sample_in_three_formats(hep):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_file_gives_what_uproot_or_awkward_reads(hep):
     for path in sorted([*hep.glob("*.root"), *hep.glob("*.parquet")]):
         tree = "TupleB0/DecayTree" if "DecayTreeTuple" in path.name else None

@@ -55,7 +55,7 @@ def assert_all_or_nothing(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kills", [20, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [20, pytest.param(200, marks=pytest.mark.long)])
 def test_concurrent_writers_killed_at_random_moments(project, kills):
     chance = random.Random(kills)
     project.write("acknowledged", "")
