@@ -126,7 +126,8 @@ def limit() -> None:
         components: {psi: gaussian, x: {shape: gaussian, mean: 3.8717, sigma: 0.034}, comb: exponential}""")
     masses = np.sort(np.genfromtxt(path, delimiter=",", names=True)["M"])
     ours = profiles.limit(fit(layout, [Events(masses[(masses >= 3.5) & (masses <= 3.9)])]), "x_yield", 0.95)
-    python = harness.peer("hepstats", "hepstats", "zfit") / "python"
+    # hepstats calls float() on an array of one value, which NumPy 2.4 refuses. Every limit is then None.
+    python = harness.peer("hepstats", "hepstats", "zfit", "numpy<2.4") / "python"
     output = harness.timed([python, PEERS / "with_hepstats.py", path], harness.fresh_folder("fit-limit")).output
     theirs = json.loads(next(line for line in output.splitlines() if line.startswith('{"')))
     bands = dict(zip(("m1", "p1", "m2", "p2"), [*ours["bands"]["one_sigma"], *ours["bands"]["two_sigma"]], strict=True))

@@ -114,20 +114,23 @@ def test_a_task_that_runs_out_of_memory_or_time_gets_more_up_to_a_limit(on):
 def test_the_end_of_a_job_is_not_blamed_on_the_tasks_that_it_had_finished(on):
     flow = on("slurm")
     flow.define("""
+        _done_in_this_job = []
+
         class Quick(Step):
             index = luigi.IntParameter()
 
             def run(self):
-                if self.index == 40:
-                    self.shell("scancel $SLURM_JOB_ID; sleep 600")
+                _done_in_this_job.append(self.index)
+                if len(_done_in_this_job) == 3:
+                    job = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
+                    self.shell("mkdir first || exit 0; scancel {job}; sleep 60", job=job)
                 write(self.output(), "")
 
         class All(luigi.WrapperTask):
             def requires(self):
                 return [Quick(index) for index in range(100)]
     """)
-    flow.project.write("luigi.cfg", "[slurm]\noptions = --exclusive\n")
-    assert "Quick(index=40)" in flow.run("All", ok=False).stderr
+    assert "was cancelled" in flow.run("All", ok=False).stderr
     assert len(list(flow.project.path.glob("out/Quick-*"))) == 99
 
 
